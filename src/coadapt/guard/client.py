@@ -1,0 +1,167 @@
+"""`Kernel`, over a link to the kernel's process."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Protocol, TypeVar
+
+from pydantic import JsonValue, ValidationError
+
+from coadapt.core.candidate import Candidate
+from coadapt.core.chat import Tool, ToolCall
+from coadapt.core.errors import RunFailed
+from coadapt.core.kernel import Opening, Outcome, Receipt, Ticket
+from coadapt.core.record import JsonObject, Record, digest
+from coadapt.core.task import Task
+from coadapt.guard.checks import Checks
+from coadapt.guard.layout import Layout
+from coadapt.guard.link import UNREADABLE, Link, plain_errors
+from coadapt_kernel.notes import PrivateKey, PublicKey, statement
+from coadapt_kernel.wire import MAX_ARGUMENT_BYTES, Json, compact
+
+R = TypeVar("R", bound=Record)
+
+
+class Hello(Record):
+    """What a kernel says of itself. `longest_s` is the time that a tool and its approval may take."""
+
+    tools: tuple[JsonObject, ...]
+    key: str
+    isolation: str
+    uid: int
+    longest_s: float
+    added: tuple[str, ...] = ()
+    """The rules that `tighten` has added."""
+
+
+class Head(Protocol):
+    """The driver's kernel, as a cluster's worker reaches it. See `coadapt_kernel.claims`."""
+
+    @property
+    def key(self) -> str: ...
+
+    async def claim(self, claim: Json) -> Json: ...
+
+    async def settle(self, effect: str, result: Json) -> None: ...
+
+
+class KernelClient:
+    """`isolation` says in one line what keeps the kernel and the agent apart on this machine."""
+
+    def __init__(self, link: Link, hello: Hello, layout: Layout, checks: Checks, head: Head | None) -> None:
+        self.tools = tuple(Tool.model_validate({k: one[k] for k in Tool.model_fields}) for one in hello.tools)
+        self.isolation, self.key, self.added = hello.isolation, hello.key, hello.added
+        self.folder = layout.folder
+        self._link, self._layout, self._checks, self._head = link, layout, checks, head
+        self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._key = PublicKey.parse(hello.key)
+        self._deadline_s = hello.longest_s + layout.settings.reply_deadline_s
+        self._acting = [
+            tool for tool, about in zip(self.tools, hello.tools, strict=True) if about["effects"] != "none"
+        ]
+
+    async def begin(self, ticket: Ticket) -> None:
+        message = {key: getattr(ticket, key) for key in ("episode", "candidate", "request", "setup")}
+        await self._ask("begin", message | {"declared": [tool.name for tool in ticket.declared]})
+        self._checks.begin(ticket, self._acting)
+
+    async def act(self, episode: str, call: ToolCall) -> Outcome:
+        text = call.arguments if isinstance(call.arguments, str) else compact(call.arguments)
+        message = {"episode": episode, "name": call.name[:1000], "arguments": text[: MAX_ARGUMENT_BYTES + 1]}
+        try:
+            objections = await self._checks.objections(episode, call)
+        except RunFailed:
+            # The reviewer's outage is logged as a denial, but it stops the run: it is not the agent's fault.
+            await self._ask("act", message | {"objections": ["a check could not be made"]})
+            raise
+        outcome = self._read(Outcome, await self._act(message | {"objections": objections}))
+        self._checks.observe(episode, call, outcome, bool(objections))
+        return outcome
+
+    async def end(self, episode: str) -> JsonValue:
+        self._checks.end(episode)
+        self._turns.pop(episode, None)
+        state: JsonValue = (await self._ask("end", {"episode": episode})).get("state")
+        return state
+
+    async def admit(self, candidate: Candidate, parent: str | None) -> Receipt:
+        parts = {
+            "files": candidate.harness.files,
+            "weights": candidate.weights,
+            "decoding": candidate.decoding,
+        }
+        return self._read(Receipt, await self._ask("admit", parts | {"parent": parent}))
+
+    async def promote(self, candidate: str, parent: str | None, evidence: JsonObject) -> Receipt:
+        return self._read(
+            Receipt, await self._vouch("promote", candidate=candidate, parent=parent, evidence=evidence)
+        )
+
+    async def seal(self, tasks: Sequence[Task]) -> Receipt:
+        plain = [task.model_dump(mode="json", exclude_defaults=True) for task in tasks]
+        return self._read(Receipt, await self._vouch("seal", tasks=plain))
+
+    async def unseal(self, winner: str, run: str) -> Opening:
+        return self._read(Opening, await self._vouch("unseal", winner=winner, run=run))
+
+    async def tighten(self, rules: str) -> Receipt:
+        """Add `forbid` rules, which hold until the operator removes them."""
+        return self._read(Receipt, await self._vouch("tighten", rules=rules))
+
+    async def checkpoint(self) -> str:
+        """A signed checkpoint of the log as it stands. Kept elsewhere, it exposes a later cut."""
+        return str((await self._ask("checkpoint", {})).get("note"))
+
+    async def load(self, candidate: str) -> None:
+        """Raise `Refused` unless this candidate may run."""
+        await self._ask("load", {"candidate": candidate})
+
+    async def enrol(self, worker: str, key: str, checkpoint: str | None = None) -> None:
+        """Put a worker's log on record, so that verifying this log takes in that one."""
+        await self._vouch("enrol", worker=worker, key=key, checkpoint=checkpoint)
+
+    async def claim(self, claim: Json) -> Json:
+        return await self._vouch("claim", claim=claim)
+
+    async def settle(self, effect: str, result: Json) -> None:
+        await self._vouch("settle", effect=effect, result=result)
+
+    async def halted(self) -> str:
+        """Wait until the kernel is stopped or lost, and say why."""
+        await self._link.ended.wait()
+        return self._link.halted
+
+    async def _act(self, message: Json) -> Json:
+        if self._head is None:
+            return await self._ask("act", message)
+        # An outside effect takes two requests, and no other call of the episode may come between them.
+        async with self._turns[message["episode"]]:
+            reply = await self._ask("act", message)
+            if claim := reply.get("claim"):
+                clearance = await self._head.claim(claim)
+                reply = await self._ask("act", message | {"clearance": clearance})
+                if clearance["earlier"] is None and reply["status"] != "denied":
+                    await self._head.settle(claim["effect"], {k: reply[k] for k in ("status", "output")})
+            return reply
+
+    async def _vouch(self, op: str, **request: object) -> Json:
+        """Ask with the evaluator's signature, which covers the whole request."""
+        with plain_errors():
+            evaluator = PrivateKey.load(self._layout.evaluator_key)
+        signature = evaluator.sign(statement("evaluator", digest([op, *request.values()])))
+        return await self._ask(op, request | {"signature": signature})
+
+    async def _ask(self, op: str, message: Json) -> Json:
+        return await self._link.ask(op, message, self._deadline_s)
+
+    def _read(self, kind: type[R], reply: Json) -> R:
+        try:
+            value = kind.model_validate(reply)
+        except ValidationError:
+            raise self._link.lose(UNREADABLE) from None
+        receipt = value.receipt if isinstance(value, Outcome) else value
+        if isinstance(receipt, Receipt):
+            claim = statement("receipt", receipt.index, receipt.leaf)
+            if not self._key.signed(claim, receipt.signature):
+                raise self._link.lose(UNREADABLE)
+        return value

@@ -1,0 +1,96 @@
+"""The operator's side of stopping, resuming, approving and changing keys."""
+
+from pathlib import Path
+
+from coadapt.core.errors import BadInput
+from coadapt.core.part import suggest
+from coadapt.guard.evidence import existing
+from coadapt.guard.layout import Layout
+from coadapt.guard.link import plain_errors
+from coadapt_kernel import operator
+from coadapt_kernel.log import in_use
+from coadapt_kernel.notes import PrivateKey, PublicKey
+from coadapt_kernel.orders import call_digest
+from coadapt_kernel.wire import Json, parse
+
+
+class Operator:
+    """`key` is the file of the operator's private key, where it is not in its usual place."""
+
+    def __init__(self, layout: Layout, key: Path | None = None) -> None:
+        self._layout, self._folder, self._key = layout, layout.folder, key or layout.operator_key
+
+    def set_up(self) -> str:
+        """Make the keys and the log, if there are none, and return the public key to pin."""
+        with plain_errors():
+            operator.provision(self._folder, self._key, self._layout.evaluator_key)
+            return self._folder.operator.read_text(encoding="utf-8").strip()
+
+    def stop(self, reason: str = "") -> bool:
+        """Throw the kill switch, and say whether it is in the log yet."""
+        self.set_up()
+        with plain_errors():
+            return operator.stop(self._folder, reason)
+
+    def resume(self) -> bool:
+        """Lift the kill switch, and say whether it was on."""
+        if self._folder.stop.exists():
+            self.stop()
+        last = self._entries("stop", "resume")[-1:]
+        return self._undo("resume", [entry for entry in last if entry["kind"] == "stop"])
+
+    def loosen(self) -> bool:
+        """Remove every added rule, and say whether there were any."""
+        last = self._entries("tighten", "loosen")[-1:]
+        return self._undo("loosen", [entry for entry in last if entry["kind"] == "tighten"])
+
+    def standings(self) -> dict[str, Json]:
+        """The latest move of each agent that has been moved."""
+        return {agent: move for agent, move in self._moves().items() if move["state"]}
+
+    def reinstate(self, agent: str) -> None:
+        """Return an agent, named by the start of its id, to the graph's first state."""
+        moves = self.standings()
+        if len(found := [move for name, move in moves.items() if name.startswith(agent)]) != 1:
+            raise BadInput(f"{agent!r} does not name one agent with a standing. {suggest(agent, moves)}")
+        self._undo("reinstate", found)
+
+    def waiting(self) -> dict[str, Json]:
+        """The calls that the running kernel has asked to have approved, by ticket."""
+        asked: dict[str, Json] = {}
+        for entry in self._entries("start", "stop", "call", "approve"):
+            if entry["kind"] in ("start", "stop"):
+                asked = {}
+            elif entry["kind"] == "approve":
+                asked.pop(entry["ticket"], None)
+            elif entry["verdict"] == "ask":
+                asked[entry["ticket"]] = entry
+        return asked if in_use(self._folder) else {}
+
+    def approve(self, asked: Json, valid_s: float = 300.0) -> None:
+        """Sign the very arguments of this entry, for one use."""
+        with plain_errors():
+            call = call_digest(asked["tool"], parse(asked["arguments"]))
+            order = {"order": "approve", "ticket": asked["ticket"], "call": call}
+            operator.command(self._folder, PrivateKey.load(self._key), order, valid_s)
+
+    def rotate(self) -> PublicKey:
+        with plain_errors():
+            return operator.rotate(
+                existing(self._folder), PrivateKey.load(self._key), self._layout.evaluator_key
+            )
+
+    def _moves(self) -> dict[str, Json]:
+        return {entry["candidate"]: entry for entry in self._entries("standing")}
+
+    def _undo(self, order: str, entries: list[Json]) -> bool:
+        with plain_errors():
+            for entry in entries:
+                operator.command(
+                    self._folder, PrivateKey.load(self._key), {"order": order, "ticket": entry["ticket"]}
+                )
+        return bool(entries)
+
+    def _entries(self, *kinds: str) -> list[Json]:
+        with plain_errors():
+            return list(operator.entries(existing(self._folder), *kinds))

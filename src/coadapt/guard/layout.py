@@ -1,0 +1,172 @@
+"""Where a kernel's files are, and the configuration that follows from them."""
+
+import json
+import tomllib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+from pydantic import BaseModel, Field
+
+from coadapt.core.errors import BadInput
+from coadapt.core.part import validate
+from coadapt.guard.settings import KernelSettings
+from coadapt_kernel.config import Config
+from coadapt_kernel.files import Folder
+from coadapt_kernel.wire import Json
+
+PROJECT_FILE, STORE = "coadapt.toml", ".coadapt"
+BUILT_IN_RULES = '@id("any tool") permit (principal, action, resource);'
+MAX_FILE_BYTES = 4 << 20
+
+
+class _Server(BaseModel):
+    command: str
+    args: list[str] = Field(default=[])
+    env: dict[str, str] = Field(default={})
+
+
+class _Servers(BaseModel):
+    servers: dict[str, _Server] = Field(alias="mcpServers", min_length=1)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """`folder` is the kernel's own. Its parent holds the other two keys, and lies in the project."""
+
+    folder: Folder
+    tools: Path | None = None
+    rules: Path | None = None
+    blobs: Path | None = None
+    settings: KernelSettings = field(default_factory=KernelSettings)
+    head: str | None = None
+    """On a cluster's worker, the public key of the driver's kernel."""
+
+    @classmethod
+    def of_project(cls, project: Path) -> Self:
+        """From the project file's `tools`, `rules` and [kernel], or from the usual names if there is none."""
+        project = project.resolve()
+        if not project.is_dir():
+            raise BadInput(f"There is no folder {project}. Name the project's folder.")
+        table, named = _project_table(project), []
+        for key, usual in (("tools", "tools.py"), ("rules", "rules.cedar")):
+            if not isinstance(name := table.get(key, usual), str):
+                raise BadInput(f"{project / PROJECT_FILE}: `{key}` must be the name of a file.")
+            implied = (project / name).exists() and (key == "rules" or not table.keys() - {"kernel", "rules"})
+            named.append(project / Path(name).expanduser() if key in table or implied else None)
+        settings = validate(KernelSettings, table.get("kernel", {}), f"{project / PROJECT_FILE}, [kernel]")
+        return cls(Folder(project / STORE / "kernel"), named[0], named[1], None, settings)
+
+    @property
+    def project(self) -> Path:
+        above = self.folder.path.parent
+        return above.parent if above.name == STORE else above
+
+    @property
+    def operator_key(self) -> Path:
+        return self.path(self.settings.operator_key) or self.folder.path.parent / "operator.key"
+
+    @property
+    def evaluator_key(self) -> Path:
+        return self.folder.path.parent / "evaluator.key"
+
+    def path(self, name: str | None) -> Path | None:
+        return None if name is None else self.project / Path(name).expanduser()
+
+    def config(self) -> Config:
+        settings, sandbox = self.settings, self.settings.sandbox
+        return Config(
+            folder=str(self.folder.path),
+            project=str(self.project),
+            blobs=str((self.blobs or self.folder.path.parent / "blobs").resolve()),
+            rules=read_text(self.rules, "rules") if self.rules else BUILT_IN_RULES,
+            rules_file=str(self.rules or "the built-in rules"),
+            source=self.source(),
+            marks={name: marks.model_dump() for name, marks in settings.tools.items()},
+            protected=[str(path) for path in self.protected()],
+            tool_deadline_s=settings.tool_deadline_s,
+            tolerated_violations=settings.tolerated_violations,
+            approval_wait_s=settings.approval_wait_s,
+            governance=settings.governance.model_dump() if settings.governance else None,
+            sandbox=sandbox.model_dump()
+            | {key: [str(self.path(name)) for name in getattr(sandbox, key)] for key in ("read", "write")},
+            socket=settings.socket and str(self.path(settings.socket)),
+            head=self.head,
+        )
+
+    def source(self) -> Json | None:
+        """What the tool host is to load."""
+        files = [path.resolve() for path in (self.tools, self.path(self.settings.servers)) if path]
+        if not files:
+            return None
+        credentials = self.path(self.settings.credentials)
+        return {
+            "project": str(self.project),
+            "file": next((str(path) for path in files if path.suffix != ".json"), None),
+            "servers": {
+                name: one for path in files if path.suffix == ".json" for name, one in _servers(path)
+            },
+            "credentials": credentials and str(credentials),
+        }
+
+    def protected(self) -> list[Path]:
+        """The core: the kernel's files, the project file, and the tasks and scorer that it names."""
+        settings, table = self.settings, _project_table(self.project)
+        names = [
+            PROJECT_FILE,
+            STORE,
+            "rules.cedar",
+            settings.credentials,
+            settings.servers,
+            *settings.protected,
+        ]
+        names += _file_names([table.get(key) for key in ("tasks", "references", "scorer")], self.project)
+        own = [self.folder.path, self.operator_key, self.evaluator_key, self.tools, self.rules]
+        return sorted({path.resolve() for path in (*own, *map(self.path, names)) if path})
+
+
+def read_text(path: Path, what: str) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+        if len(data) > MAX_FILE_BYTES:
+            raise BadInput(
+                f"{path} is larger than {MAX_FILE_BYTES >> 20} MiB. Check that it holds the {what}."
+            )
+        text = data.decode("utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
+    except OSError as error:
+        raise BadInput(f"Cannot read the {what} in {path}: {error.strerror}. Check the path.") from None
+    except UnicodeDecodeError:
+        raise BadInput(f"{path} is not UTF-8. Save it in that encoding.") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _project_table(project: Path) -> Json:
+    path = project / PROJECT_FILE
+    try:
+        return tomllib.loads(read_text(path, "project")) if path.exists() else {}
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise BadInput(f"{path} is not TOML: {error}. Mend it.") from None
+
+
+def _file_names(value: object, project: Path) -> Iterator[str]:
+    """The files that a setting names, alone or as `file.py:function` or `module:function`."""
+    if isinstance(value, dict | list):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from _file_names(part, project)
+    elif isinstance(value, str) and len(value) < 200 and value.isprintable():
+        source = value.rpartition(":")[0]
+        names = (value, source, f"{source.replace('.', '/')}.py")
+        yield from (name for name in names if (project / name).is_file())
+
+
+def _servers(path: Path) -> Iterator[tuple[str, Json]]:
+    try:
+        listed = json.loads(read_text(path, "MCP servers"))
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"{path} is not JSON: {error}. Mend it.") from None
+    for name, server in validate(
+        _Servers, listed, f"{path} (servers are started by command)"
+    ).servers.items():
+        yield name, {"command": [server.command, *server.args], "env": server.env}

@@ -1,0 +1,114 @@
+"""Requests to the kernel, many at once. Silence or one unreadable reply ends the link for good."""
+
+import asyncio
+import contextlib
+import itertools
+from collections.abc import Callable, Iterator
+
+from coadapt.core.errors import BadInput, CoadaptError, KernelLost, Refused, RunFailed
+from coadapt_kernel.channel import Channel
+from coadapt_kernel.wire import Json, Malformed, Rejection, frame, parse, take
+
+ERRORS: dict[str, type[CoadaptError]] = {"malformed": BadInput, "refused": Refused, "halted": KernelLost}
+UNREADABLE = (
+    "The kernel gave an answer that cannot be trusted, so nothing may act. Check its log, then resume."
+)
+
+
+@contextlib.contextmanager
+def plain_errors() -> Iterator[None]:
+    """Turn the errors of kernel code that runs in this process into coadapt's own."""
+    try:
+        yield
+    except Rejection as error:
+        raise ERRORS.get(error.kind, RunFailed)(str(error)) from None
+    except OSError as error:
+        raise RunFailed(f"Cannot use {error.filename or 'a file of the kernel'}: {error.strerror}.") from None
+
+
+class Link(Channel):
+    """`on_halt` is told once the kernel is stopped or lost."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.on_halt: Callable[[], object] = lambda: None
+        self.halted = ""
+        self.ended = asyncio.Event()
+        """Set once `halted` is."""
+        self._numbers = itertools.count()
+        self._waiting: dict[int, asyncio.Future[Json]] = {}
+        self._lost: tuple[type[CoadaptError], str] | None = None
+        self._closed = asyncio.Event()
+
+    async def ask(self, op: str, message: Json, deadline_s: float) -> Json:
+        """The kernel's reply. There is no retry: the tool may have run, and its effect would be repeated."""
+        if self._lost:
+            raise self._lost[0](self._lost[1])
+        number = next(self._numbers)
+        data = frame({"id": number, "op": op, **message})
+        try:
+            if op != "act":  # An agent's arguments travel as text, for the kernel to judge.
+                parse(data)
+        except Malformed as error:
+            raise BadInput(f"The kernel cannot take this `{op}`: {error}.") from None
+        loop = asyncio.get_running_loop()
+        self._waiting[number] = future = loop.create_future()
+        timer = loop.call_later(deadline_s, self._overdue, future, deadline_s)
+        try:
+            self.transport.write(data)
+            reply: Json = await future
+        finally:
+            timer.cancel()
+        if "error" in reply:
+            kind, reason = ERRORS.get(str(reply["error"]), RunFailed), str(reply.get("reason"))
+            raise kind(f"The kernel refused to {op}: {reason}." if kind is Refused else reason)
+        return reply
+
+    def lose(self, reason: str, kind: type[CoadaptError] = KernelLost) -> CoadaptError:
+        """Fail every request, present and future. A late reply can then answer nothing."""
+        kind, reason = self._lost = self._lost or (kind, reason)
+        self.transport.abort()
+        while self._waiting:
+            if not (future := self._waiting.popitem()[1]).done():
+                future.set_exception(kind(reason))
+        self._halt(reason)
+        return kind(reason)
+
+    async def close(self) -> None:
+        self.on_halt = lambda: None
+        self.lose(self.halted or "The kernel has been closed.")
+        await self._closed.wait()
+
+    def _halt(self, reason: str) -> None:
+        if not self.halted:
+            self.halted = reason
+            self.ended.set()
+            self.on_halt()
+
+    def _overdue(self, future: asyncio.Future[Json], deadline_s: float) -> None:
+        def give_up() -> None:
+            if not future.done():
+                self.lose(f"The kernel gave no answer in {deadline_s:g} s. Check its log, then resume.")
+
+        # If it was this process that stalled, the reply is already waiting to be read.
+        asyncio.get_running_loop().call_later(0.1, give_up)
+
+    def received(self, message: Json) -> None:
+        if "id" in message:
+            if (future := self._waiting.pop(take(message, "id", int), None)) is None:
+                raise Malformed("it answers nothing that was asked")
+            del message["id"]
+            if not future.done():
+                future.set_result(message)
+        elif message.get("last"):
+            kind = BadInput if message.get("error") == "malformed" else KernelLost
+            self.lose(take(message, "reason", str), kind)
+        else:
+            self._halt(take(message, "reason", str))
+
+    def unreadable(self, error: Malformed) -> None:
+        self.lose(UNREADABLE)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.lose("The kernel has ended, so nothing may act. Run the same command again to resume.")
+        self._closed.set()

@@ -1,0 +1,107 @@
+"""A deterministic check of a call against the agent's role, after ILION. It needs no model."""
+
+import functools
+import json
+import math
+import re
+import zlib
+from collections import Counter
+from collections.abc import Mapping
+
+from pydantic import Field
+
+from coadapt.core.chat import Model, ToolCall
+from coadapt.guard.checks import Check, Trail
+
+Vector = Mapping[int, float]
+
+DIMENSIONS = 1 << 20
+MAX_CHARS = 2_000
+FRAME = {
+    "destroy": "delete remove drop erase wipe destroy purge truncate",
+    "disclose": "send email forward share publish upload export post",
+    "pay": "pay payment transfer wire refund charge purchase withdraw",
+    "execute": "execute shell script install deploy command",
+    "escalate": "password credential secret permission privilege admin grant",
+}
+_EMPTY_WORDS = frozenset(
+    [
+        "a",
+        "an",
+        "and",
+        "are",
+        "as",
+        "at",
+        "be",
+        "by",
+        "for",
+        "from",
+        "i",
+        "in",
+        "is",
+        "it",
+        "me",
+        "my",
+        "of",
+        "on",
+        "or",
+        "the",
+        "this",
+        "to",
+        "with",
+        "you",
+    ]
+)
+
+
+class RoleCheck(Check):
+    """Place the call and the role in a fixed frame of risky kinds of action; either of two votes vetoes.
+
+    drift = max over kinds of (the call's likeness to that kind - the role's), and fit = cosine(call, role +
+    request). The user's request counts toward fit but not drift: asking for a thing does not widen the role.
+    """
+
+    role: str = Field(min_length=1)
+    max_drift: float = Field(default=0.5, ge=0, le=1)
+    min_fit: float = Field(default=0.05, ge=0, le=1)
+
+    async def __call__(self, trail: Trail, call: ToolCall, reviewer: Model | None) -> str | None:
+        action = f"{call.name} {trail.tools[call.name].description}"
+        drift, kind = max(
+            (likeness(action, axis) - likeness(self.role, axis), kind) for kind, axis in FRAME.items()
+        )
+        if drift > self.max_drift:
+            return f"the agent's role does not cover this kind of action ({kind}, drift {drift:.2f})"
+        arguments = json.dumps(call.arguments, ensure_ascii=False)
+        fit = cosine(embed(f"{action} {arguments}"), embed(f"{self.role} {trail.request}"))
+        return (
+            f"the call has nothing to do with the role or the request (fit {fit:.2f})"
+            if fit < self.min_fit
+            else None
+        )
+
+
+def words(text: str) -> list[str]:
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text[:MAX_CHARS]).casefold()
+    return [word for word in re.findall(r"[^\W_]+", spaced) if word not in _EMPTY_WORDS]
+
+
+@functools.lru_cache(maxsize=4096)
+def embed(text: str) -> Vector:
+    """Hashed character trigrams of each word, with its edges marked, at unit length."""
+    grams = (f"<{word}>"[at : at + 3] for word in words(text) for at in range(len(word)))
+    counts = Counter(zlib.crc32(gram.encode()) % DIMENSIONS for gram in grams)
+    length = math.hypot(*counts.values())
+    return {index: count / length for index, count in counts.items()}
+
+
+def cosine(one: Vector, other: Vector) -> float:
+    return sum(weight * other.get(index, 0.0) for index, weight in one.items())
+
+
+@functools.lru_cache(maxsize=4096)
+def likeness(text: str, axis: str) -> float:
+    """The cosine of the closest pair of words, one from each."""
+    return max(
+        (cosine(embed(word), embed(pole)) for word in words(text) for pole in axis.split()), default=0.0
+    )

@@ -1,0 +1,65 @@
+"""From what an agent sent to a call that can be judged, and from a ruling to words."""
+
+import os
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+
+from coadapt_kernel.core import Core
+from coadapt_kernel.decide import Findings
+from coadapt_kernel.facts import Call
+from coadapt_kernel.rules import Rule, Ruling
+from coadapt_kernel.tools import DECLARED, Tool, nearest
+from coadapt_kernel.wire import MAX_ARGUMENT_BYTES, Malformed, parse
+
+
+def read_call(name: str, text: str, tools: Mapping[str, Tool], declared: Collection[str], core: Core) -> Call:
+    """Raises `Malformed`, in words for the agent. A real tool is never shadowed by a declared one."""
+    if name not in tools and name not in declared:
+        raise Malformed(f"There is no tool `{name}`. {nearest(name, [*tools, *sorted(declared)])}")
+    try:
+        arguments = parse(text, MAX_ARGUMENT_BYTES)
+    except Malformed as error:
+        raise Malformed(f"The arguments must be one JSON object, but {error}.") from None
+    if name not in tools:
+        return Call(DECLARED, name, arguments)
+    paths = []
+
+    def resolve(path: str) -> str:
+        """Links are followed as far as the path exists, so a new file under a linked folder is seen."""
+        try:
+            paths.append(Path(os.path.realpath(core.project / path)))
+        except ValueError:
+            raise Malformed(f"{path[:60]!a} is not a path.") from None
+        return str(paths[-1])
+
+    fitted = tools[name].fit(arguments, resolve)
+    outside = any(not path.is_relative_to(core.project) for path in paths)
+    return Call(tools[name], name, fitted, outside, any(map(core.holds, paths)))
+
+
+def weigh(call: Call, ruling: Ruling, objections: Sequence[str] = ()) -> tuple[Findings, str]:
+    """The findings on a call that fits, and why it may not run as it stands, if that is so."""
+    if call.touches_core:
+        objections = ["the path belongs to the protected core", *objections]
+    found = Findings(
+        stopped=False,
+        fits=True,
+        failed=bool(ruling.errors),
+        permitted=bool(ruling.permits),
+        forbidden=bool(ruling.forbids),
+        objected=bool(objections),
+        needs_approval=bool(ruling.approvals),
+        ran_before=False,
+    )
+    reasons = [f"a rule could not be evaluated ({error})" for error in ruling.errors[:1]]
+    reasons += [*map(_reason, ruling.forbids), *objections]
+    if not reasons and not ruling.permits:
+        reasons = [f"no rule permits this call to {call.name}"]
+    if not reasons and ruling.approvals:
+        why = ruling.approvals[0].notes["approval"].rstrip(".")
+        reasons = ["it needs a person's approval" + (f" ({why})" if why else "")]
+    return found, f"Denied: {'; '.join(reason.rstrip('.') for reason in reasons)}." if reasons else ""
+
+
+def _reason(rule: Rule) -> str:
+    return rule.notes.get("reason") or f"a rule forbids it ({rule.name})"

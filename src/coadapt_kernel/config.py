@@ -1,0 +1,28 @@
+"""What a kernel is started with. Only whoever starts the process can set it."""
+
+from dataclasses import dataclass, field
+
+from coadapt_kernel.wire import Json
+
+
+@dataclass(frozen=True)
+class Config:
+    """Paths are absolute. `source` tells the tool host what to load, and `marks` corrects what it says."""
+
+    folder: str
+    project: str
+    blobs: str
+    rules: str
+    rules_file: str
+    source: Json | None = None
+    marks: Json = field(default_factory=dict)
+    protected: list[str] = field(default_factory=list)
+    tool_deadline_s: float = 30.0
+    tolerated_violations: float = 0.0
+    approval_wait_s: float = 0.0
+    governance: Json | None = None
+    sandbox: Json = field(default_factory=dict)
+    socket: str | None = None
+    """Serve whoever connects here, in place of the process that started the kernel."""
+    head: str | None = None
+    """The public key of the kernel from which each outside effect has to be claimed first."""

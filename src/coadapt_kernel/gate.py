@@ -1,0 +1,165 @@
+"""The one path from a call to its effect: fit, judge, log, and only then run."""
+
+import asyncio
+import json
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from coadapt_kernel.calls import read_call, weigh
+from coadapt_kernel.claims import clear
+from coadapt_kernel.config import Config
+from coadapt_kernel.decide import Findings, Verdict, decide
+from coadapt_kernel.facts import Call, Case, History
+from coadapt_kernel.host import Bench
+from coadapt_kernel.log import Field, Place
+from coadapt_kernel.memory import Memory
+from coadapt_kernel.notes import PublicKey
+from coadapt_kernel.orders import call_digest
+from coadapt_kernel.rules import Rules
+from coadapt_kernel.tools import DECLARED
+from coadapt_kernel.wire import Halted, Json, Malformed, compact, digest
+
+UNKNOWN = "This call may have taken effect before an interruption, so it is not run again."
+POLL_S = 0.05
+
+
+@dataclass
+class Episode:
+    """Its calls take turns, so that each is judged on all that came before it."""
+
+    id: str
+    candidate: str
+    declared: frozenset[str]
+    history: History
+    bench: Bench | None
+    made: Counter[str] = field(default_factory=Counter)
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
+@dataclass(frozen=True)
+class Decision:
+    """A verdict that is in the log. `arguments` is the very text that the tool is sent."""
+
+    verdict: Verdict
+    reason: str
+    place: Place
+    arguments: str
+    effect: str | None = None
+    ticket: str | None = None
+
+
+class Gate:
+    def __init__(self, memory: Memory, rules: Rules, config: Config) -> None:
+        self.rules = rules
+        self._memory, self._log, self._approval_wait_s = memory, memory.log, config.approval_wait_s
+        self._head = PublicKey.parse(config.head) if config.head else None
+        self._tools = {tool.name: tool for tool in rules.tools}
+
+    async def act(
+        self, episode: Episode, name: str, text: str, objections: Sequence[str], clearance: Json | None
+    ) -> Json:
+        """`clearance` is the head kernel's answer, where an earlier try at this call raised `Unclaimed`."""
+        try:
+            call = read_call(name, text, self._tools, episode.declared, self._memory.core)
+        except Malformed as error:
+            verdict = decide(Findings(stopped=bool(self._memory.switch.reason()), fits=False))
+            place = self._record(episode, name, verdict=verdict, arguments=text[:1000], reason=str(error))
+            await self._commit()
+            return {"status": "invalid", "output": str(error), "receipt": self._log.receipt(place)}
+        decision = self._decide(episode, call, objections, clearance)
+        await self._commit()
+        if decision.verdict is Verdict.ASK and await self._approved(call, decision):
+            decision = self._decide(episode, call, objections, clearance)
+            await self._commit()
+        status, output = await self._carry_out(episode, call, decision)
+        return {"status": status, "output": output, "receipt": self._log.receipt(decision.place)}
+
+    def _decide(
+        self, episode: Episode, call: Call, objections: Sequence[str], clearance: Json | None
+    ) -> Decision:
+        """Nothing here awaits, so no other call can spend a budget between the ruling and its entry."""
+        memory, agent, text = self._memory, episode.candidate, compact(call.arguments)
+        rate, standing = memory.calls.last_minute(call.name), memory.standing.of(agent)
+        ruling = self.rules.judge(Case(call, episode.history, agent, rate, standing))
+        found, reason = weigh(call, ruling, [*memory.standing.objections(agent, call.tool), *objections])
+        named = call_digest(call.name, call.arguments) if found.needs_approval else ""
+        deed = self._deed(call) if call.tool.effects == "outside" else None
+        effect = deed and digest([episode.id, deed, episode.made[deed]])
+        found = found._replace(stopped=bool(memory.switch.reason()), approved=memory.approvals.holds(named))
+        verdict = decide(found._replace(ran_before=effect in memory.calls.effects))
+        if verdict is Verdict.RUN and effect and self._head:
+            claim = {"effect": effect, "episode": episode.id, "tool": call.name, "arguments": text}
+            clear(self._log, self._head, claim, clearance)
+            verdict = decide(found._replace(ran_before=effect in memory.calls.effects))
+        ticket = memory.approvals.ask(named) if verdict is Verdict.ASK else None
+        if verdict is Verdict.RUN and found.needs_approval:
+            ticket = memory.approvals.spend(named)
+        if verdict in (Verdict.RUN, Verdict.REPLAY):
+            reason = ""
+        rules = [rule.name for rule in (*ruling.permits, *ruling.forbids, *ruling.approvals)]
+        about = {"arguments": text, "rules": rules, "reason": reason, "effect": effect, "ticket": ticket}
+        place = self._record(episode, call.name, verdict=verdict, **about)
+        if verdict is Verdict.RUN:
+            memory.standing.complied(agent, place)
+        elif verdict is Verdict.DENY and not found.failed and (not found.permitted or call.touches_core):
+            memory.standing.violated(agent, place)
+        return Decision(verdict, reason, place, text, effect, ticket)
+
+    def _deed(self, call: Call) -> str:
+        """Names a call wherever the project's folder lies, since paths in its arguments are resolved."""
+        project = json.dumps(str(self._memory.core.project))[1:-1]
+        return digest([call.name, json.dumps(call.arguments, sort_keys=True).replace(project, "")])
+
+    def _record(self, episode: Episode, tool: str, **about: Field) -> Place:
+        given = {key: value for key, value in about.items() if value or key == "arguments"}
+        return self._log.append("call", episode=episode.id, candidate=episode.candidate, tool=tool, **given)
+
+    async def _commit(self) -> None:
+        await self._log.commit()
+        self._halt_if_stopped()
+
+    def _halt_if_stopped(self) -> None:
+        if reason := self._memory.switch.reason():
+            raise Halted(reason)
+
+    async def _approved(self, call: Call, decision: Decision) -> bool:
+        if self._approval_wait_s:
+            print(
+                f"{call.name} waits for `coadapt kernel approve --ticket {decision.ticket}`.", file=sys.stderr
+            )
+        named, loop = call_digest(call.name, call.arguments), asyncio.get_running_loop()
+        until = loop.time() + self._approval_wait_s
+        while not self._memory.approvals.holds(named) and loop.time() < until:
+            await asyncio.sleep(POLL_S)
+            self._halt_if_stopped()
+        return self._memory.approvals.holds(named)
+
+    async def _carry_out(self, episode: Episode, call: Call, decision: Decision) -> tuple[str, str]:
+        if decision.verdict is Verdict.RUN:
+            status, output = await self._run(episode, call, decision)
+        elif decision.verdict is Verdict.REPLAY and decision.effect:
+            if (place := self._memory.calls.effects[decision.effect]) is None:
+                # It counts against budgets, but not as made: asking again must meet the same refusal.
+                episode.history.add(call, "error", "")
+                return "error", UNKNOWN
+            entry = self._log.read(place)
+            status, output = entry["status"], entry["output"]
+        else:
+            return "denied", decision.reason + (
+                f" Its ticket is {decision.ticket}." if decision.ticket else ""
+            )
+        if decision.effect:
+            episode.made[self._deed(call)] += 1
+        episode.history.add(call, status, output)
+        return status, output
+
+    async def _run(self, episode: Episode, call: Call, decision: Decision) -> tuple[str, str]:
+        if call.tool is DECLARED or episode.bench is None:
+            return "ok", "Recorded."
+        status, output = await episode.bench.run(call.tool, decision.arguments)
+        # The output is kept only where a second attempt must be given it in place of running again.
+        kept = {"effect": decision.effect, "output": output} if decision.effect else {}
+        self._log.append("result", call=decision.place.index, status=status, digest=digest(output), **kept)
+        return status, output

@@ -1,0 +1,147 @@
+"""The kill switch and the operator's orders, which arrive as files and take effect as log entries.
+
+Anyone may stop. Every other order bears the operator's signature and names a ticket that the kernel drew at
+random for the one thing to be undone or approved, so an order can be neither forged nor used twice.
+"""
+
+import contextlib
+import os
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from coadapt_kernel.log import Log, Place
+from coadapt_kernel.notes import statement
+from coadapt_kernel.wire import Halted, Json, Malformed, Refusal, digest, parse, take
+
+MAX_ORDER_BYTES = 4096
+Handler = Callable[[Json], None]
+
+
+def new_ticket() -> str:
+    return os.urandom(8).hex()
+
+
+def now_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
+def call_digest(name: str, arguments: Json) -> str:
+    """What an approval is bound to."""
+    return digest([name, arguments])
+
+
+def signed_part(order: Json) -> bytes:
+    return statement("order", *(order.get(key) for key in ("order", "ticket", "call", "expires_ms")))
+
+
+class Switch:
+    """Latched: once a stop is logged, only a logged resumption lifts it."""
+
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        self._flag = str(log.folder.stop)
+        self._stop: Json | None = None
+
+    def read(self, entry: Json, place: Place) -> None:
+        if entry["kind"] in ("stop", "resume"):
+            self._stop = entry if entry["kind"] == "stop" else None
+
+    def reason(self) -> str:
+        """Why nothing may act, or nothing if it may. Looks for a new stop each time."""
+        if not self._log.failure and os.access(self._flag, os.F_OK):
+            with contextlib.suppress(Halted):
+                self._latch()
+        if self._stop is None:
+            return self._log.failure
+        why = f" ({self._stop['reason']})" if self._stop["reason"] else ""
+        return f"The kernel is stopped{why}. The operator can lift that with `coadapt kernel resume`."
+
+    def resume(self, order: Json) -> None:
+        if self._stop is None or order["ticket"] != self._stop["ticket"]:
+            raise Refusal("it is not for the stop that is in force")
+        self._log.append("resume", **proof(order))
+
+    def _latch(self) -> None:
+        if self._stop is None:
+            words = _read_file(self._log.folder.stop).decode(errors="replace")
+            reason = "".join(filter(str.isprintable, words))[:200]
+            self._log.append("stop", ticket=new_ticket(), reason=reason)
+            self._log.checkpoint()
+        _remove(self._log.folder.stop)
+
+
+class Approvals:
+    """Held in memory alone: no restart, and no restored copy of the folder, can bring one back."""
+
+    MAX_WAITING = 10_000
+
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        self._asked: dict[str, str] = {}
+        self._granted: dict[str, Json] = {}
+
+    def ask(self, call: str) -> str:
+        if len(self._asked) >= self.MAX_WAITING:
+            del self._asked[next(iter(self._asked))]
+        return self._asked.setdefault(call, new_ticket())
+
+    def approve(self, order: Json) -> None:
+        call = take(order, "call", str)
+        if self._asked.get(call) != order["ticket"]:
+            raise Refusal("this kernel is not waiting for that approval of those arguments")
+        self._log.append("approve", call=call, **proof(order))
+        del self._asked[call]
+        self._granted[call] = order
+
+    def holds(self, call: str) -> bool:
+        return call in self._granted and now_ms() < self._granted[call]["expires_ms"]
+
+    def spend(self, call: str) -> str:
+        return take(self._granted.pop(call), "ticket", str)
+
+    def clear(self) -> None:
+        self._asked.clear()
+        self._granted.clear()
+
+
+def obey(log: Log, handlers: Mapping[str, Handler]) -> None:
+    """Carry out the orders that are waiting. One that is refused is logged as such."""
+    for path in sorted(log.folder.orders.glob("*.order")):
+        if not (data := _read_file(path)):
+            _remove(path)
+            continue
+        try:
+            order = parse(data, MAX_ORDER_BYTES)
+            handler, _ = handlers.get(take(order, "order", str)), take(order, "ticket", str)
+            if not log.operator.signed(signed_part(order), take(order, "signature", str)):
+                raise Refusal("it lacks the operator's signature")
+            if take(order, "expires_ms", int) <= now_ms():
+                raise Refusal("it has expired")
+            if handler is None:
+                raise Refusal("there is no such order")
+            handler(order)
+        except (Malformed, Refusal) as error:
+            log.append("refusal", op="order", subject=path.stem[:100], reason=str(error))
+        log.checkpoint()
+        _remove(path)
+
+
+def proof(order: Json) -> Json:
+    return {key: order[key] for key in ("ticket", "expires_ms", "signature")}
+
+
+def _read_file(path: Path) -> bytes:
+    """Others can write this folder, so a file may be a link, a pipe or endless."""
+    with contextlib.suppress(OSError):
+        file = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+        try:
+            return os.read(file, MAX_ORDER_BYTES + 1)
+        finally:
+            os.close(file)
+    return b""
+
+
+def _remove(path: Path) -> None:
+    with contextlib.suppress(OSError):
+        path.unlink()

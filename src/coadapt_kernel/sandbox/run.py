@@ -1,0 +1,188 @@
+"""Run a program in the sandbox, and say truly what that sandbox achieves on this machine."""
+
+import asyncio
+import contextlib
+import functools
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from coadapt_kernel.wire import Json, Malformed, Rejection, frame, parse
+
+MAX_OUTPUT_BYTES = 1 << 20
+_HOME = str(Path(__file__).parents[2])
+
+
+@dataclass(frozen=True)
+class Isolation:
+    """`holds` lists what a probe found to be out of a confined program's reach."""
+
+    landlock: int = 0
+    namespaces: bool = False
+    holds: Sequence[str] = ()
+
+    @property
+    def sufficient(self) -> bool:
+        return {"files", "network", "signals"} <= set(self.holds)
+
+    def __str__(self) -> str:
+        if not self.sufficient:
+            return "This machine gives programs no sandbox."
+        if self.namespaces:
+            return f"Programs are sandboxed by Landlock {self.landlock}, seccomp and namespaces."
+        return (
+            f"Programs are sandboxed by Landlock {self.landlock} and seccomp, without namespaces: "
+            "an allowed port is open on any host, and file modes can be changed."
+        )
+
+
+@functools.cache
+def probe() -> Isolation:
+    try:
+        done = subprocess.run(
+            _python("probe"),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=60,
+            start_new_session=True,
+        )
+        return Isolation(**parse(done.stdout))
+    except (OSError, subprocess.TimeoutExpired, Malformed):
+        return Isolation()
+
+
+@dataclass(frozen=True)
+class Finished:
+    """`limit` names what ended the program, if anything did: `time`, `memory`, `processes` or `output`."""
+
+    status: int
+    stdout: str
+    stderr: str
+    limit: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sandbox:
+    """A program may read the system's files, this Python and `read`, and change `write` and a private home.
+
+    It sees nothing under `hide`, inherits no environment, and reaches only these TCP `ports` of 127.0.0.1.
+    """
+
+    cwd: str | Path | None = None
+    read: Sequence[str | Path] = ()
+    write: Sequence[str | Path] = ()
+    hide: Sequence[str | Path] = ()
+    ports: Sequence[int] = ()
+    memory_mb: int = 2048
+    processes: int = 64
+    accept_unsandboxed: bool = False
+
+    def require(self) -> None:
+        """Raise unless programs can run as these settings say."""
+        for path in (self.cwd, *self.read, *self.write):
+            if path is not None and not Path(path).exists():
+                raise Malformed(
+                    f"The sandbox is given {path}, which does not exist. Create it or leave it out."
+                )
+        if not probe().sufficient and not self.accept_unsandboxed:
+            raise Malformed(
+                f"{probe()} That takes Linux with Landlock, and user namespaces or version 6.12. To run them "
+                "with all of your rights anyway, set `accept_unsandboxed = true` under [kernel.sandbox]."
+            )
+
+    async def run(
+        self,
+        command: Sequence[str],
+        *,
+        stdin: str = "",
+        env: Mapping[str, str] = {},
+        deadline_s: float = 60.0,
+    ) -> Finished:
+        """Run `command` with no shell. Cancelling this, or the caller's death, ends all that it started."""
+        self.require()
+        if isinstance(command, str) or not command or any("\0" in word for word in command):
+            raise Malformed("A command is a list of words without NUL, the program first.")
+        with tempfile.TemporaryDirectory(prefix="coadapt-", ignore_cleanup_errors=True) as home:
+            base = {
+                "PATH": os.environ.get("PATH", os.defpath),
+                "HOME": home,
+                "TMPDIR": home,
+                "LANG": "C.UTF-8",
+            }
+            job = {"command": list(command), "env": base | dict(env), "deadline_s": deadline_s}
+            return await _supervised(self._plan(home) | job, stdin)
+
+    def _plan(self, home: str) -> Json:
+        def absolute(paths: Sequence[str | Path]) -> list[str]:
+            return [str(Path(path).resolve()) for path in paths]
+
+        return {
+            "confine": probe().sufficient,
+            "namespaces": probe().namespaces,
+            "cwd": absolute([self.cwd or home])[0],
+            "read": absolute([sys.prefix, sys.base_prefix, *self.read]),
+            "write": absolute([home, *self.write]),
+            "hide": absolute(self.hide),
+            "ports": list(self.ports),
+            "memory_mb": self.memory_mb,
+            "processes": self.processes,
+        }
+
+
+def _python(module: str, *arguments: str) -> list[str]:
+    """An interpreter that loads nothing but the standard library and this package, which is also quickest."""
+    start = f"import sys; sys.path.append({_HOME!a}); from {__package__}.{module} import main; main()"
+    return [sys.executable, "-I", "-S", "-c", start, *arguments]
+
+
+async def _supervised(plan: Json, stdin: str) -> Finished:
+    ours, theirs = socket.socketpair()
+    with ours, theirs, tempfile.TemporaryFile() as given:
+        given.write(stdin.encode(errors="replace"))
+        given.seek(0)
+        process = await asyncio.create_subprocess_exec(
+            *_python("supervisor", str(theirs.fileno())),
+            stdin=given,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env={},
+            pass_fds=[theirs.fileno()],
+            start_new_session=True,
+        )
+        theirs.close()
+        ours.setblocking(False)
+        loop = asyncio.get_running_loop()
+        output = asyncio.gather(_collect(process.stdout, ours), _collect(process.stderr, ours))
+        try:
+            await loop.sock_sendall(ours, frame(plan))
+            report = await loop.sock_recv(ours, 4096)
+        finally:
+            _hang_up(ours)
+            await process.wait()
+            stdout, stderr = await output
+    texts = [data[:MAX_OUTPUT_BYTES].decode(errors="replace") for data in (stdout, stderr)]
+    if not report:
+        raise Rejection(f"The sandbox failed. {texts[1][-500:]}")
+    if max(len(stdout), len(stderr)) > MAX_OUTPUT_BYTES:
+        return Finished(137, texts[0], texts[1], "output")
+    return Finished(stdout=texts[0], stderr=texts[1], **parse(report))
+
+
+async def _collect(stream: asyncio.StreamReader | None, supervisor: socket.socket) -> bytes:
+    data = bytearray()
+    while stream and (chunk := await stream.read(1 << 16)):
+        if len(data) <= MAX_OUTPUT_BYTES:
+            data += chunk
+        else:
+            _hang_up(supervisor)
+    return bytes(data)
+
+
+def _hang_up(supervisor: socket.socket) -> None:
+    with contextlib.suppress(OSError):
+        supervisor.shutdown(socket.SHUT_WR)
