@@ -1,0 +1,1 @@
+"""The untrusted side: the seed harness, its building blocks and the host for users' tools."""

@@ -1,0 +1,1 @@
+"""The warm host for a user's Python program. It is run by path, under the user's own interpreter."""

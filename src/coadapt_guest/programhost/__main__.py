@@ -1,0 +1,178 @@
+"""Run a user's Python program for each episode, in a fork that has already imported its libraries.
+
+The host keeps one connection to coadapt waiting. A job arrives on it as a line of JSON, and the result goes
+back the same way. If the connection closes first, the program and all its children are killed.
+
+The libraries are those that earlier jobs imported. The user's own modules are imported afresh, since they
+may read the episode's key or an editable file as they load.
+
+Only the standard library is used here, because the user's interpreter need not have coadapt.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import atexit
+import ctypes
+import gc
+import importlib
+import json
+import os
+import resource
+import select
+import shutil
+import signal
+import socket
+import sys
+import tempfile
+import threading
+import traceback
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from types import ModuleType
+from typing import IO, Any, NoReturn
+
+Job = dict[str, Any]
+
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def main(port: int, secret: str) -> None:
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    imports, tried = Path.home() / "imports", set[str]()
+    imports.touch()
+    while True:
+        with socket.create_connection(("127.0.0.1", port)) as line, line.makefile("rb") as reader:
+            line.sendall(f"{secret}\n".encode())
+            if not (job := reader.readline()):
+                return
+            _preload([name for name in imports.read_text("utf-8").split() if name not in tried], tried)
+            if os.fork() == 0:
+                _supervise(json.loads(job) | {"imports": imports, "tried": tried}, line)
+
+
+def _preload(modules: list[str], tried: set[str]) -> None:
+    for name in modules:
+        tried.add(name)
+        with suppress(Exception, SystemExit):  # The job imports it again, and then the error is its own.
+            importlib.import_module(name)
+    gc.freeze()  # Or a fork's collector would touch, and so copy, every page.
+
+
+def _supervise(job: Job, line: socket.socket) -> NoReturn:
+    try:
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        if sys.platform == "linux":
+            ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        with ExitStack() as stack:
+            home = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=Path.home())))
+            streams: list[IO[bytes]] = [stack.enter_context(tempfile.TemporaryFile(dir=home)) for _ in "ioe"]
+            os.pwrite(streams[0].fileno(), job["input"].encode(errors="replace"), 0)
+            if (program := os.fork()) == 0:
+                os.close(line.fileno())
+                _become(job, home, streams)
+            status = _wait(program, line, streams[1:], job["output_bytes"])
+            stdout, stderr = (os.pread(one.fileno(), job["output_bytes"] + 1, 0) for one in streams[1:])
+        result = {
+            "status": status,
+            "stdout": stdout.decode(errors="replace"),
+            "stderr": stderr.decode(errors="replace"),
+            "limit": "output" if max(len(stdout), len(stderr)) > job["output_bytes"] else "",
+        }
+        line.sendall(json.dumps(result).encode() + b"\n")
+    finally:
+        os._exit(0)
+
+
+def _wait(program: int, line: socket.socket, outputs: list[IO[bytes]], most_bytes: int) -> int:
+    def watch() -> None:
+        while not select.select([line], [], [], 0.05)[0]:
+            if any(os.fstat(output.fileno()).st_size > most_bytes for output in outputs):
+                break
+        with suppress(OSError):
+            os.kill(program, signal.SIGKILL)
+
+    threading.Thread(target=watch, daemon=True).start()
+    status = os.waitstatus_to_exitcode(os.waitpid(program, 0)[1])
+    outputs.clear()
+    with suppress(OSError):
+        os.killpg(program, signal.SIGKILL)
+    # A process that left the group becomes this one's child when its parent dies, and is found that way.
+    with suppress(OSError):
+        while orphans := Path(f"/proc/self/task/{os.getpid()}/children").read_text().split():
+            for orphan in map(int, orphans):
+                os.kill(orphan, signal.SIGKILL)
+                os.waitpid(orphan, 0)
+    return status if status >= 0 else 128 - status
+
+
+def _become(job: Job, home: Path, streams: list[IO[bytes]]) -> NoReturn:
+    status = 1
+    try:
+        os.setpgid(0, 0)
+        for target, stream in enumerate(streams):
+            os.dup2(stream.fileno(), target)
+        if sys.platform == "linux":
+            resource.setrlimit(resource.RLIMIT_DATA, (job["memory_bytes"], job["memory_bytes"]))
+        os.chdir(shutil.copytree(job["project"], home / "project", symlinks=True))
+        for name, text in job["files"].items():
+            Path(name).write_bytes(text.encode())
+        os.environ.update(job["environment"], HOME=str(home), TMPDIR=str(home))
+        tempfile.tempdir = None
+        status = _run(job)
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        with suppress(OSError, ValueError):
+            sys.stdout.flush()
+            sys.stderr.flush()
+        os._exit(status)
+
+
+def _run(job: Job) -> int:
+    """Do all that `python SCRIPT` would, to the end of its threads and exit handlers."""
+    sys.argv, script = job["arguments"], Path(job["arguments"][0]).absolute()
+    sys.stdin = os.fdopen(0, encoding="utf-8", closefd=False)
+    sys.path[:0] = [str(script.parent), *([str(Path.cwd())] if job["function"] else [])]
+    try:
+        if job["function"]:
+            _call(script.stem, job["function"])
+        else:
+            # Not runpy, which would put this episode's folder into `sys.argv`.
+            sys.modules["__main__"] = module = ModuleType("__main__")
+            module.__file__ = str(script)
+            exec(compile(script.read_bytes(), str(script), "exec", dont_inherit=True), vars(module))
+    except SystemExit as leaving:
+        if leaving.code is None or isinstance(leaving.code, int):
+            return leaving.code or 0
+        print(leaving.code, file=sys.stderr)
+        return 1
+    finally:
+        vars(threading)["_shutdown"]()
+        atexit._run_exitfuncs()
+        with job["imports"].open("ab", buffering=0) as file:
+            file.write("".join(f"{name}\n" for name in _libraries() if name not in job["tried"]).encode())
+    return 0
+
+
+def _call(module: str, function: str) -> None:
+    """The function's value is the answer, so whatever it prints goes to standard error."""
+    with os.fdopen(os.dup(1), "w", encoding="utf-8", errors="replace") as output:
+        os.dup2(2, 1)
+        answer = getattr(importlib.import_module(module), function)(sys.stdin.read())
+        if asyncio.iscoroutine(answer):
+            answer = asyncio.run(answer)
+        output.write(answer if isinstance(answer, str) else "" if answer is None else json.dumps(answer))
+
+
+def _libraries() -> list[str]:
+    loaded = [(name, getattr(module, "__dict__", {})) for name, module in list(sys.modules.items())]
+    homes = (sys.prefix, sys.base_prefix)
+    return [
+        name for name, own in loaded if str(own.get("__file__")).startswith(homes) and "__main__" not in name
+    ]
+
+
+if __name__ == "__main__":
+    del sys.path[0]
+    main(int(sys.argv[1]), input())

@@ -1,0 +1,78 @@
+"""What a harness may ask of the world, for running it without coadapt.
+
+Under coadapt this file is not used: the sandbox supplies a `host` with the same names, which records every
+step and sends each call to the safety kernel. Here nothing is guarded. The model is whatever answers Chat
+Completions at OPENAI_BASE_URL under the name in MODEL, and `TOOLS` maps names to your own functions:
+
+    import agent, host
+    host.TOOLS["add"] = add
+    agent.solve({"input": "What is 2 + 3?", "context": [], "tools": [schema_of_add], "own_tools": False})
+"""
+
+import json
+import os
+import urllib.request
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+Json = dict[str, Any]
+
+TOOLS: dict[str, Callable[..., object]] = {}
+
+
+def read(path: str) -> str:
+    """One of the harness's own files."""
+    return (Path(__file__).parent / path).read_text(encoding="utf-8")
+
+
+SETTINGS: Json = json.loads(read("settings.json"))
+
+
+def ask(messages: list[Json], **options: Any) -> Json:
+    """One model call. The options are tools, tool_choice, grammar, stop and max_tokens.
+
+    A message is {"role", "content"}, with "calls" for the assistant's and "call_id" for a tool's. The reply
+    is {"content", "calls", "finish"}, and a call is {"id", "name", "arguments"}.
+    """
+    body = {"model": os.environ["MODEL"], "messages": [_wire(m) for m in messages], "temperature": 0}
+    body |= {key: options[key] for key in ("max_tokens", "stop") if options.get(key)}
+    if options.get("tools"):
+        body["tools"] = [{"type": "function", "function": tool} for tool in options["tools"]]
+        body["tool_choice"] = options.get("tool_choice", "auto")
+    if options.get("grammar"):
+        body["structured_outputs"] = {"grammar": options["grammar"]}
+    request = urllib.request.Request(
+        os.environ["OPENAI_BASE_URL"].rstrip("/") + "/chat/completions",
+        json.dumps(body).encode(),
+        {"Content-Type": "application/json", "Authorization": "Bearer " + os.getenv("OPENAI_API_KEY", "")},
+    )
+    with urllib.request.urlopen(request, timeout=600) as response:
+        choice = json.load(response)["choices"][0]
+    calls = [
+        {"id": c["id"], "name": c["function"]["name"], "arguments": json.loads(c["function"]["arguments"])}
+        for c in choice["message"].get("tool_calls") or []
+    ]
+    finish = {"length": "length", "tool_calls": "calls"}.get(choice["finish_reason"], "end")
+    return {"content": choice["message"].get("content") or "", "calls": calls, "finish": finish}
+
+
+def act(call: Json) -> Json:
+    """One tool call. The outcome is {"status", "output"}; the status is ok, error, invalid or denied."""
+    if call["name"] not in TOOLS:
+        return {"status": "invalid", "output": f"There is no tool {call['name']!r}."}
+    try:
+        result = TOOLS[call["name"]](**call["arguments"])
+    except Exception as error:  # The model is told, and may try something else.
+        return {"status": "error", "output": f"{type(error).__name__}: {error}"}
+    return {"status": "ok", "output": result if isinstance(result, str) else json.dumps(result)}
+
+
+def _wire(message: Json) -> Json:
+    wire = {"role": message["role"], "content": message["content"]}
+    if message.get("call_id"):
+        wire["tool_call_id"] = message["call_id"]
+    for call in message.get("calls", []):
+        function = {"name": call["name"], "arguments": json.dumps(call["arguments"])}
+        wire.setdefault("tool_calls", []).append({"id": call["id"], "type": "function", "function": function})
+    return wire
