@@ -1,0 +1,20 @@
+"""What a test of a given size can show at all."""
+
+import math
+
+from coadapt.stats.interval import TAIL
+
+MIN_TEST_TASKS = math.ceil(-math.log2(TAIL))
+"""The fewest tasks that can show a gain: all n of them improve by luck with chance 2^-n."""
+
+
+def smallest_detectable_gain(tasks: int, broken: int = 0) -> float:
+    """The least gain in 0-or-1 scores whose interval excludes zero, if `broken` tasks get worse on the way.
+
+    It is infinite where even fixing every other task would not do.
+    """
+    for fixed in range(broken + 1, tasks - broken + 1):
+        moved = fixed + broken
+        if sum(math.comb(moved, count) for count in range(broken + 1)) / 2**moved < TAIL:
+            return (fixed - broken) / tasks
+    return math.inf

@@ -1,0 +1,1 @@
+"""Runs on disk: SQLite for records, and files named by their hash."""

@@ -1,0 +1,135 @@
+"""A project's store, `.coadapt/`: one writer at a time, and any number of readers."""
+
+import errno
+import fcntl
+import json
+import logging
+import sqlite3
+import time
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+from coadapt.core.candidate import Candidate, Harness
+from coadapt.core.episode import Episode
+from coadapt.core.errors import BadInput, RunFailed
+from coadapt.store.blobs import Blobs, no_room
+from coadapt.store.connection import check, connect, no_run
+from coadapt.store.rows import pack, unpack
+from coadapt.store.run import Header, Progress, Run
+
+DATABASE = "store.sqlite"
+
+logger = logging.getLogger(__name__)
+
+
+class Store:
+    """Files are written first and rows last, so a crash leaves no row that names an absent file."""
+
+    def __init__(self, folder: Path, database: sqlite3.Connection) -> None:
+        self.folder = folder
+        self.blobs = Blobs(folder / "blobs")
+        self._database = database
+
+    def runs(self) -> list[Run]:
+        """Every run, with the one opened last at the end."""
+        rows = self._database.execute("SELECT number, header FROM runs ORDER BY opened")
+        return [Run(self._database, n, Header.model_validate_json(unpack(header))) for n, header in rows]
+
+    def open_run(self, header: Header) -> Run:
+        """The run with this header's id, new if there is none."""
+        progress = Progress(current=header.start)
+        self._database.execute(
+            "INSERT INTO runs (id, opened, header, progress)"
+            " VALUES (?, (SELECT coalesce(max(opened), 0) + 1 FROM runs), ?, ?)"
+            " ON CONFLICT (id) DO UPDATE SET opened = excluded.opened",
+            (header.id, pack(header.model_dump_json()), pack(progress.model_dump_json())),
+        )
+        return self.runs()[-1]
+
+    def put_candidate(self, candidate: Candidate) -> None:
+        harness = self.blobs.put(json.dumps(candidate.harness.files, sort_keys=True).encode())
+        body = json.dumps({"harness": harness, "weights": candidate.weights, "decoding": candidate.decoding})
+        self._database.execute("INSERT OR REPLACE INTO candidates VALUES (?, ?)", (candidate.id, pack(body)))
+
+    def candidate(self, name: str) -> Candidate:
+        row = self._database.execute("SELECT body FROM candidates WHERE id = ?", (name,)).fetchone()
+        if row is None:
+            raise RunFailed(f"{self.folder / DATABASE} has no candidate {name[:12]}. Restore it from a copy.")
+        parts = json.loads(unpack(row[0]))
+        harness = Harness(files=json.loads(self.blobs.get(parts["harness"])))
+        return Candidate.model_validate(parts | {"harness": harness})
+
+    def files(self) -> dict[str, tuple[str, str | None]]:
+        """The blobs that hold each candidate's harness and its weights."""
+        rows = self._database.execute("SELECT id, body FROM candidates")
+        parts = ((name, json.loads(unpack(body))) for name, body in rows)
+        return {name: (its["harness"], its["weights"]) for name, its in parts}
+
+    def put_episode(self, episode: Episode) -> None:
+        body = zlib.compress(episode.model_dump_json().encode(), 1)
+        self._database.execute("INSERT OR REPLACE INTO episodes VALUES (?, ?)", (episode.id, body))
+
+    def episode(self, name: str) -> Episode | None:
+        """A damaged episode counts as absent, so it costs a run or a report nothing but itself."""
+        row = self._database.execute("SELECT body FROM episodes WHERE id = ?", (name,)).fetchone()
+        try:
+            return None if row is None else Episode.model_validate_json(zlib.decompress(row[0]))
+        except (zlib.error, TypeError):
+            logger.warning(
+                f"Episode {name[:12]} in {self.folder / DATABASE} is damaged, and is left out. "
+                "A run that needs it runs it again."
+            )
+            return None
+
+
+@contextmanager
+def read_store(folder: Path) -> Iterator[Store]:
+    """Open a store to look at it, even while a run is writing to it."""
+    if not (folder / DATABASE).exists():
+        raise no_run(folder)
+    with connect(folder / DATABASE, create=False) as database:
+        database.execute("PRAGMA query_only = ON")
+        yield Store(folder, database)
+
+
+@contextmanager
+def write_store(folder: Path) -> Iterator[Store]:
+    """Open or create a store as its only writer. The lock ends with the process, however that ends."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = (folder / "lock").open("w")
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise no_room(folder, error) from None
+        raise BadInput(f"Cannot write to {folder}: {error.strerror}. Use a writable folder.") from None
+    with lock:
+        # A reader that asks whether anyone is writing holds the lock for an instant, so try more than once.
+        if not any(_takes(lock, after_s) for after_s in (0, 0.02, 0.1)):
+            raise BadInput(
+                f"Another coadapt is already writing to {folder}. Wait for it, or see `coadapt status`."
+            )
+        with connect(folder / DATABASE, create=True) as database:
+            check(database)
+            yield Store(folder, database)
+
+
+def _takes(lock: IO[str], after_s: float) -> bool:
+    time.sleep(after_s)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def is_being_written(folder: Path) -> bool:
+    """Whether a live process holds the store's lock."""
+    try:
+        with (folder / "lock").open() as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False

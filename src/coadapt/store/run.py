@@ -1,0 +1,159 @@
+"""One run's share of the store. Every write can be repeated, because resuming is running again."""
+
+import json
+import sqlite3
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from coadapt.core.episode import Episode
+from coadapt.core.history import Entry, Split
+from coadapt.core.record import JsonObject, Record, digest
+from coadapt.core.result import Result
+from coadapt.core.task import Task
+from coadapt.store.rows import pack, unpack
+
+_MEND = "ON CONFLICT (run, id) DO UPDATE SET body = excluded.body WHERE body IS NOT excluded.body"
+"""A row that is written again keeps its place, and changes only if it was damaged."""
+
+
+class Header(Record):
+    """What a run was started with. A change to any of `inputs`, hashes by name, makes it another run."""
+
+    inputs: dict[str, str]
+    settings: JsonObject
+    """The project file as it was read, defaults included."""
+    model: str = ""
+    start: str
+    tasks: dict[Split, int]
+    started: str
+
+    @property
+    def id(self) -> str:
+        return digest(self.inputs)
+
+
+class Progress(Record):
+    """How far a run has come. `fraction` is the share of the search's budget that is gone."""
+
+    current: str
+    score: float | None = None
+    """The current agent's, in the latest selection."""
+    round: int = 0
+    phase: str = "starting"
+    fraction: float = 0.0
+    episodes: int = 0
+    model_calls: int = 0
+    tokens: int = 0
+    usd: float = 0.0
+    elapsed_s: float = 0.0
+    isolation: str = ""
+
+
+class TrialRow(NamedTuple):
+    """An episode without its steps."""
+
+    episode: str
+    candidate: str
+    task: str
+    split: Split
+    round: int
+    guided: bool
+    value: float | None
+    violations: int
+    tokens: int
+    usd: float
+
+
+_TRIALS = f"SELECT {', '.join(TrialRow._fields)} FROM trials"
+
+
+class Run:
+    def __init__(self, database: sqlite3.Connection, number: int, header: Header) -> None:
+        self._database = database
+        self.number = number
+        self.header = header
+
+    def progress(self) -> Progress:
+        (body,) = self._rows("SELECT progress FROM runs WHERE number = ?").fetchone()
+        return Progress.model_validate_json(unpack(body))
+
+    def set_progress(self, progress: Progress) -> None:
+        self._rows("UPDATE runs SET progress = ?2 WHERE number = ?1", pack(progress.model_dump_json()))
+
+    def result(self) -> Result | None:
+        (body,) = self._rows("SELECT result FROM runs WHERE number = ?").fetchone()
+        return None if body is None else Result.model_validate_json(unpack(body))
+
+    def finish(self, result: Result) -> None:
+        self._rows("UPDATE runs SET result = ?2 WHERE number = ?1", pack(result.model_dump_json()))
+
+    def history(self, kind: str | None = None) -> list[Entry]:
+        """Every entry, or those whose event is of one kind, oldest first."""
+        condition, values = (" AND kind = ?", [kind]) if kind else ("", [])
+        rows = self._rows(f"SELECT body FROM history WHERE run = ?{condition} ORDER BY rowid", *values)
+        return [Entry.model_validate_json(unpack(body)) for (body,) in rows]
+
+    def add_entry(self, entry: Entry) -> None:
+        text = entry.model_dump_json()
+        self._rows(
+            f"INSERT INTO history VALUES (?, ?, ?, ?) {_MEND}", digest(text), entry.event.kind, pack(text)
+        )
+
+    def task(self, name: str) -> Task | None:
+        row = self._rows("SELECT body FROM tasks WHERE run = ? AND id = ?", name).fetchone()
+        return None if row is None else Task.model_validate_json(unpack(row[0]))
+
+    def add_tasks(self, split: Split, tasks: Iterable[Task]) -> None:
+        with self._database:
+            self._database.execute("BEGIN")
+            self._database.executemany(
+                f"INSERT INTO tasks VALUES (?, ?, ?, ?) {_MEND}",
+                ((self.number, task.id, split, pack(task.model_dump_json())) for task in tasks),
+            )
+
+    def trials(
+        self, split: Split | None = None, candidate: str | None = None, newest_first: bool = False
+    ) -> Iterator[TrialRow]:
+        """The run's episodes in the order in which they finished. They are read as they are asked for."""
+        wanted = {key: value for key, value in (("split", split), ("candidate", candidate)) if value}
+        # With no split, walking the table beats sorting all that an index finds. `+` rules the index out.
+        where = " AND ".join(f"{key} = ?" for key in ("run" if split else "+run", *wanted))
+        order = "rowid DESC" if newest_first else "rowid"
+        return map(TrialRow._make, self._rows(f"{_TRIALS} WHERE {where} ORDER BY {order}", *wanted.values()))
+
+    def trial(self, episode: str) -> TrialRow | None:
+        row = self._rows(f"{_TRIALS} WHERE run = ? AND episode = ?", episode).fetchone()
+        return None if row is None else TrialRow._make(row)
+
+    def count_trials(self) -> int:
+        return int(self._rows("SELECT count(*) FROM trials WHERE run = ?").fetchone()[0])
+
+    def count_tokens(self) -> int:
+        return int(self._rows("SELECT total(tokens) FROM trials WHERE run = ?").fetchone()[0])
+
+    def has_trial(self, episode: str) -> bool:
+        return bool(self._rows("SELECT 1 FROM trials WHERE run = ? AND episode = ?", episode).fetchone())
+
+    def add_trial(self, episode: Episode, split: Split, round: int, guided: bool) -> None:
+        usage = episode.usage
+        place = (episode.id, episode.candidate, episode.task, split, round, guided)
+        row = TrialRow(*place, episode.value, episode.violations, usage.tokens, usage.usd)
+        self._rows(f"INSERT OR IGNORE INTO trials VALUES (?{', ?' * len(row)})", *row)
+
+    def recall(self, key: object) -> JsonObject | None:
+        row = self._rows("SELECT body FROM journal WHERE run = ? AND key = ?", digest(key)).fetchone()
+        return None if row is None else dict(json.loads(unpack(row[0])))
+
+    def remember(self, key: object, value: JsonObject, durably: bool = False) -> None:
+        """Any write outlasts this process. `durably`, this one and all before it outlast a power cut."""
+        self._database.execute(f"PRAGMA synchronous = {'FULL' if durably else 'NORMAL'}")
+        self._rows("INSERT OR REPLACE INTO journal VALUES (?, ?, ?)", digest(key), pack(json.dumps(value)))
+        self._database.execute("PRAGMA synchronous = NORMAL")
+
+    def journal(self) -> Iterator[JsonObject]:
+        """All that was remembered, oldest first."""
+        rows = self._rows("SELECT body FROM journal WHERE +run = ? ORDER BY rowid")
+        return (json.loads(unpack(body)) for (body,) in rows)
+
+    def _rows(self, query: str, *values: object) -> sqlite3.Cursor:
+        return self._database.execute(query, (self.number, *values))

@@ -1,0 +1,155 @@
+"""Rows from JSON: a list, one value a line, or a list inside a wrapping object."""
+
+import ast
+import json
+import math
+import re
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+from pydantic import JsonValue
+
+from coadapt.core.errors import BadInput
+from coadapt.core.record import JsonObject
+from coadapt.taskset.row import Row, plain_name
+
+MAX_DEPTH = 64
+
+_GAP = re.compile(r"(?:[\s,\x1e]+|(?:#|//)[^\n]*)*+")
+_STRING_OR_LAST_COMMA = re.compile(r'("(?:[^"\\]++|\\.)*+"?)|,(?=\s*[\]}])', re.DOTALL)
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_WRAPPERS = {"data", "tasks", "rows", "examples", "items", "records", "questions", "samples", "instances"}
+_PARTS_OF_A_ROW = {"input", "question", "prompt", "instruction", "messages", "conversations", "conversation"}
+
+
+def looks_like_json(text: str, path: Path) -> bool:
+    start = _skip(text, 0)
+    if path.suffix.lower() in {".json", ".jsonl", ".ndjson"}:
+        return text.startswith(("{", "["), start)
+    return re.compile(r'\{\s*"|\[\s*[{\[]').match(text, start) is not None
+
+
+def json_rows(text: str, path: Path) -> list[Row]:
+    try:
+        values = list(_values(text, path))
+    except BadInput:  # A comma before a closing bracket is the usual slip, and has only one meaning.
+        values = list(_values(_STRING_OR_LAST_COMMA.sub(lambda found: found[1] or " ", text), path))
+    if len(values) == 1 and (items := _unwrap(values[0][1])) is not None:
+        values = [(f"{path}, item {number}", item) for number, item in enumerate(items, 1)]
+    rows = []
+    for where, value in values:
+        if isinstance(value, list) and value and all(isinstance(v, dict) and "role" in v for v in value):
+            value = {"messages": value}
+        if not isinstance(value, dict):
+            raise BadInput(f'{where}: expected an object such as {{"input": "...", "reference": "..."}}.')
+        if value:
+            rows.append(Row(where, value))
+    return rows
+
+
+def json_value(value: object, where: str, depth: int = 0) -> JsonValue:
+    """`value` in a form that can be stored as JSON. NaN is how pandas writes an empty cell."""
+    if depth > MAX_DEPTH:
+        raise _too_deep(where)
+    match value:
+        case str():
+            return value if value.isascii() else _SURROGATE.sub("\ufffd", value)
+        case float() if not math.isfinite(value):
+            return None if math.isnan(value) else str(value)
+        case None | int() | float():
+            return value
+        case dict():
+            return {str(json_value(k, where)): json_value(v, where, depth + 1) for k, v in value.items()}
+        case list() | tuple():
+            return [json_value(item, where, depth + 1) for item in value]
+        case bytes():
+            return value.decode("utf-8", "replace")
+    return str(value)
+
+
+def embedded(cell: JsonValue, where: str) -> JsonValue:
+    """The list or object that a text cell spells, in JSON or as Python prints it. Any other cell as it is."""
+    if not (isinstance(cell, str) and cell.lstrip().startswith(("[", "{"))):
+        return cell
+    for parse in (json.loads, ast.literal_eval):
+        try:
+            return json_value(parse(cell.strip()), where)
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            continue
+    return cell
+
+
+def _values(text: str, path: Path) -> Iterator[tuple[str, JsonValue]]:
+    """Each top-level value and its line. One may span many lines."""
+    decoder = json.JSONDecoder(strict=False, object_pairs_hook=_object)
+    line, counted, start = 1, 0, _skip(text, 0)
+    while start < len(text):
+        line, counted = line + text.count("\n", counted, start), start
+        where = f"{path}, line {line}"
+        try:
+            value, end = decoder.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            # A row of JSON Lines that lacks its end is only found out on a later line.
+            spot = f"line {error.lineno}, column {error.colno}"
+            place = f"{where}: the value that starts here breaks at" if error.lineno > line else f"{path},"
+            raise BadInput(f"{place} {spot}: not valid JSON ({error.msg}). Mend or remove it.") from None
+        except RecursionError:
+            raise _too_deep(where) from None
+        except ValueError as error:
+            raise BadInput(f"{where}: {error}.") from None
+        yield where, json_value(value, where)
+        start = _skip(text, end)
+
+
+def _object(pairs: list[tuple[str, JsonValue]]) -> JsonObject:
+    found = dict(pairs)
+    if len(found) < len(pairs):
+        for key, value in pairs:
+            if json.dumps(found[key]) != json.dumps(value):
+                raise ValueError(f"an object gives the key {key!r} two values. Keep one")
+    return found
+
+
+def _unwrap(document: JsonValue) -> list[JsonValue] | None:
+    """The rows that a lone JSON value holds, or None if it is itself one row."""
+    if not isinstance(document, dict):
+        return document if isinstance(document, list) else None
+    if (by_column := _from_columns(document)) is not None:
+        return by_column
+    if any(plain_name(key) in _PARTS_OF_A_ROW for key in document):
+        return None
+    lists = {key: value for key, value in document.items() if isinstance(value, list) and _all_objects(value)}
+    likely = [key for key in lists if plain_name(key) in _WRAPPERS] or list(lists)
+    if len(likely) == 1:
+        return lists[likely[0]]
+    if len(document) > 1 and _all_objects(document.values()):
+        return [{"id": key, **row} for key, row in document.items() if isinstance(row, dict)]
+    return None
+
+
+def _from_columns(document: dict[str, Any]) -> list[JsonValue] | None:
+    """The rows of a table stored by column: as lists of one length, or by row number as pandas does."""
+    columns = list(document.values())
+    if _all_objects(columns) and all(column.keys() == columns[0].keys() for column in columns):
+        if not (columns[0] and all(key.isdigit() for key in columns[0])):
+            return None
+        columns = [[column[key] for key in columns[0]] for column in columns]
+    if not (columns and all(isinstance(c, list) and len(c) == len(columns[0]) for c in columns)):
+        return None
+    if all(map(_all_objects, columns)):
+        return None
+    return [dict(zip(document, cells, strict=True)) for cells in zip(*columns, strict=True)]
+
+
+def _all_objects(values: Collection[object]) -> bool:
+    return bool(values) and all(isinstance(value, dict) for value in values)
+
+
+def _skip(text: str, start: int) -> int:
+    gap = _GAP.match(text, start)
+    return gap.end() if gap else start
+
+
+def _too_deep(where: str) -> BadInput:
+    return BadInput(f"{where}: values are nested over {MAX_DEPTH} deep, the limit. Flatten them.")

@@ -1,0 +1,125 @@
+"""Rows from a grid of text cells, which may have a title above its header and gaps between its rows."""
+
+import csv
+import io
+import itertools
+import logging
+import re
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from coadapt.core.errors import BadInput
+from coadapt.taskset.row import Row, plain_name
+from coadapt.taskset.text import MAX_BYTES
+
+logger = logging.getLogger(__name__)
+
+Grid = list[tuple[int, list[str]]]
+"""The rows that are not empty, each with its number in the file."""
+
+_SEPARATORS = ",\t;|"
+_HEAD = 30
+"""How many rows are searched for the header."""
+
+
+class Header(NamedTuple):
+    known: int
+    """How many of its names were expected."""
+    position: int
+
+
+def header_of(grid: Grid, names: set[str]) -> Header:
+    """The first row with several expected names, or else the first that is as wide as the data."""
+    head = [[cell for cell in cells if cell.strip()] for _, cells in grid[:_HEAD]]
+    widths = Counter(len(cells) for cells in head)
+    usual = max(widths, key=lambda width: (widths[width], width))
+    known = [len({plain_name(cell) for cell in cells} & names) for cells in head]
+    first_wide = next(index for index, cells in enumerate(head) if len(cells) >= usual)
+    # A lone expected name below that row is more likely an answer, such as the label "question".
+    several = [index for index, count in enumerate(known) if count > 1]
+    alone = [index for index in range(first_wide, -1, -1) if known[index]]
+    position = (several or alone or [first_wide])[0]
+    return Header(known[position], position)
+
+
+def grid_rows(grid: Grid, place: str, names: set[str]) -> list[Row]:
+    """`place` is what comes before a row's number in a message."""
+    if not grid:
+        return []
+    (line, header), *body = grid[header_of(grid, names).position :]
+    header = [" ".join(name.split()) for name in header]
+    if twice := [name for name, count in Counter(header).items() if name and count > 1]:
+        raise BadInput(f"{place} {line}: two columns are named {twice[0]!r}. Rename or remove one.")
+    if body and _is_total(body[-1][1]):
+        logger.warning(f"{place} {body.pop()[0]}: the last row looks like a total, so it was left out.")
+    rows = []
+    for line, cells in body:
+        if any(cell.strip() for cell in cells[len(header) :]):
+            raise BadInput(
+                f"{place} {line}: the row has {len(cells)} cells but the header has {len(header)}. "
+                "Put double quotes around a cell that holds the separator."
+            )
+        if [cell.strip() for cell in cells] == header:
+            continue
+        pairs = enumerate(itertools.zip_longest(header, cells[: len(header)], fillvalue=""), 1)
+        named = {name or f"column {number}": cell for number, (name, cell) in pairs if name or cell.strip()}
+        rows.append(Row(f"{place} {line}", dict(named)))
+    return rows
+
+
+def _is_total(cells: list[str]) -> bool:
+    label, *sums = (cell for cell in cells if cell.strip())
+    return plain_name(label) in {"total", "totals", "grandtotal"} and not any(map(str.isalpha, "".join(sums)))
+
+
+def delimited_grid(text: str, path: Path, names: set[str]) -> Grid:
+    """The cells of a CSV file, under whichever separator makes a table of it."""
+    csv.field_size_limit(MAX_BYTES)
+    if hint := re.match(r'"?sep=(.)"?[,;\t]*\n', text, re.IGNORECASE):
+        separator, text = hint[1], text[hint.end() - 1 :]
+    else:
+        separator = max(_SEPARATORS, key=lambda separator: _fit(text, separator, names))
+    grid: Grid = []
+    try:
+        grid.extend(_split(text, separator, strict=True))
+    except _BadQuote as error:
+        if separator != "\t":
+            raise BadInput(
+                f"{path}, line {error.line}: a quoted cell does not end properly. "
+                'Close its quotes, and write a quote inside it twice ("").'
+            ) from None
+        # Programs that write TSV seldom quote, so a cell may well begin with a quotation.
+        lines = enumerate(text.split("\n"), 1)
+        return [(number, line.split("\t")) for number, line in lines if line.strip()]
+    return grid
+
+
+class _BadQuote(Exception):
+    def __init__(self, line: int) -> None:
+        self.line = line
+
+
+def _split(text: str, separator: str, strict: bool) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=strict)
+    line = 1
+    try:
+        for cells in reader:
+            if any(cell.strip() for cell in cells):
+                yield line, cells
+            line = reader.line_num + 1
+    except csv.Error:
+        raise _BadQuote(line) from None
+
+
+def _fit(text: str, separator: str, names: set[str]) -> tuple[int, float]:
+    """How many expected names the header has, then the share of rows that are as wide as it."""
+    grid = list(itertools.islice(_split(text[:200_000], separator, strict=False), 100))
+    if not grid:
+        return 0, 0.0
+    known, position = header_of(grid, names)
+    widths = [len(cells) for _, cells in grid[position:]]
+    agree = widths.count(widths[0]) / len(widths)
+    # A single column has no separator at all, and its cells may hold commas: prefer one that splits nothing.
+    return known, agree if widths[0] > 1 else agree / 2

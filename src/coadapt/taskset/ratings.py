@@ -1,0 +1,64 @@
+"""A logged reply that its reader rated bad is no reference."""
+
+import logging
+from pathlib import Path
+
+from pydantic import JsonValue
+
+from coadapt.core.task import Task
+from coadapt.taskset.row import plain_name
+
+logger = logging.getLogger(__name__)
+
+RATINGS = frozenset({"feedback", "userfeedback", "rating", "userrating", "thumbs", "thumbsup", "vote"})
+
+_LOGGED = {"", "label", "response", "reply", "assistant", "completion", "output"}
+_BAD = {"bad", "down", "thumbsdown", "downvote", "negative", "dislike", "disliked", "no", "false", "wrong"}
+_BAD |= {"incorrect", "unhelpful", "nothelpful", "poor", "rejected"}
+
+
+def without_bad_replies(tasks: list[Task], path: Path, column: str | None) -> list[Task]:
+    """Moves each badly rated reply to `extra["rejected"]`. `column` is where the references came from.
+
+    Numbers are read on a scale that ends at 1, 5, 10 or 100, whichever holds them all. Its lower half is bad.
+    """
+    source = plain_name(column or "")
+    if source not in _LOGGED:
+        return tasks
+    # Beside a `label` column, a rating is a fact about the input, as in a file of product reviews.
+    names = {"label"} if source == "label" else RATINGS
+    ratings = [_ratings(task.extra, names) for task in tasks]
+    highest = max((r for found in ratings for r in found if isinstance(r, float)), default=1.0)
+    top = next((top for top in (1, 5, 10) if highest <= top), 100)
+    bad = {
+        index
+        for index, found in enumerate(ratings)
+        if tasks[index].reference is not None and any(_is_bad(rating, top) for rating in found)
+    }
+    if bad:
+        logger.warning(f"{path}: {len(bad)} of the replies were rated bad, so their tasks have no reference.")
+    return [
+        task.but(reference=None, extra=task.extra | {"rejected": task.reference}) if index in bad else task
+        for index, task in enumerate(tasks)
+    ]
+
+
+def _ratings(cells: dict[str, JsonValue], names: frozenset[str] | set[str]) -> list[float | str]:
+    found: list[float | str] = []
+    for name, value in cells.items():
+        if plain_name(name) not in names:
+            continue
+        if isinstance(value, dict):
+            found += _ratings(value, RATINGS | {"score", "value"})
+        elif value is not None:
+            try:
+                found.append(float(str(value)))
+            except ValueError:
+                found.append(str(value))
+    return found
+
+
+def _is_bad(rating: float | str, top: int) -> bool:
+    if isinstance(rating, float):
+        return rating <= top / 2
+    return "👎" in rating or plain_name(rating) in _BAD

@@ -1,0 +1,20 @@
+"""One row of any table, and how its column names are compared."""
+
+import re
+import unicodedata
+from dataclasses import dataclass
+
+from coadapt.core.record import JsonObject
+
+
+@dataclass(frozen=True)
+class Row:
+    """`where` names the file and line, for messages. In a CSV file or a workbook every cell is text."""
+
+    where: str
+    cells: JsonObject
+
+
+def plain_name(name: str) -> str:
+    """A column's name without its case, spaces or punctuation: `Expected Answer` is `expectedanswer`."""
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).casefold())

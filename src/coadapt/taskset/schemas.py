@@ -1,0 +1,73 @@
+"""Tools as task files declare them, with their parameters as real JSON Schema."""
+
+from pydantic import JsonValue
+
+from coadapt.core.chat import Tool
+from coadapt.core.errors import BadInput
+from coadapt.core.record import JsonObject
+from coadapt.taskset.documents import embedded
+
+# BFCL names types as Python, Java or JavaScript do. Any other name, such as `any`, sets no type.
+_TYPES = {
+    alias: kind
+    for kind, aliases in {
+        "object": "object dict hashmap hashtable",
+        "array": "array list tuple arraylist set queue stack",
+        "string": "string str char",
+        "integer": "integer int long short byte bigint",
+        "number": "number float double",
+        "boolean": "boolean bool",
+        "null": "null",
+    }.items()
+    for alias in aliases.split()
+}
+
+
+def read_tools(cell: JsonValue, where: str) -> tuple[Tool, ...]:
+    """Tools in the form of OpenAI, Anthropic or BFCL: one, a list, or either as JSON text."""
+    cell = embedded(cell, where)
+    if not cell:
+        return ()
+    return tuple(_tool(item, where) for item in (cell if isinstance(cell, list) else [cell]))
+
+
+def _tool(item: JsonValue, where: str) -> Tool:
+    if isinstance(item, dict) and isinstance(item.get("function"), dict):
+        item = item["function"]
+    if not (isinstance(item, dict) and isinstance(name := item.get("name"), str)):
+        raise BadInput(
+            f"{where}: each tool must be an object with a `name` and `parameters`. "
+            'If this column holds something else, write tools = "" under [columns] in coadapt.toml.'
+        )
+    parameters = embedded(item.get("parameters") or item.get("input_schema") or {}, where)
+    if not isinstance(parameters, dict):
+        raise BadInput(f"{where}: the parameters of {name!r} must be a JSON Schema object. Mend them.")
+    schema: JsonObject = {"type": "object", "properties": {}}
+    return Tool(
+        name=name, description=str(item.get("description") or ""), parameters=schema | _schema(parameters)
+    )
+
+
+def _schema(source: JsonObject) -> JsonObject:
+    schema: JsonObject = {}
+    for key, value in source.items():
+        match key, value:
+            case "type", str(name):
+                if name.lower() in _TYPES:
+                    schema[key] = _TYPES[name.lower()]
+            case "properties", dict(fields):
+                # Parquet gives each row the fields of all rows, with null for those that it lacks.
+                schema[key] = {name: _schema(sub) for name, sub in fields.items() if isinstance(sub, dict)}
+            case "items" | "additionalProperties", dict(sub):
+                schema[key] = _schema(sub)
+            case "required", list():
+                schema[key] = value
+            case "optional" | "required" | "properties" | "items", _:
+                continue  # Not JSON Schema: validators and hosted models may refuse the whole tool for it.
+            case _ if value is not None or key in {"default", "const"}:
+                schema[key] = value
+    match schema:
+        case {"type": "array", "enum": list(options), "items": dict(items)} if list not in map(type, options):
+            # BFCL puts the options for a list's items on the list, where no value could meet them.
+            schema["items"] = {"enum": schema.pop("enum"), **items}
+    return schema

@@ -1,0 +1,101 @@
+"""Scorers that compare the answer with the reference as text."""
+
+import json
+import re
+import unicodedata
+from dataclasses import dataclass
+
+from coadapt.core.episode import Episode
+from coadapt.core.task import Score, Task
+from coadapt.taskset.references import answers
+
+RIGHT = Score(value=1.0)
+
+# Chinese, Japanese and Thai put no spaces between words, so their letters never extend a match.
+_IN_WORD = r"[^\W\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]"
+# Editors and web pages put in curly quotes and no-break spaces, which a reader cannot tell from typed ones.
+_AS_TYPED = str.maketrans("\u2018\u2019\u201c\u201d\u00a0\u202f", "''\"\"  ")
+
+
+@dataclass(frozen=True)
+class Exact:
+    """The answer is the reference, but for space at its ends. A list or an object is compared as JSON."""
+
+    needs = "text, a number or JSON"
+
+    def accepts(self, task: Task) -> bool:
+        return bool(answers(task.reference))
+
+    def __call__(self, task: Task, episode: Episode) -> Score:
+        right, reply = answers(task.reference), episode.answer.strip()
+        if any(_typed(text) == _typed(reply) for text in right):
+            return RIGHT
+        if not isinstance(task.reference, str) and _canonical(reply) == _canonical(
+            json.dumps(task.reference)
+        ):
+            return RIGHT
+        return wrong(reply, found=any(mentions(reply, text) for text in right))
+
+
+@dataclass(frozen=True)
+class Contains:
+    """The answer holds the reference as whole words, in any case."""
+
+    needs = "text or a number"
+
+    def accepts(self, task: Task) -> bool:
+        return bool(answers(task.reference))
+
+    def __call__(self, task: Task, episode: Episode) -> Score:
+        right = answers(task.reference)
+        if any(mentions(episode.answer, text) for text in right):
+            return RIGHT
+        reply = words(episode.answer)
+        return wrong(episode.answer, found=any(mentions(reply, words(t)) for t in right if t[0].isalpha()))
+
+
+def wrong(reply: str, found: bool, fault: str = "The answer is wrong.") -> Score:
+    """A zero. `found` marks a fault of format: the right answer is somewhere in the reply."""
+    if not reply.strip():
+        return Score(value=0.0, feedback="No answer was given.")
+    if found:
+        feedback = "The reply holds the right answer, but not alone and in the expected form."
+        return Score(value=0.0, feedback=feedback, parts={"found": 1.0})
+    return Score(value=0.0, feedback=fault)
+
+
+def mentions(reply: str, text: str) -> bool:
+    return bool(text) and re.search(whole(folded(text)), folded(reply)) is not None
+
+
+def whole(text: str) -> str:
+    """A pattern for `text` that does not match inside a word or a number: 5 is not in 15, 5.2 or -5."""
+    before = f"(?<!{_IN_WORD})" if re.match(_IN_WORD, text[0]) else ""
+    after = f"(?!{_IN_WORD})" if re.match(_IN_WORD, text[-1]) else ""
+    if text[0].isdigit():
+        before += r"(?<!\d[.,])(?<!(?<!\w)-)"
+    if text[-1].isdigit():
+        after += r"(?![.,]\d)"
+    return before + re.escape(text) + after
+
+
+def folded(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).translate(_AS_TYPED).casefold().split())
+
+
+def words(text: str) -> str:
+    """`text` without its case or punctuation."""
+    return " ".join(re.sub(r"[\W_]", " ", folded(text)).split())
+
+
+def _typed(text: str) -> str:
+    return unicodedata.normalize("NFC", text).translate(_AS_TYPED)
+
+
+def _canonical(text: str) -> str | None:
+    """JSON text in one spelling, in which 1.0 is 1 but `true` is not."""
+    try:
+        value = json.loads(text, parse_float=lambda s: int(float(s)) if float(s).is_integer() else float(s))
+        return json.dumps(value, sort_keys=True)
+    except (ValueError, RecursionError):
+        return None

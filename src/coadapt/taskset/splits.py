@@ -1,0 +1,162 @@
+"""Training, validation and test tasks, with nothing shared between them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from coadapt.core.errors import BadInput
+from coadapt.core.record import Record, digest
+from coadapt.core.task import Task
+from coadapt.taskset.ids import with_unique_ids
+from coadapt.taskset.scorers.text import folded
+
+MIN_TEST = 6
+"""Five tasks all improve by luck once in 32 times, more than the 2.5% that a verdict allows."""
+MIN_TRAIN, MIN_VALIDATION = 4, 2
+MIN_TASKS = 20
+"""The fewest tasks of which 30% are `MIN_TEST`."""
+MAX_TEST, MAX_VALIDATION = 500, 300
+
+
+class Splits(Record):
+    """Each split is in an order that the seed decides. `notes` are sentences for the user."""
+
+    train: tuple[Task, ...]
+    validation: tuple[Task, ...]
+    test: tuple[Task, ...]
+    notes: tuple[str, ...] = ()
+
+    @property
+    def tasks(self) -> tuple[Task, ...]:
+        return (*self.train, *self.validation, *self.test)
+
+    @classmethod
+    def from_parts(
+        cls, train: Sequence[Task], validation: Sequence[Task] | None, test: Sequence[Task], seed: int
+    ) -> "Splits":
+        """The user's own splits. A task that is in several stays in the test, or else in validation."""
+        (held, checked, rest), notes = _distinct([test, validation or (), train])
+        seen = {task.group for task in (*checked, *rest) if task.group}
+        if shared := sorted({task.group for task in held} & seen):
+            notes.append(
+                f"The test shares {len(shared)} of its groups, such as {shared[0]!r}, with the other tasks. "
+                "Its result may not hold for new groups."
+            )
+        if validation is None:
+            checked, rest = _take(rest, min(round(len(rest) * 2 / 7), MAX_VALIDATION), seed)
+            notes.append(f"Set {len(checked)} of the training tasks aside for validation.")
+        return _checked(rest, checked, held, notes, seed)
+
+
+def split_tasks(tasks: Sequence[Task], seed: int) -> Splits:
+    """Half for training, 20% for validation and 30% for the test, whatever the order of `tasks`."""
+    (distinct,), notes = _distinct([tasks])
+    if len(distinct) < MIN_TASKS:
+        raise BadInput(
+            f"Too few tasks to conclude anything: {len(distinct)} distinct, and the minimum is {MIN_TASKS}. "
+            f"The test takes 30%, and no result on fewer than {MIN_TEST} can rule out luck. Add tasks."
+        )
+    test, rest = _take(distinct, min(-(-len(distinct) * 3 // 10), MAX_TEST), seed)
+    validation, train = _take(rest, min(round(len(distinct) / 5), MAX_VALIDATION), seed)
+    return _checked(train, validation, test, notes, seed)
+
+
+def _take(tasks: list[Task], count: int, seed: int) -> tuple[list[Task], list[Task]]:
+    """Whole groups that come to `count` tasks, or as little over as can be, and the rest."""
+    groups = defaultdict(list)
+    for task in tasks:
+        groups[digest([seed, task.group or _question(task)])].append(task)
+    taken: list[Task] = []
+    left = []
+    for _, group in sorted(groups.items()):
+        if len(taken) + len(group) <= count:
+            taken += group
+        else:
+            left.append(group)
+    if len(taken) < count and len(left) > 1:
+        taken += left.pop(min(range(len(left)), key=lambda index: len(left[index])))
+    return taken, [task for group in left for task in group]
+
+
+def _checked(
+    train: list[Task], validation: list[Task], test: list[Task], notes: list[str], seed: int
+) -> Splits:
+    parts = {"test": test, "validation": validation, "training": train}
+    grouped = any(task.group for part in parts.values() for task in part)
+    for (name, part), least in zip(parts.items(), (MIN_TEST, MIN_VALIDATION, MIN_TRAIN), strict=True):
+        if len(part) < least:
+            advice = (
+                "A group stays in one split, so add tasks or use smaller groups." if grouped else "Add tasks."
+            )
+            problem = f"Too few {name} tasks to conclude anything: {len(part)}, and the minimum is {least}."
+            raise BadInput(" ".join([problem, *notes, advice]))
+    if grouped and (groups := len({task.group or task.id for task in test})) < len(test):
+        notes.append(
+            f"The {len(test)} test tasks come from {groups} groups. The interval takes tasks as independent, "
+            "so it is too narrow if those of a group succeed or fail together."
+        )
+    renamed = iter(with_unique_ids([*test, *validation, *train]))
+    held, checked, rest = (
+        tuple(sorted([next(renamed) for _ in part], key=lambda task: digest([seed, _question(task)])))
+        for part in parts.values()
+    )
+    return Splits(train=rest, validation=checked, test=held, notes=tuple(notes))
+
+
+class _Copy(NamedTuple):
+    part: int
+    task: Task
+
+
+def _distinct(parts: Sequence[Sequence[Task]]) -> tuple[list[list[Task]], list[str]]:
+    """`parts` with one copy of each task, which stays in the earliest part that has it."""
+    copies = [_Copy(index, task) for index, part in enumerate(parts) for task in part]
+    removed: list[tuple[_Copy, _Copy]] = []
+    for key in (_question, _loosely):
+        copies = _one_of_each(copies, key, removed)
+    notes = []
+    across = [(kept, gone) for kept, gone in removed if kept.part != gone.part]
+    if within := len(removed) - len(across):
+        example = min(gone.task.input for kept, gone in removed if kept.part == gone.part)
+        notes.append(f"Removed {within} duplicate {_tasks(within)}, such as {example[:60]!r}.")
+    if across:
+        example = min(gone.task.input for _, gone in across)
+        notes.append(
+            f"Removed {len(across)} duplicate {_tasks(len(across))} across the splits, such as "
+            f"{example[:60]!r}. The test keeps its copy, and validation comes next."
+        )
+    if clashes := {k.task.input for k, g in removed if g.task.reference not in (None, k.task.reference)}:
+        notes.append(
+            f"Copies of {len(clashes)} {_tasks(len(clashes))}, such as {min(clashes)[:60]!r}, have "
+            "conflicting references. One was kept: the held-out one, or else the most common. Check them."
+        )
+    return [[copy.task for copy in copies if copy.part == index] for index in range(len(parts))], notes
+
+
+def _one_of_each(
+    copies: list[_Copy], key: Callable[[Task], str], removed: list[tuple[_Copy, _Copy]]
+) -> list[_Copy]:
+    alike = defaultdict(list)
+    for copy in copies:
+        alike[key(copy.task)].append(copy)
+    for same in alike.values():
+        if len(same) > 1:
+            votes = Counter(digest(copy.task.reference) for copy in same if copy.task.reference is not None)
+            same.sort(key=lambda c: (c.part, -votes[digest(c.task.reference)], c.task.id, digest(c.task)))
+            removed += [(same[0], copy) for copy in same[1:]]
+    return [same[0] for same in alike.values()]
+
+
+def _question(task: Task) -> str:
+    """All that the agent is given."""
+    return digest([task.input.strip(), task.context, task.tools, task.setup])
+
+
+def _loosely(task: Task) -> str:
+    """Case and spacing make a task a new one only if they change its reference."""
+    text = folded(task.input)
+    return digest([text, task.context, task.tools, task.setup, task.reference])
+
+
+def _tasks(count: int) -> str:
+    return "task" if count == 1 else "tasks"
