@@ -1,0 +1,185 @@
+"""From a request to prompt ids, and from a reply's text to a message."""
+
+import logging
+from collections import OrderedDict
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+from coadapt.core.chat import Message, Request, Tokens, Tool, ToolCall
+from coadapt.core.errors import BadRequest
+from coadapt.models.chat import plain
+from coadapt.models.chat.calls import Enforceable, Syntax
+from coadapt.models.chat.template import Template
+from coadapt.models.chat.vocabulary import Vocabulary
+from coadapt.models.history import pair_calls
+from coadapt.models.json_text import read_arguments
+
+logger = logging.getLogger(__name__)
+
+_REMEMBERED_PROMPTS = 1024
+_END_OF_THOUGHT = "</think>"
+
+
+class ChatFormat:
+    """One model's way of writing chats: its template where that is faithful, and our format where not."""
+
+    def __init__(self, tokenizer: Any) -> None:
+        self._name = tokenizer.name_or_path
+        self._vocabulary = Vocabulary(tokenizer)
+        self._template = Template(tokenizer)
+        ends = [tokenizer.eos_token_id, *map(self._vocabulary.opening_token, self._template.after_replies)]
+        self.stop_ids = frozenset(id_ for id_ in ends if id_ is not None)
+        """The ids that end a reply."""
+        self._prompts: OrderedDict[int, str] = OrderedDict()
+        self._spellings = lru_cache(maxsize=4096)(self._spell)
+        self._noticed: set[str] = set()
+
+    def encode(self, request: Request) -> list[int]:
+        """The prompt. Where it extends one of `request.earlier`, it begins with exactly those ids."""
+        head, prefix, _ = self._render(request)
+        text = head + prefix
+        ids, done = self._longest_earlier(text, request.earlier)
+        # The prefix is tokenised apart from the head, as it would be had the model sampled it.
+        for part in (head[done:], prefix[max(0, done - len(head)) :]):
+            ids += self._vocabulary.encode(part, continues=bool(ids))
+        self._prompts[hash(tuple(ids))] = text
+        if len(self._prompts) > _REMEMBERED_PROMPTS:
+            self._prompts.popitem(last=False)
+        return ids
+
+    def decode(self, reply: Sequence[int]) -> str:
+        """The text to give `parse`. It keeps control tokens, which may mark calls, but not a final stop."""
+        body = reply[:-1] if reply and reply[-1] in self.stop_ids else reply
+        return self._vocabulary.decode(body, continues=True)
+
+    def parse(self, text: str, request: Request) -> Message:
+        """The message in a reply's text. After a prefix, its content is only what the reply adds."""
+        last = request.messages[-1]
+        prefix = last.content if last.role == "assistant" else ""
+        if self._template.reasons and not prefix and _END_OF_THOUGHT in text:
+            text = text.partition(_END_OF_THOUGHT)[2].lstrip()
+        if tools := _offered(request):
+            for syntax in filter(None, (self._template.syntax, plain.SYNTAX)):
+                content, calls = syntax.read(prefix + text, tools)
+                if calls:
+                    added = content[len(prefix) :] if content.startswith(prefix) else ""
+                    return Message(role="assistant", content=added.strip(), calls=tuple(calls))
+        return Message(role="assistant", content=text)
+
+    def call_grammar(self, request: Request) -> str | None:
+        """Where a call is required, a Lark grammar for calls whose arguments fit their schemas."""
+        if request.tool_choice != "required" or not request.tools:
+            return None
+        syntax = self._render(request)[2] if self._template.syntax else plain.SYNTAX
+        enforceable = syntax if isinstance(syntax, Enforceable) else plain.SYNTAX
+        return enforceable.grammar(request.tools, self._vocabulary.literal)
+
+    def _render(self, request: Request) -> tuple[str, str, Syntax]:
+        """The escaped prompt up to the reply, the prefix that the reply continues, and the call syntax."""
+        messages = pair_calls([self._escape(message) for message in request.messages])
+        tools = [self._escape_tool(tool) for tool in _offered(request)]
+        last = messages[-1]
+        prefix = messages.pop().content if last.role == "assistant" and not last.calls else ""
+        if tools or any(message.calls for message in messages):
+            syntax = self._template.syntax
+            if syntax is None:
+                self._notice("cannot carry tools faithfully, so coadapt's own tool format is used")
+            elif request.tool_choice == "required" and not isinstance(syntax, Enforceable):
+                self._notice("has calls that no grammar enforces, so required ones use coadapt's own format")
+            elif text := self._render_natively(messages, tools):
+                return text, prefix, syntax
+            messages = plain.lower_tools(self._as_sampled(messages, request.earlier), tools)
+        turns = self._turns(messages)
+        text = self._template.render(turns)
+        if not _shows_all(text, turns):
+            self._notice("changed or left out the text of a message")
+        return text, prefix, plain.SYNTAX
+
+    def _render_natively(self, messages: list[Message], tools: list[Tool]) -> str | None:
+        turns = self._turns(messages)
+        try:
+            if _shows_all(text := self._template.render(turns, tools), turns):
+                return text
+        except BadRequest:
+            pass
+        self._notice("cannot carry some chats with tools, so those use coadapt's own tool format")
+        return None
+
+    def _turns(self, messages: list[Message]) -> list[Message]:
+        """The messages in an order that the template accepts."""
+        template = self._template
+        if template.takes_any_order:
+            return messages or plain.alternate(messages)
+        opening = next((i for i, m in enumerate(messages) if m.role != "system"), len(messages))
+        kept = opening if template.has_system else 0
+        if any(message.role == "system" for message in messages[kept:]):
+            self._notice("has no place for some system messages, so they are shown as the user's")
+        return plain.alternate(plain.lower_system(messages, kept))
+
+    def _escape(self, message: Message) -> Message:
+        vocabulary = self._vocabulary
+        content = vocabulary.escape(message.content, tags=message.role in ("user", "tool"))
+        if content == message.content and not message.calls:
+            return message
+        return message.but(content=content, calls=tuple(map(self._escape_call, message.calls)))
+
+    def _escape_call(self, call: ToolCall) -> ToolCall:
+        vocabulary, arguments = self._vocabulary, read_arguments(call.arguments)
+        escaped = (
+            vocabulary.escape(arguments) if isinstance(arguments, str) else vocabulary.escape_json(arguments)
+        )
+        return call.but(name=vocabulary.escape(call.name), arguments=escaped)
+
+    def _escape_tool(self, tool: Tool) -> Tool:
+        fields = dict(tool)
+        escaped = self._vocabulary.escape_json(fields)
+        return tool if escaped is fields else tool.but(**escaped)
+
+    def _as_sampled(self, messages: list[Message], earlier: Sequence[Tokens]) -> list[Message]:
+        """Calls in the model's own spacing, where it wrote them, so that the prompt extends its reply."""
+        texts = [self._spellings(tokens.reply)[0] for tokens in earlier]
+        written = [(text, _gist(*plain.SYNTAX.read(text, ()))) for text in texts]
+        replayed = list(messages)
+        for index, message in reversed(list(enumerate(messages))):
+            gist = _gist(message.content, message.calls)
+            if message.calls and (places := [i for i, (_, other) in enumerate(written) if other == gist]):
+                replayed[index] = message.but(content=written[places[-1]][0], calls=())
+                del written[places[-1] :]
+        return replayed
+
+    def _longest_earlier(self, text: str, earlier: Sequence[Tokens]) -> tuple[list[int], int]:
+        """The ids of the longest earlier prompt and reply with which `text` begins, and its length there."""
+        for tokens in sorted(earlier, key=lambda t: len(t.prompt) + len(t.reply), reverse=True):
+            # Decoding is slow and not always exact, so it serves only for a prompt that is forgotten.
+            prompt = self._prompts.get(hash(tokens.prompt)) or self._vocabulary.decode(tokens.prompt)
+            if not text.startswith(prompt):
+                continue
+            end = self._vocabulary.decode(tokens.reply[-1:]) if self.stop_ids & {*tokens.reply[-1:]} else ""
+            for spelling in self._spellings(tokens.reply):
+                if text.startswith(spelling + end, len(prompt)):
+                    return [*tokens.prompt, *tokens.reply], len(prompt + spelling + end)
+        return [], 0
+
+    def _spell(self, reply: tuple[int, ...]) -> tuple[str, str, str]:
+        """How a reply may read in a later prompt: its control tokens escaped, rendered again, or left out."""
+        text = self.decode(reply)
+        return self._vocabulary.escape(text), text, self._vocabulary.without_control_tokens(text)
+
+    def _notice(self, fault: str) -> None:
+        if fault not in self._noticed:
+            self._noticed.add(fault)
+            logger.warning("The chat template of %s %s.", self._name, fault)
+
+
+def _offered(request: Request) -> tuple[Tool, ...]:
+    return () if request.tool_choice == "none" else request.tools
+
+
+def _gist(content: str, calls: Sequence[ToolCall]) -> object:
+    return content.strip(), [(call.name, call.arguments) for call in calls]
+
+
+def _shows_all(text: str, messages: Sequence[Message]) -> bool:
+    """Whether every message is in `text`. A template may trim one, and drop the assistant's past thoughts."""
+    return all(message.content.rpartition(_END_OF_THOUGHT)[2].strip() in text for message in messages)

@@ -1,0 +1,83 @@
+"""What a server's refusal means: wait and retry, change the request, or stop."""
+
+import re
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+from coadapt.core.errors import BadInput, BadRequest, CoadaptError, ContextOverflow, RunFailed
+from coadapt.models.hosted.endpoint import Endpoint
+from coadapt.models.json_text import read_object
+
+_OVERFLOW = re.compile(
+    r"context[ _](length|window|size|limit)|prompt is too long|maximum model length|input is too long", re.I
+)
+_NO_CREDIT = re.compile(r"insufficient_quota|credit balance", re.I)
+_BAD_KEY = re.compile(r"api[ _]key (is )?(not valid|invalid)|(invalid|incorrect)[ _]api[ _]key", re.I)
+_NO_MODEL = re.compile(
+    r"model_not_found|(unknown|invalid)[ _]model|not a valid model|model \S+ not found", re.I
+)
+_UNSUPPORTED = re.compile(
+    r"unsupported|not support|unknown|unrecognized|not permitted|not allowed|deprecated|cannot both", re.I
+)
+_OPTIONAL = ("max_tokens", "top_p", "temperature", "seed", "stop")
+
+
+@dataclass
+class Transient(Exception):
+    """A failure that time may cure. `busy` says that fewer requests at once would help."""
+
+    cause: str
+    busy: bool = False
+    retry_after_s: float = 0.0
+
+
+def explain(text: str) -> str:
+    """The server's own words, on one short line."""
+    error = (read_object(text) or {}).get("error")
+    if isinstance(error, dict) and error.get("message"):
+        text = f"{error['message']} ({error['code']})" if error.get("code") else str(error["message"])
+    return "".join(filter(str.isprintable, " ".join(text[:2000].split())))[:400]
+
+
+def refused_parameter(status: int, said: str, body: Mapping[str, Any]) -> str | None:
+    """The parameter of `body`, if any, that the server does not take and that a request can do without."""
+    if status not in (400, 422) or not _UNSUPPORTED.search(said):
+        return None
+    return next((name for name in _OPTIONAL if name in body and re.search(rf"\b{name}\b", said)), None)
+
+
+def classify(
+    endpoint: Endpoint, status: int, said: str, headers: Mapping[str, str]
+) -> Transient | CoadaptError:
+    """The error for a reply that is no success. Only a `BadRequest` is held against the agent."""
+    answer = f"HTTP {status}: {said}" if said else f"HTTP {status}"
+    if status in (401, 403) or (status == 400 and _BAD_KEY.search(said)):
+        state = "Check the key in" if endpoint.key() else "No key was sent: set"
+        return RunFailed(f"{endpoint} denied access ({answer}). {state} {endpoint.key_variable}.")
+    if status == 402 or _NO_CREDIT.search(said):
+        return RunFailed(f"The account behind {endpoint} is out of credit ({answer}). Top it up and resume.")
+    if status in (404, 405, 410) or status < 400 or (status == 400 and _NO_MODEL.search(said)):
+        return BadInput(f"There is no model {endpoint} ({answer}). Check `name`, `url` and `protocol`.")
+    if status == 413 or (status != 429 and _OVERFLOW.search(said)):
+        return ContextOverflow(f"The prompt is too long for {endpoint} ({answer}).")
+    if status in (408, 409, 425, 429) or status >= 500:
+        return Transient(answer, busy=status in (429, 503, 529), retry_after_s=_retry_after_s(headers))
+    return BadRequest(f"{endpoint} refused the request ({answer}).")
+
+
+def may_be_billed(status: int) -> bool:
+    """Whether the model may have done the work. A refusal and an overload come before it starts."""
+    return status < 300 or (status >= 500 and status not in (503, 529))
+
+
+def _retry_after_s(headers: Mapping[str, str]) -> float:
+    for name, unit_s in (("retry-after-ms", 1e-3), ("retry-after", 1.0)):
+        if re.fullmatch(r"\d{1,9}(\.\d+)?", value := headers.get(name, "")):
+            return float(value) * unit_s
+    try:
+        return parsedate_to_datetime(headers.get("retry-after", "")).timestamp() - time.time()
+    except (ValueError, OverflowError):
+        return 0.0

@@ -1,0 +1,100 @@
+"""One HTTP request to a door, from its bytes to the last byte of the answer."""
+
+import asyncio
+from contextlib import suppress
+
+from aiohttp import web
+from pydantic import ValidationError
+
+from coadapt.core.errors import BadRequest, CoadaptError, ContextOverflow
+from coadapt.models.http.door import Call, Door
+from coadapt.models.http.wire import Answer, Ask, Body, Dialect, HttpError
+from coadapt.models.json_text import MAX_DEPTH, read_object
+
+MOST_BODY_BYTES = 16 * 2**20
+_BODY_DEADLINE_S = 60.0
+_KEEP_ALIVE_S = 2.0
+_STREAM_HEADERS = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache"}
+
+
+async def exchange(http: web.Request, dialect: Dialect, door: Door) -> web.StreamResponse:
+    ask = _read(await _receive(http), dialect, door)
+    attempt = http.headers.get("x-stainless-retry-count", "")
+    call = door.call(ask, int(attempt) if attempt.isdecimal() and len(attempt) < 9 else 0)
+    call.listeners += 1
+    try:
+        # A stream's status goes out with its first byte, so a quick failure is given time to be one.
+        await asyncio.wait([call.task], timeout=_KEEP_ALIVE_S if ask.body.get("stream") else None)
+        if not call.task.done():
+            return await _hold(http, dialect, ask, call)
+        answer = _outcome(call)
+        call.delivered = True
+        if ask.body.get("stream"):
+            return web.Response(body="".join(dialect.events(ask, answer)).encode(), headers=_STREAM_HEADERS)
+        return web.json_response(dialect.write(ask, answer))
+    finally:
+        call.listeners -= 1
+
+
+async def _hold(http: web.Request, dialect: Dialect, ask: Ask, call: Call) -> web.StreamResponse:
+    """Keep a stream alive for as long as the model takes, as it does while its weights are updated."""
+    response = web.StreamResponse(headers=_STREAM_HEADERS)
+    with suppress(ConnectionError):
+        await response.prepare(http)
+        while not call.task.done():
+            await response.write(b": waiting\n\n")
+            await asyncio.wait([call.task], timeout=_KEEP_ALIVE_S)
+        try:
+            events = "".join(dialect.events(ask, _outcome(call)))
+        except HttpError as error:
+            events = dialect.error_event(error)
+        await response.write_eof(events.encode())
+        call.delivered = True
+    return response
+
+
+async def _receive(http: web.Request) -> Body:
+    too_large = HttpError(
+        413, f"A request may have at most {MOST_BODY_BYTES >> 20} MiB.", "request_too_large"
+    )
+    if (http.content_length or 0) > MOST_BODY_BYTES:
+        raise too_large
+    try:
+        async with asyncio.timeout(_BODY_DEADLINE_S):
+            body = read_object((await http.read()).decode("utf-8-sig"))
+    except web.HTTPRequestEntityTooLarge:
+        raise too_large from None
+    except TimeoutError:
+        raise HttpError(408, f"The body did not arrive in {_BODY_DEADLINE_S:g} s.") from None
+    except (UnicodeDecodeError, web.RequestPayloadError):
+        body = None
+    if body is None:
+        raise HttpError(400, f"The body must be a JSON object in UTF-8, nested at most {MAX_DEPTH} deep.")
+    return body
+
+
+def _read(body: Body, dialect: Dialect, door: Door) -> Ask:
+    try:
+        return dialect.read(body, door.history(body.get("previous_response_id")))
+    except BadRequest as error:
+        raise HttpError(400, str(error)) from None
+    except ValidationError as error:
+        first = error.errors()[0]
+        got = f" (got {first['input']!r:.80})" if isinstance(first["input"], str | int | float) else ""
+        raise HttpError(400, f"{'.'.join(map(str, first['loc']))}: {first['msg']}{got}") from None
+
+
+def _outcome(call: Call) -> Answer:
+    if call.task.cancelled():
+        raise HttpError(503, "The episode ended, or the server stopped, before the model answered.")
+    match error := call.task.exception():
+        case None:
+            return call.task.result()
+        case ContextOverflow():
+            raise HttpError(400, str(error), "context_length_exceeded")
+        case BadRequest():
+            raise HttpError(400, str(error))
+        case CoadaptError():
+            raise HttpError(503, str(error))
+        case _:
+            raise HttpError(500, "The model failed. The server's log has the cause.")

@@ -1,0 +1,130 @@
+"""Low-rank adapters (LoRA): a layer's weight is `W + (alpha / rank) B A`, and `B` starts at zero."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import safetensors.torch
+import torch
+from safetensors import SafetensorError
+from torch import Tensor
+
+from coadapt.core.errors import BadInput
+from coadapt.models.local.network import Network
+
+FORMAT = 1
+
+
+class Factors(NamedTuple):
+    """`a` is [rank, input] and `b` is [output, rank]."""
+
+    a: Tensor
+    b: Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Adapter:
+    """Float32 factors for every linear layer but the head, under the names of `Network.linears`."""
+
+    factors: Mapping[str, Factors]
+    rank: int
+    alpha: float
+
+    @classmethod
+    def fresh(cls, network: Network, rank: int, alpha: float, seed: int) -> Self:
+        """An adapter that changes nothing yet. `A` is uniform within 1 / sqrt(input), as in PEFT."""
+        if not network.linears:
+            raise BadInput(f"{network.name!r} has no linear layers to adapt. Choose another model to train.")
+        generator = torch.Generator().manual_seed(seed)
+        factors = {}
+        for name, linear in network.linears.items():
+            bound = linear.in_features**-0.5
+            a = torch.empty(rank, linear.in_features).uniform_(-bound, bound, generator=generator)
+            factors[name] = Factors(a, torch.zeros(linear.out_features, rank))
+        return cls(factors, rank, alpha)
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        """The adapter in a file that is named by its SHA-256, with or without a suffix."""
+        try:
+            data = path.read_bytes()
+        except OSError as error:
+            raise BadInput(f"Cannot read the adapter {path}: {error.strerror}.") from error
+        if hashlib.sha256(data).hexdigest() != path.name.partition(".")[0]:
+            raise BadInput(f"The adapter {path} does not match the hash in its name. Restore the file.")
+        try:
+            return cls.from_bytes(data)
+        except (SafetensorError, KeyError, ValueError) as error:
+            raise BadInput(f"{path} is not an adapter that this coadapt can read: {error}") from error
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        """The inverse of `to_bytes`."""
+        tensors = safetensors.torch.load(data)
+        header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
+        about = json.loads(header["__metadata__"]["coadapt"])
+        if about["format"] != FORMAT:
+            raise ValueError(f"its format is {about['format']}, not {FORMAT}")
+        names = sorted(key.removesuffix(".a") for key in tensors if key.endswith(".a"))
+        factors = {name: Factors(tensors[f"{name}.a"], tensors[f"{name}.b"]) for name in names}
+        return cls(factors, about["rank"], about["alpha"])
+
+    def to_bytes(self) -> bytes:
+        """A safetensors file. Equal adapters give equal bytes."""
+        about = {"format": FORMAT, "rank": self.rank, "alpha": float(self.alpha)}
+        # One key only, because safetensors writes its metadata in no fixed order.
+        return safetensors.torch.save(self._tensors("{}.a", "{}.b"), {"coadapt": json.dumps(about)})
+
+    @property
+    def scale(self) -> float:
+        return self.alpha / self.rank
+
+    def check_fits(self, network: Network) -> None:
+        """Refuse an adapter that was made for a model of another shape."""
+        ours = {name: (b.shape[0], a.shape[1]) for name, (a, b) in self.factors.items()}
+        if ours != {name: tuple(linear.weight.shape) for name, linear in network.linears.items()}:
+            raise BadInput(f"The adapter does not fit {network.name!r}. Use the model it was trained on.")
+
+    def merged(self, name: str, weight: Tensor) -> Tensor:
+        """`weight` with this adapter's change to the layer `name` added, in float32 and rounded once."""
+        a, b = (factor.detach().to(weight.device) for factor in self.factors[name])
+        return torch.addmm(weight.float(), b, a, alpha=self.scale).to(weight.dtype)
+
+    def _tensors(self, *keys: str) -> dict[str, Tensor]:
+        return {
+            key.format(name): factor.detach().to("cpu", torch.float32).contiguous()
+            for name, factors in self.factors.items()
+            for key, factor in zip(keys, factors, strict=True)
+        }
+
+
+def export_peft(adapter: Adapter, base_name: str, folder: Path) -> None:
+    """Write a folder that `peft.PeftModel.from_pretrained` loads."""
+    folder.mkdir(parents=True, exist_ok=True)
+    tensors = adapter._tensors("base_model.model.{}.lora_A.weight", "base_model.model.{}.lora_B.weight")
+    (folder / "adapter_model.safetensors").write_bytes(safetensors.torch.save(tensors, {"format": "pt"}))
+    config = {
+        "peft_type": "LORA",
+        "task_type": "CAUSAL_LM",
+        "base_model_name_or_path": base_name,
+        "r": adapter.rank,
+        "lora_alpha": int(adapter.alpha) if adapter.alpha == int(adapter.alpha) else adapter.alpha,
+        "lora_dropout": 0.0,
+        "bias": "none",
+        "target_modules": sorted({name.rpartition(".")[2] for name in adapter.factors}),
+        "inference_mode": True,
+    }
+    (folder / "adapter_config.json").write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
+
+
+def export_merged(network: Network, adapter: Adapter, folder: Path) -> None:
+    """Write a whole model with the adapter added in, which transformers loads without PEFT."""
+    adapter.check_fits(network)
+    state = network.model.state_dict()
+    for name, linear in network.linears.items():
+        state[f"{name}.weight"] = adapter.merged(name, linear.weight)
+    network.model.save_pretrained(folder, state_dict=state)
+    network.tokenizer.save_pretrained(folder)

@@ -1,0 +1,132 @@
+"""Attention for one step's new tokens, which lie on a tree of cached ones. Nothing is padded.
+
+The tokens are cut into tiles. A tile lists each key that any of its tokens sees, with the range of those that
+do, so a prefix that neighbours share is read once for them all.
+"""
+
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from coadapt.models.local.kernels import Kernels
+
+_ATTENTION = struct.Struct("Pll" * 3 + "5P 6l f 0P")  # The structure of `attention.c`, field for field.
+_TORCH_TILE = 32
+_KERNEL_STRIP = 8
+
+
+class Run(NamedTuple):
+    """New `tokens` of one sequence. `path` has the slots of all its tokens so far, theirs last."""
+
+    path: Sequence[int]
+    tokens: Sequence[int]
+
+
+@dataclass(frozen=True)
+class Tiles:
+    """Tile `t` sees `keys[starts[t]:starts[t + 1]]`. A key is a slot and a range of the tile's tokens."""
+
+    keys: Tensor
+    starts: Tensor
+
+
+class Batch:
+    """The runs of one step, side by side. `store` is [layer, key head, slot, key or value, channel]."""
+
+    def __init__(self, runs: Sequence[Run], store: Tensor, kernels: Kernels | None) -> None:
+        runs = sorted(runs)  # Runs with a common prefix become neighbours.
+        self._store, self._kernels = store, kernels
+        self._tiles: dict[tuple[int, int | None], Tiles] = {}
+        self._depths = np.concatenate([np.arange(len(path) - len(new), len(path)) for path, new in runs])
+        paths = np.full((len(runs), self._depths.max() + 1), -1, dtype=np.int32)
+        for row, run in zip(paths, runs, strict=True):
+            row[: len(run.path)] = run.path
+        self._paths = paths.repeat([len(run.tokens) for run in runs], axis=0)
+        self.ids = torch.tensor([token for run in runs for token in run.tokens], device=store.device)
+        self.positions = torch.from_numpy(self._depths).to(store.device)
+        self.slots = torch.from_numpy(self._paths[np.arange(len(self._depths)), self._depths]).to(self.ids)
+
+    def attend(
+        self, layer: int, qkv: Sequence[Tensor], scale: float, window: int | None, cap: float | None
+    ) -> Tensor:
+        """Store keys and values and attend, from [1, head, token, channel] to [1, token, head, channel]."""
+        layers, key_heads, _, _, channels = self._store.shape
+        if not (
+            0 <= layer < layers and qkv[1].shape == qkv[2].shape == (1, key_heads, len(self.ids), channels)
+        ):
+            raise ValueError("the keys and values are not of the configured shape")
+        if self._kernels and cap is None and channels % _KERNEL_STRIP == 0:
+            return self._attend_compiled(self._kernels, layer, qkv, scale, window)
+        query, key, value = (x[0].to(self._store.dtype) for x in qkv)
+        store, tiles = self._store[layer], self._tiled(_TORCH_TILE, window)
+        store[:, self.slots] = torch.stack((key, value), dim=2)
+        mixed = []
+        for queries, seen in zip(
+            query.split(_TORCH_TILE, dim=1), tiles.keys.split(tiles.starts.diff().tolist()), strict=True
+        ):
+            keys, values = store.index_select(1, seen[:, 0]).unbind(2)
+            scores = (queries * scale).reshape(len(keys), -1, keys.shape[2]) @ keys.mT
+            if cap is not None:
+                scores = (scores / cap).tanh() * cap
+            token = torch.arange(scores.shape[1], device=seen.device)[:, None] % queries.shape[1]
+            scores.masked_fill_((token < seen[:, 1]) | (token >= seen[:, 2]), -torch.inf)
+            mixed.append(
+                (scores.softmax(-1, dtype=torch.float32).to(values.dtype) @ values).view(queries.shape)
+            )
+        return torch.cat(mixed, dim=1).transpose(0, 1)[None].to(qkv[0].dtype)
+
+    def _attend_compiled(
+        self, kernels: Kernels, layer: int, qkv: Sequence[Tensor], scale: float, window: int | None
+    ) -> Tensor:
+        _, heads, tokens, channels = qkv[0].shape
+        _, key_heads, capacity, _, _ = self._store.shape
+        group = heads // key_heads
+        size = max(1, kernels.queries_at_once() // group)
+        tiles = self._tiled(size, window)
+        inputs = [(x if x.stride(3) == 1 else x.contiguous()).float() for x in qkv]
+        mixed = self._store.new_empty((1, tokens, heads, channels))
+        task = _ATTENTION.pack(
+            *(field for x in inputs for field in (x.data_ptr(), x.stride(1), x.stride(2))),
+            *(x.data_ptr() for x in (self._store[layer], mixed, self.slots, tiles.starts, tiles.keys)),
+            *(capacity, tokens, size, key_heads, group, channels, scale),
+        )
+        kernels.attend(task)
+        return mixed.to(qkv[0].dtype)
+
+    def _tiled(self, size: int, window: int | None) -> Tiles:
+        if (size, window) not in self._tiles:
+            distance = self._depths[:, None] - np.arange(self._paths.shape[1])
+            visible = (distance >= 0) & (distance < (window or self._paths.shape[1]))
+            keys, starts = _list_keys(np.where(visible, self._paths, -1), size)
+            self._tiles[size, window] = Tiles(
+                torch.from_numpy(keys).to(self.ids.device), torch.from_numpy(starts)
+            )
+        return self._tiles[size, window]
+
+
+def _list_keys(seen: NDArray[np.int32], size: int) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
+    """`seen` is the slot that each token sees at each depth, or -1. Equal neighbours become one key."""
+    seen = np.pad(seen, ((0, -len(seen) % size), (0, 0)), constant_values=-1).reshape(-1, size, seen.shape[1])
+    repeats = seen[:, 1:] == seen[:, :-1]
+    fresh = seen >= 0
+    fresh[:, 1:] &= ~repeats
+    stop = np.full(seen.shape, size, dtype=np.int32)
+    for token in reversed(range(size - 1)):
+        stop[:, token] = np.where(repeats[:, token], stop[:, token + 1], token + 1)
+    tile, first, _ = np.nonzero(fresh)
+    keys = np.stack((seen[fresh], first, stop[fresh]), axis=1, dtype=np.int32)
+    return keys, np.searchsorted(tile, np.arange(len(seen) + 1)).astype(np.int64)
+
+
+def cached_attention(
+    module: Any, *inputs: Tensor, batch: Batch, scaling: float, **options: Any
+) -> tuple[Tensor, None]:
+    """`Batch.attend` in the form that transformers' attention layers call."""
+    window, cap = options.get("sliding_window"), options.get("softcap")
+    return batch.attend(module.layer_idx, inputs[:3], scaling, window, cap), None

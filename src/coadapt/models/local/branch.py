@@ -1,0 +1,79 @@
+"""The ways in which a decoder may ask for more than a plain sample."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from coadapt.core.errors import BadInput
+from coadapt.models.local.adapter import Adapter
+from coadapt.models.local.network import Network
+
+Vector = NDArray[np.float32]
+Edit = Callable[[Vector], Vector]
+
+
+class Branch(NamedTuple):
+    """With its defaults it changes nothing. Its functions run on the thread that owns the device."""
+
+    begun: tuple[int, ...] = ()
+    """The reply's first tokens. They pass through its grammar and stop strings as if they had been drawn."""
+    pause: Callable[[int, Vector], bool] | None = None
+    """Whether to stop short of a draw, given the reply's length and the logits, less their maximum."""
+    edit: Edit | None = None
+    """Changes the last hidden state before the head reads it. The cache keeps the state as it was."""
+
+
+@dataclass(frozen=True)
+class Shifted:
+    """The weights of `adapter`, with a float32 vector added to the output of some layers, by their index."""
+
+    adapter: Path | None
+    vectors: tuple[tuple[int, bytes], ...]
+
+
+Weights = Path | Shifted | None
+PLAIN = Branch()
+
+
+def adapter_in(weights: Weights, network: Network) -> Adapter | None:
+    """Raises `BadInput` for a file that is damaged, or does not fit."""
+    path = weights.adapter if isinstance(weights, Shifted) else weights
+    adapter = Adapter.read(path) if path else None
+    if adapter:
+        adapter.check_fits(network)
+    return adapter
+
+
+def with_shifts(twin: Any, weights: Weights, network: Network) -> Any:
+    """`twin`, a private copy of the model's modules, made to add the vectors that `weights` has."""
+    for index, data in weights.vectors if isinstance(weights, Shifted) else ():
+        vector = torch.frombuffer(bytearray(data), dtype=torch.float32).to(network.device)
+        layers_of(twin)[index].register_forward_hook(_adding(vector))
+    return twin
+
+
+def layers_of(model: Any) -> nn.ModuleList:
+    depth = model.config.get_text_config().num_hidden_layers
+    for module in model.modules():
+        if isinstance(module, nn.ModuleList) and len(module) == depth:
+            return module
+    raise BadInput("This model has no plain stack of layers to steer. Choose another decoding method.")
+
+
+def edited(state: Tensor, edit: Edit) -> Tensor:
+    return torch.from_numpy(edit(state.float().numpy(force=True))).to(state)
+
+
+def _adding(vector: Tensor) -> Callable[..., Any]:
+    def hook(module: nn.Module, inputs: Any, output: Any) -> Any:
+        if isinstance(output, tuple):
+            return output[0] + vector.to(output[0]), *output[1:]
+        return output + vector.to(output)
+
+    return hook

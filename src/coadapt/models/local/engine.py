@@ -1,0 +1,169 @@
+"""The local back end: concurrent requests go in, and one loop turns them into shared passes of the model."""
+
+import asyncio
+import contextlib
+import json
+import logging
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from coadapt.core.chat import Ability, Model, Reply, Request, Usage
+from coadapt.core.errors import BadRequest, RunFailed
+from coadapt.models.local.branch import PLAIN, Branch, Weights
+from coadapt.models.local.generation import Generation
+from coadapt.models.local.network import Network
+from coadapt.models.local.plain import PlainScheduler
+from coadapt.models.local.scheduler import Scheduler
+from coadapt.models.local.stepper import Unsupported
+
+logger = logging.getLogger(__name__)
+
+# Requests come in bursts. A pass waits for the rest of one until it pauses, but never for long.
+_PAUSE_S, _LONGEST_WAIT_S = 0.004, 0.05
+# Free white space would let a weak model fill its whole reply with it.
+_JSON_LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+
+
+class LocalEngine:
+    """A `Backend` over `network`. Its cache keeps within `memory_bytes`, unless one sequence needs more."""
+
+    abilities: frozenset[Ability] = frozenset({"grammar", "continue", "train"})
+
+    def __init__(self, network: Network, memory_bytes: int = 1536 * 2**20) -> None:
+        self.network = network
+        self.requests = 0
+        self._memory_bytes = memory_bytes
+        self._scheduler: Scheduler | PlainScheduler | None = None
+        self._pending: dict[Generation, asyncio.Future[None]] = {}
+        self._arrived: list[Generation] = []
+        self._driver: asyncio.Task[None] | None = None
+
+    @property
+    def computed_tokens(self) -> int:
+        """How many tokens have gone through the model."""
+        return self._scheduler.computed_tokens if self._scheduler else 0
+
+    def model(self, weights: Path | None = None) -> Model:
+        """The base model under the adapter in `weights`, a file that is named by its SHA-256."""
+        return partial(self.answer, weights)
+
+    async def generate(
+        self, weights: Weights, prompt: Sequence[int], request: Request, branch: Branch = PLAIN
+    ) -> Generation:
+        """Continue the ids of `prompt` by the grammar and the settings for sampling in `request`."""
+        generation = Generation(self.network, weights, prompt, request, branch)
+        self._pending[generation] = asyncio.get_running_loop().create_future()
+        self._arrived.append(generation)
+        if self._driver is None or self._driver.done():
+            self._driver = asyncio.create_task(self._drive())
+        try:
+            await self._pending[generation]
+        finally:
+            self._pending.pop(generation, None)
+        if generation.error:
+            raise generation.error
+        return generation
+
+    async def aclose(self) -> None:
+        """Fail what is under way, and free the cache. A later request starts afresh."""
+        if self._driver and not self._driver.done():
+            self._driver.cancel()
+            with contextlib.suppress(asyncio.CancelledError):
+                await self._driver
+        self._fail_all(RunFailed("The engine was closed before it had finished a reply."))
+        await self.network.run(setattr, self, "_scheduler", None)
+
+    async def answer(self, weights: Weights, request: Request, branch: Branch = PLAIN) -> Reply:
+        self.requests += 1
+        constrained, prompt = self.constrained(request), self.network.chat.encode(request)
+        return self.reply(await self.generate(weights, prompt, constrained, branch), request)
+
+    def constrained(self, request: Request) -> Request:
+        """`request` with its JSON schema, or its demand for a call, made a grammar."""
+        return request.but(grammar=self._grammar(request))
+
+    def reply(self, generation: Generation, request: Request) -> Reply:
+        """A finished generation as a reply. One that goes on from another pays only for what it adds."""
+        chat, tokens, begun = self.network.chat, generation.tokens(), len(generation.branch.begun)
+        read, added = 0 if begun else len(tokens.prompt), max(len(tokens.reply) - begun, 0)
+        text = chat.decode(tokens.reply[:-1] if tokens.reply[-1] in self.network.stop_ids else tokens.reply)
+        message = chat.parse(
+            text.partition(generation.stop_string)[0] if generation.stop_string else text, request
+        )
+        return Reply(
+            message=message,
+            finish="calls" if message.calls and generation.finish == "end" else generation.finish or "end",
+            stop_string=generation.stop_string,
+            usage=Usage(prompt_tokens=read, reply_tokens=added, requests=1),
+            tokens=tokens,
+            pieces=tuple(generation.pieces),
+        )
+
+    def _grammar(self, request: Request) -> str | None:
+        if request.grammar is not None and request.json_schema is not None:
+            raise BadRequest("A request may have a grammar or a JSON schema, but not both.")
+        if request.grammar is not None:
+            return request.grammar
+        if (calls := self.network.chat.call_grammar(request)) or request.json_schema is None:
+            return calls
+        data = f"%json {json.dumps({'x-guidance': _JSON_LAYOUT, **request.json_schema})}"
+        if request.tool_choice == "auto":
+            calls = self.network.chat.call_grammar(request.but(tool_choice="required"))
+        return f"start: {data}" + (f" | calling\ncalling:{calls.removeprefix('start:')}" if calls else "")
+
+    async def _drive(self) -> None:
+        await self._linger(expected=None)
+        while self._pending:
+            arrived, self._arrived = self._arrived, []
+            try:
+                await self.network.run(self._step, arrived, list(self._pending))
+            except Exception as error:
+                # The cache may name tokens that the failed pass never computed.
+                self._scheduler = None
+                self._fail_all(error)
+            finished = [generation for generation in self._pending if generation.done]
+            for generation in finished:
+                self._resolve(generation)
+            if finished:
+                await self._linger(expected=len(finished) if self._pending else None)
+
+    async def _linger(self, expected: int | None) -> None:
+        """Let a burst of requests arrive, or the `expected` episodes come back from their tools."""
+        clock = asyncio.get_running_loop().time
+        deadline, seen = clock() + _LONGEST_WAIT_S, -1
+        while seen < len(self._arrived) and clock() < deadline:
+            seen = len(self._arrived)
+            if expected is not None and seen >= expected:
+                return
+            await asyncio.sleep(_PAUSE_S)
+
+    @torch.inference_mode()
+    def _step(self, arrived: Sequence[Generation], pending: Sequence[Generation]) -> None:
+        for generation in arrived:
+            generation.begin()
+        if unfinished := [generation for generation in pending if not generation.done]:
+            scheduler = self._scheduler = self._scheduler or self._new_scheduler()
+            scheduler.step(unfinished)
+
+    def _new_scheduler(self) -> Scheduler | PlainScheduler:
+        try:
+            return Scheduler(self.network, self._memory_bytes)
+        except Unsupported as reason:
+            logger.warning(
+                "%s answers one request at a time, with no shared cache: %s.", self.network.name, reason
+            )
+            return PlainScheduler(self.network)
+
+    def _fail_all(self, error: Exception) -> None:
+        self._arrived.clear()
+        for generation in list(self._pending):
+            generation.error = error
+            self._resolve(generation)
+
+    def _resolve(self, generation: Generation) -> None:
+        future = self._pending.pop(generation)
+        if not future.done():
+            future.set_result(None)

@@ -1,0 +1,125 @@
+"""Twins of the transformers model that share its code and its weights, with faster parts swapped in."""
+
+import copy
+import inspect
+from collections.abc import Callable
+from functools import partial
+from types import FunctionType
+from typing import Any
+
+from torch import Tensor, nn
+
+from coadapt.models.local import rows
+from coadapt.models.local.adapter import Adapter
+from coadapt.models.local.kernels import Kernels, library
+from coadapt.models.local.network import GAIN_OFFSETS, Network
+from coadapt.models.local.products import Packed, Plain, Product
+
+Layer = Callable[[Tensor], Tensor]
+Swaps = dict[nn.Module, nn.Module]
+
+
+class Call(nn.Module):
+    """A function in the place of a module."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__()
+        self._function = function
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return self._function(*args, **kwargs)
+
+
+def plain_twin(network: Network, adapter: Adapter | None) -> Any:
+    """The model with the adapter's factors beside each layer, and nothing else changed."""
+    linears = network.linears if adapter else {}
+    swaps: Swaps = {
+        linear: Call(_adapted(Plain(linear.weight), linear.bias, adapter, name))
+        for name, linear in linears.items()
+    }
+    return twin(network.model, swaps)
+
+
+def fast_twin(network: Network, adapter: Adapter | None) -> Any:
+    """The model up to its head, on the fastest loops that the network has. It has no backward pass."""
+    swaps: Swaps = {
+        linear: Call(_adapted(network.product(linear.weight), linear.bias, adapter, name))
+        for name, linear in network.linears.items()
+    }
+    kernels = network.kernels
+    if not kernels or network.model.config.model_type not in GAIN_OFFSETS:
+        return twin(network.model.base_model, swaps)
+    for module in network.model.modules():
+        if (gain := gain_of(module, network)) is not None:
+            epsilon = network.model.config.rms_norm_eps
+            swaps[module] = Call(partial(rows.normalise, kernels, gain=gain, epsilon=epsilon))
+        elif gates_by_silu(module):
+            gate, up, down = (swaps[x].forward for x in (module.gate_proj, module.up_proj, module.down_proj))
+            swaps[module] = Call(partial(gated_layers, kernels, gate, up, down))
+    model = twin(network.model.base_model, swaps | widening(network))
+    turn_by(model, partial(rows.rotate, kernels))
+    return model
+
+
+def packed_twin(model: Any) -> Any:
+    """Any float32 model, with the products of its linear layers in C, and in 16 bits, where they can be."""
+    if model.device.type != "cpu" or not (kernels := library()):
+        return model
+    linears = [module for module in model.modules() if type(module) is nn.Linear]
+    swaps: Swaps = {
+        x: Call(_adapted(Packed(kernels, x.weight, rough=True), x.bias, None, "")) for x in linears
+    }
+    for linear, call in swaps.items():
+        # Some models read a layer's precision or shape off its weight.
+        call.weight, call.bias = linear.weight, linear.bias
+    return twin(model, swaps)
+
+
+def twin(model: nn.Module, swaps: Swaps) -> Any:
+    shared = {id(tensor): tensor for tensor in (*model.parameters(), *model.buffers())}
+    return copy.deepcopy(model, shared | {id(module): other for module, other in swaps.items()})
+
+
+def widening(network: Network) -> Swaps:
+    """The embedding, made to start the hidden states off in the network's precision."""
+    embedding = network.model.get_input_embeddings()
+    return {embedding: Call(lambda ids: embedding(ids).to(network.precision))}
+
+
+def gain_of(module: Any, network: Network) -> Tensor | None:
+    """What a norm multiplies by, in float32. Any other module has none."""
+    if not type(module).__name__.endswith("RMSNorm"):
+        return None
+    gain: Tensor = module.weight.float() + GAIN_OFFSETS[network.model.config.model_type]
+    return gain
+
+
+def gates_by_silu(module: Any) -> bool:
+    return "SiLU" in type(getattr(module, "act_fn", None)).__name__
+
+
+def turn_by(model: Any, rotate: Callable[[Tensor, Tensor, Tensor], Tensor]) -> None:
+    """Have a twin's attention layers find `rotate` in place of the function in their source file."""
+
+    def both(query: Tensor, key: Tensor, cos: Tensor, sin: Tensor) -> tuple[Tensor, Tensor]:
+        return rotate(query, cos, sin), rotate(key, cos, sin)
+
+    theirs = inspect.unwrap(type(model.layers[0].self_attn).forward)
+    names = theirs.__globals__ | {"apply_rotary_pos_emb": both}
+    ours = FunctionType(theirs.__code__, names, None, theirs.__defaults__, theirs.__closure__)
+    for layer in model.layers:
+        layer.self_attn = Call(partial(ours, layer.self_attn))
+
+
+def _adapted(product: Product, bias: Tensor | None, adapter: Adapter | None, name: str) -> Layer:
+    side = None
+    if adapter:
+        a, b = adapter.factors[name]
+        side = product.side(a.T, adapter.scale * b.T)
+    if bias is None:
+        return lambda x: product(x, side)[0]
+    return lambda x: product(x, side)[0].add_(bias)
+
+
+def gated_layers(kernels: Kernels, gate: Layer, up: Layer, down: Layer, x: Tensor) -> Tensor:
+    return down(rows.gated(kernels, gate(x), up(x)))

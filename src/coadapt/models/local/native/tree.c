@@ -1,0 +1,183 @@
+/* Attention over a prefix tree and its gradient, for training.
+ *
+ * A tile is WIDTH neighbouring queries of one key head, one in each lane. It meets only the keys that one of
+ * them can see, CHUNK at a time, so scores stay in the first-level cache and no mask is ever stored.
+ */
+
+#include "vector.h"
+
+enum { CHUNK = 32 };
+
+#define ALIGNED __attribute__((aligned(64)))
+#define UNSEEN -1e30f
+
+/* Queries are [node, head, group, channel], and keys and values [node, head, channel]. The channels
+ * are a multiple of WIDTH. `total` is each query's log-sum-exp. The tree is as in training/tree.py. */
+typedef struct {
+    long nodes, heads, group, channels, window;
+    float scale;
+    const int64_t *parent, *depth, *end;
+    const float *query, *key, *value;
+    float *mixed, *total;
+} Problem;
+
+/* `to_key` and `to_value` have a zeroed copy for each of the `hands`. */
+typedef struct {
+    const Problem *problem;
+    const float *grad;
+    float *to_query, *to_key, *to_value;
+    long hands;
+} Pull;
+
+/* Lanes past `count` repeat the last query. `next` walks from the last node back to its root. */
+typedef struct {
+    ivec node[2], depth[2];
+    long head, first, next, count, row[WIDTH];
+} Tile;
+
+INLINE void copy(float *to, const float *from, long channels) {
+    for (long i = 0; i < channels; i += LANES) *(vec *)(to + i) = in_register(*(const vec *)(from + i));
+}
+
+INLINE Tile tile_at(const Problem *p, long head, long start) {
+    Tile tile = {.head = head, .first = start / p->group, .count = MIN(WIDTH, p->nodes * p->group - start)};
+    for (long lane = 0; lane < WIDTH; lane++) {
+        long query = start + MIN(lane, tile.count - 1), node = tile.next = query / p->group;
+        tile.node[lane / LANES][lane % LANES] = node;
+        tile.depth[lane / LANES][lane % LANES] = p->depth[node];
+        tile.row[lane] = (node * p->heads + head) * p->group + query % p->group;
+    }
+    return tile;
+}
+
+/* The tile's next keys: its own nodes, then the ancestors of its first, which include those of the rest.
+ * Their number is padded to a multiple of STRIP_ROWS with node -1, which nothing sees. */
+INLINE long next_keys(const Problem *p, Tile *tile, long *nodes, float *key, float *value) {
+    const long C = p->channels;
+    long count = 0;
+    for (; count < CHUNK && (tile->next >= 0 || count % STRIP_ROWS); count++) {
+        long node = nodes[count] = tile->next, at = ((node < 0 ? 0 : node) * p->heads + tile->head) * C;
+        copy(key + count * C, p->key + at, C);
+        copy(value + count * C, p->value + at, C);
+        if (node >= 0) tile->next = node > tile->first ? node - 1 : p->parent[node];
+    }
+    return count;
+}
+
+/* score[key, lane] = key . query, or UNSEEN. `query` is [channel, lane], and already scaled. */
+INLINE void score_keys(const Problem *p, const Tile *tile, const long *nodes, long count, const float *key,
+                       const float *query, vec *score) {
+    const long C = p->channels;
+    strip_product((float *)score, 0, key, C, 1, query, WIDTH, count, C);
+    for (long i = 0; i < 2 * count; i++) {
+        int32_t node = nodes[i / 2], end = node < 0 ? 0 : p->end[node];
+        int32_t horizon = node < 0 ? 0 : p->depth[node] + p->window;
+        ivec seen = (tile->node[i % 2] >= node) & (tile->node[i % 2] < end) & (tile->depth[i % 2] < horizon);
+        score[i] = where(seen, score[i], (vec){0} + UNSEEN);
+    }
+}
+
+INLINE void into_lanes(const Problem *p, float *lanes, const float *rows, const Tile *tile, float scale) {
+    const long C = p->channels;
+    for (long lane = 0; lane < WIDTH; lane++)
+        for (long c = 0; c < C; c++) lanes[c * WIDTH + lane] = scale * rows[tile->row[lane] * C + c];
+}
+
+INLINE void forward_tile(const Problem *p, Tile tile) {
+    const long C = p->channels;
+    ALIGNED float query[C * WIDTH], mixed[C * WIDTH], key[CHUNK * C], value[CHUNK * C];
+    /* Starting above UNSEEN gives unseen keys no weight, even in a chunk that holds nothing else. */
+    ALIGNED vec score[2 * CHUNK], top[2] = {(vec){0} + UNSEEN / 2, (vec){0} + UNSEEN / 2}, sum[2] = {0};
+    long nodes[CHUNK], count;
+    into_lanes(p, query, p->query, &tile, p->scale);
+    memset(mixed, 0, sizeof mixed);
+    while ((count = next_keys(p, &tile, nodes, key, value))) {
+        score_keys(p, &tile, nodes, count, key, query, score);
+        for (int half = 0; half < 2; half++) {
+            vec most = top[half];
+            for (long i = half; i < 2 * count; i += 2) most = larger(score[i], most);
+            vec shrink = exponential(top[half] - most), added = {0};
+            for (long i = half; i < 2 * count; i += 2) added += score[i] = exponential(score[i] - most);
+            for (long i = half; i < 2 * C; i += 2) ((vec *)mixed)[i] *= shrink;
+            sum[half] = sum[half] * shrink + added, top[half] = most;
+        }
+        strip_product(mixed, 1, value, 1, C, (float *)score, WIDTH, C, count);
+    }
+    for (long lane = 0; lane < tile.count; lane++) {
+        float total = sum[lane / LANES][lane % LANES], share = 1 / total;
+        p->total[tile.row[lane]] = top[lane / LANES][lane % LANES] + logf(total);
+        for (long c = 0; c < C; c++) p->mixed[tile.row[lane] * C + c] = share * mixed[c * WIDTH + lane];
+    }
+}
+
+/* to[node] += weight[key, lane] rows[lane, channel], for each of `nodes`. */
+INLINE void spread(const Problem *p, const Tile *tile, const long *nodes, long count, const vec *weight,
+                   const float *rows, float *to) {
+    const long C = p->channels;
+    ALIGNED float sums[CHUNK * C];
+    for (long c = 0; c < C; c += WIDTH)
+        strip_product(sums + c, 0, (const float *)weight, WIDTH, 1, rows + c, C, count, tile->count);
+    for (long i = 0; i < count && nodes[i] >= 0; i++) {
+        vec *row = (vec *)(to + (nodes[i] * p->heads + tile->head) * C);
+        for (long c = 0; c < C / LANES; c++) row[c] += ((vec *)(sums + i * C))[c];
+    }
+}
+
+INLINE void backward_tile(const Problem *p, Tile tile, const float *grad, float *to_query, float *to_key,
+                          float *to_value) {
+    const long C = p->channels;
+    ALIGNED float query[C * WIDTH], query_rows[WIDTH * C], key[CHUNK * C], value[CHUNK * C];
+    ALIGNED float pull[C * WIDTH], pull_rows[WIDTH * C], sum[C * WIDTH];
+    ALIGNED vec weight[2 * CHUNK], slope[2 * CHUNK], total[2], mean[2];
+    long nodes[CHUNK], count;
+    into_lanes(p, query, p->query, &tile, p->scale);
+    into_lanes(p, pull, grad, &tile, 1);
+    memset(sum, 0, sizeof sum);
+    for (long lane = 0; lane < WIDTH; lane++) {
+        long at = tile.row[lane] * C;
+        copy(query_rows + lane * C, p->query + at, C);
+        copy(pull_rows + lane * C, grad + at, C);
+        mean[lane / LANES][lane % LANES] = dot(grad + at, p->mixed + at, C);
+        total[lane / LANES][lane % LANES] = p->total[tile.row[lane]];
+    }
+    while ((count = next_keys(p, &tile, nodes, key, value))) {
+        score_keys(p, &tile, nodes, count, key, query, weight);
+        strip_product((float *)slope, 0, value, C, 1, pull, WIDTH, count, C);
+        for (long i = 0; i < 2 * count; i++) {
+            weight[i] = exponential(weight[i] - total[i % 2]);
+            slope[i] = p->scale * weight[i] * (slope[i] - mean[i % 2]);
+        }
+        strip_product(sum, 1, key, 1, C, (float *)slope, WIDTH, C, count);
+        spread(p, &tile, nodes, count, slope, query_rows, to_key);
+        spread(p, &tile, nodes, count, weight, pull_rows, to_value);
+    }
+    for (long lane = 0; lane < tile.count; lane++)
+        for (long c = 0; c < C; c++) to_query[tile.row[lane] * C + c] = sum[c * WIDTH + lane];
+}
+
+static void forward_jobs(const void *task) {
+    const Problem p = *(const Problem *)task;
+    long tiles = CEIL(p.nodes * p.group, WIDTH);
+    for (long job; (job = claim()) < p.heads * tiles;)
+        forward_tile(&p, tile_at(&p, job / tiles, job % tiles * WIDTH));
+}
+
+/* Tiles are dealt out to the hands. So no two threads add to one number, and the order of the sums is the
+ * same in every run. */
+static void backward_jobs(const void *task) {
+    const Pull pull = *(const Pull *)task;
+    const Problem p = *pull.problem;
+    for (long job; (job = claim()) < p.heads * pull.hands;) {
+        long head = job / pull.hands, hand = job % pull.hands, own = hand * p.nodes * p.heads * p.channels;
+        for (long start = hand * WIDTH; start < p.nodes * p.group; start += pull.hands * WIDTH)
+            backward_tile(&p, tile_at(&p, head, start), pull.grad, pull.to_query, pull.to_key + own,
+                          pull.to_value + own);
+    }
+}
+
+void attend_tree(const Problem *p) { in_parallel(forward_jobs, p); }
+
+void attend_tree_back(const Problem *p, const float *grad, float *to_query, float *to_key, float *to_value,
+                      long hands) {
+    in_parallel(backward_jobs, &(Pull){p, grad, to_query, to_key, to_value, hands});
+}

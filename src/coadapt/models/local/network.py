@@ -1,0 +1,146 @@
+"""A frozen base model, and the one thread that computes with it."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import llguidance
+import llguidance.hf
+import torch
+import transformers
+from safetensors import SafetensorError
+from torch import Tensor, nn
+
+from coadapt.core.errors import BadInput
+from coadapt.models.chat import ChatFormat
+from coadapt.models.local import kernels
+from coadapt.models.local.hub import from_disk_or_hub
+from coadapt.models.local.kernels import Kernels
+from coadapt.models.local.process import keep_freed_memory
+from coadapt.models.local.products import Packed, Plain, Product
+
+T = TypeVar("T")
+
+GAIN_OFFSETS = {"llama": 0, "mistral": 0, "qwen2": 0, "qwen3": 0, "gemma": 1, "gemma2": 1, "gemma3_text": 1}
+"""The families whose every layer is known to us, each with what its norms add to their weights."""
+
+
+class Network:
+    """A transformers causal language model, shared by the engine and the trainer.
+
+    Only the first `vocabulary` logits belong to tokens: heads are often padded, and the rest is cut off.
+    """
+
+    def __init__(self, name: str, model: Any, tokenizer: Any) -> None:
+        self.name = name
+        self.model = model.eval().requires_grad_(False)
+        self.tokenizer = tokenizer
+        self.device: torch.device = model.device
+        self.dtype: torch.dtype = model.dtype
+        config = model.config.get_text_config()
+        self.vocabulary: int = min(len(tokenizer), config.vocab_size)
+        self.context: int = getattr(config, "max_position_embeddings", None) or tokenizer.model_max_length
+        self._packed: dict[tuple[int, bool], Packed] = {}
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="device")
+
+    @classmethod
+    def load(cls, name: str | Path, device: str | None = None, dtype: torch.dtype | None = None) -> Self:
+        """The model with this hub name or in this folder, on the best device and in its fastest precision."""
+        keep_freed_memory()
+        transformers.logging.disable_progress_bar()
+        place = torch.device(device) if device else best_device()
+        try:
+            model, tokenizer = _read(
+                str(name), dtype or ("auto" if place.type == "cpu" else native_dtype(place))
+            )
+        except (OSError, ValueError, SafetensorError) as error:
+            reason = str(error).strip().partition("\n")[0].rstrip(".")
+            raise BadInput(
+                f"Cannot load the model {str(name)!r}: {reason}. Give the hub name or the folder of a "
+                "transformers causal language model, or the `url` of a served one. If the download cache "
+                "is read-only, set HF_HOME."
+            ) from error
+        network = cls(str(name), model.to(place), tokenizer)
+        if dtype is None and not network.kernels and network.dtype != native_dtype(place):
+            # Casting the model would round its rotary frequencies too.
+            return cls.load(name, device, native_dtype(place))
+        return network
+
+    @cached_property
+    def kernels(self) -> Kernels | None:
+        """The compiled loops, where they can run this model."""
+        known = self.model.config.model_type in GAIN_OFFSETS
+        fits = self.dtype == torch.float32 or (known and self.dtype == torch.bfloat16)
+        return kernels.library() if self.device.type == "cpu" and fits else None
+
+    @property
+    def precision(self) -> torch.dtype:
+        """That of the hidden states. The loops keep them in float32, whatever the weights' `dtype`."""
+        return torch.float32 if self.kernels else self.dtype
+
+    def product(self, weight: Tensor, transposed: bool = False) -> Product:
+        """The fastest product with one of the model's matrices. All who ask share one packed copy."""
+        matrix, key = weight.T if transposed else weight, (id(weight), transposed)
+        if not (loops := self.kernels):
+            return Plain(matrix)
+        if key not in self._packed:
+            self._packed[key] = Packed(loops, matrix)
+        return self._packed[key]
+
+    async def run(self, fn: Callable[..., T], *args: Any) -> T:
+        """`fn(*args)` on the thread that owns the device. Calls run one at a time, in order."""
+        return await asyncio.get_running_loop().run_in_executor(self._thread, fn, *args)
+
+    @cached_property
+    def linears(self) -> dict[str, nn.Linear]:
+        """Every linear layer but the head, by its name in the model."""
+        head = self.model.get_output_embeddings()
+        return {
+            name: module
+            for name, module in self.model.named_modules()
+            if isinstance(module, nn.Linear) and module is not head
+        }
+
+    @cached_property
+    def chat(self) -> ChatFormat:
+        return ChatFormat(self.tokenizer)
+
+    @cached_property
+    def stop_ids(self) -> frozenset[int]:
+        """The tokens that end a reply."""
+        declared = self.model.generation_config.eos_token_id
+        ids = {*self.chat.stop_ids, *(declared if isinstance(declared, list) else [declared])}
+        return frozenset(id for id in ids if id is not None and id < self.vocabulary)
+
+    @cached_property
+    def lexicon(self) -> llguidance.LLTokenizer:
+        """The bytes of every token, in the form that grammars are matched against."""
+        return llguidance.hf.from_tokenizer(self.tokenizer, eos_token=sorted(self.stop_ids))
+
+
+def _read(name: str, dtype: torch.dtype | str) -> tuple[Any, Any]:
+    def read(place: str) -> tuple[Any, Any]:
+        model = transformers.AutoModelForCausalLM.from_pretrained(place, dtype=dtype, trust_remote_code=False)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(place, trust_remote_code=False)
+        tokenizer.name_or_path = name
+        return model, tokenizer
+
+    return from_disk_or_hub(name, read)
+
+
+def best_device() -> torch.device:
+    if torch.cuda.is_available():
+        return torch.device("cuda")
+    return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
+
+
+def native_dtype(device: torch.device) -> torch.dtype:
+    """bfloat16 where the hardware multiplies in it. Emulated, it is several times slower than float32."""
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return torch.bfloat16 if native else torch.float32

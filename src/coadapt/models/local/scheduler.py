@@ -1,0 +1,156 @@
+"""Continuous batching: which tokens of which replies go into each pass of the model."""
+
+from collections import OrderedDict, defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from coadapt.core.errors import CoadaptError
+from coadapt.models.local.attention import Run
+from coadapt.models.local.branch import Weights, adapter_in, with_shifts
+from coadapt.models.local.cache import PrefixCache
+from coadapt.models.local.generation import Generation
+from coadapt.models.local.network import Network
+from coadapt.models.local.sampling import Distribution
+from coadapt.models.local.stepper import tried_stepper
+
+# The most tokens in one pass. Products are at full speed well below it, and activations stay in the cache.
+_PASS_TOKENS = 384
+# A pass this small takes as long as reading the weights, however few tokens it has. Guesses fill it up.
+_FREE_TOKENS = 12
+# A reply starts only if each one under way could still grow by this many tokens.
+_HEADROOM = 16
+# How many steps one adapter may take while requests for another wait, and how many are kept ready.
+_TURN_STEPS, _KEPT_BODIES = 64, 3
+
+
+class Scheduler:
+    """Serves one set of weights at a time, oldest request first, and puts back the newest if memory is short.
+
+    A token is computed only if the cache lacks it, and enters the cache as soon as it is scheduled. That
+    alone makes equal prompts, common prefixes and samples that have not yet parted cost one row.
+    """
+
+    def __init__(self, network: Network, memory_bytes: int) -> None:
+        self._network = network
+        self._stepper, base = tried_stepper(network, memory_bytes)
+        self._cache = PrefixCache(self._stepper.capacity)
+        self._bodies: OrderedDict[Weights, Any] = OrderedDict({None: base})
+        self._paths: dict[Generation, list[int]] = {}
+        self._weights: Weights = None
+        self._steps_left = 0
+        self.computed_tokens = 0
+
+    def step(self, pending: Sequence[Generation]) -> None:
+        """One pass of the model for some of `pending`, which are oldest first, and then their draws."""
+        self._choose_weights(pending)
+        queue = [generation for generation in pending if generation.weights == self._weights]
+        for gone in self._paths.keys() - queue:
+            self._put_back(gone)
+        try:
+            body = self._body(pending)
+        except CoadaptError as error:
+            for generation in queue:
+                generation.error = error
+            return
+        if runs := self._schedule(queue):
+            runs += self._guess(_FREE_TOKENS - sum(len(run.tokens) for run in runs))
+            self._stepper.compute(body, runs)
+            self.computed_tokens += sum(len(run.tokens) for run in runs)
+        while ready := [generation for generation in self._paths if self._caught_up(generation)]:
+            self._draw(ready[:_PASS_TOKENS])
+        for generation in queue:
+            if generation.done:
+                self._put_back(generation)
+
+    def _choose_weights(self, pending: Sequence[Generation]) -> None:
+        others = [generation.weights for generation in pending if generation.weights != self._weights]
+        if len(others) == len(pending) or (others and not self._steps_left):
+            self._weights, self._steps_left = others[0], _TURN_STEPS
+        elif others:
+            self._steps_left -= 1
+
+    def _body(self, pending: Sequence[Generation]) -> Any:
+        if self._weights not in self._bodies:
+            adapter = adapter_in(self._weights, self._network)
+            if len(self._bodies) == _KEPT_BODIES:
+                dropped = self._bodies.popitem(last=False)[0]
+                if all(generation.weights != dropped for generation in pending):
+                    self._cache.forget(dropped)
+            self._bodies[self._weights] = with_shifts(
+                self._stepper.body(adapter), self._weights, self._network
+            )
+        self._bodies.move_to_end(self._weights)
+        return self._bodies[self._weights]
+
+    def _schedule(self, queue: Sequence[Generation]) -> list[Run]:
+        runs, budget = [], _PASS_TOKENS
+        for generation in queue:
+            started = generation in self._paths
+            path = self._paths.setdefault(generation, [])
+            self._cache.follow(self._weights, path, generation.ids)
+            missing = generation.ids[len(path) :]
+            if not self._make_room(generation, len(missing), started):
+                self._put_back(generation)
+                break
+            if tokens := missing[:budget]:
+                self._cache.grow(self._weights, path, tokens)
+                runs.append(Run(path[:], tokens))
+                budget -= len(tokens)
+            if len(path) < len(generation.ids):
+                break
+        return runs
+
+    def _make_room(self, generation: Generation, tokens: int, started: bool) -> bool:
+        """Only a reply under way displaces newer ones, and only one that is left alone may exceed the cap."""
+        while started and self._cache.room < tokens and next(reversed(self._paths)) is not generation:
+            self._put_back(next(reversed(self._paths)))
+        if len(self._paths) == 1 and self._cache.room < tokens:
+            self._stepper.enlarge(len(generation.ids) + min(generation.room, _PASS_TOKENS))
+            self._cache.capacity = self._stepper.capacity
+        headroom = _HEADROOM * (len(self._paths) - 1) if tokens and not started else 0
+        return self._cache.room >= tokens + headroom
+
+    def _guess(self, spare: int) -> list[Run]:
+        """Likely next tokens, to compute early. They only enter the cache, so a wrong one changes nothing."""
+        runs, guessing = [], {path[-1]: one for one, path in self._paths.items() if len(path) == len(one.ids)}
+        share = min(spare, self._cache.room) // max(1, len(guessing))
+        for generation in guessing.values() if share > 0 else ():
+            path = self._paths[generation]
+            ids = generation.ids + _continuation(generation.ids, min(share, generation.room - 1))
+            self._cache.follow(self._weights, path, ids)
+            if tokens := ids[len(path) :]:
+                self._cache.grow(self._weights, path, tokens)
+                runs.append(Run(path[:], tokens))
+        for generation in guessing.values():
+            self._cache.release(self._paths[generation], keep=len(generation.ids))
+        return runs
+
+    def _caught_up(self, generation: Generation) -> bool:
+        path = self._paths[generation]
+        self._cache.follow(self._weights, path, generation.ids)
+        return len(path) == len(generation.ids) and not generation.done
+
+    def _draw(self, ready: Sequence[Generation]) -> None:
+        alike = defaultdict(list)
+        for generation in ready:
+            slot, request, edit = self._paths[generation][-1], generation.request, generation.branch.edit
+            alike[slot, generation.guide, request.temperature, request.top_p, edit].append(generation)
+        wanted = [(slot, guide.choices() if guide else None) for slot, guide, _, _, _ in alike]
+        rows = self._stepper.logits(wanted, [key[-1] for key in alike])
+        for group, (_, ids), logits in zip(alike.values(), wanted, rows, strict=True):
+            distribution = Distribution(logits, ids, group[0].request.temperature, group[0].request.top_p)
+            for generation in group:
+                generation.advance(distribution)
+
+    def _put_back(self, generation: Generation) -> None:
+        self._cache.release(self._paths.pop(generation, []))
+
+
+def _continuation(ids: list[int], count: int) -> list[int]:
+    """What followed the longest earlier match, of up to three tokens, of the end of `ids`."""
+    ends = [end for end, token in enumerate(ids[:-1], start=1) if token == ids[-1]]
+    for length in (3, 2, 1):
+        for end in reversed(ends):
+            if ids[max(0, end - length) : end] == ids[-length:]:
+                return ids[end : end + count]
+    return []
