@@ -1,0 +1,106 @@
+"""A back end, with any decoder on top."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from coadapt.core.chat import Backend, Model, Reply, Request
+from coadapt.core.errors import missing_extra
+from coadapt.core.record import JsonObject, digest
+from coadapt.decode.branches import Branches, Workshop
+from coadapt.decode.decoder import Decoder
+from coadapt.decode.recipe import read_decoder
+from coadapt.decode.settings import Decoding, no_guide
+from coadapt.models.hosted import Endpoint, HostedModel, Wallet
+
+if TYPE_CHECKING:
+    from coadapt.models.local.steering import Steering
+
+
+class Decoders:
+    """Every method that `settings` names is checked here, so one that cannot work is refused at the start."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        settings: Decoding,
+        root: Path = Path(),
+        judge: Backend | None = None,
+        corrector: Backend | None = None,
+    ) -> None:
+        self.workshop = Workshop(backend, root, _steering(backend), judge, corrector)
+        self._guides = settings.guides(root)
+        self._decoders: dict[str, Decoder] = {}
+        for decoding in settings.named:
+            self._decoder(decoding)
+        self.workshop.rewards = [(guide.open(self.workshop), guide.weight) for guide in self._guides]
+
+    @classmethod
+    @asynccontextmanager
+    async def open(
+        cls,
+        backend: Backend,
+        settings: Decoding,
+        root: Path = Path(),
+        judge: Backend | None = None,
+        wallet: Wallet | None = None,
+    ) -> AsyncIterator[Self]:
+        """As the constructor, but it also starts, and later stops, the corrector that `settings` names."""
+        async with AsyncExitStack() as stack:
+            corrector: Backend | None = None
+            if isinstance(settings.corrector, Endpoint):
+                corrector = await stack.enter_async_context(HostedModel(settings.corrector, wallet))
+            elif settings.corrector:
+                if not all(map(find_spec, ("torch", "transformers", "llguidance"))):
+                    raise missing_extra("train", "A local corrector")
+                from coadapt.models.local.engine import LocalEngine
+                from coadapt.models.local.network import Network
+
+                folder = root / Path(settings.corrector).expanduser()
+                network = Network.load(folder if folder.is_dir() else settings.corrector)
+                corrector = await stack.enter_async_context(aclosing(LocalEngine(network)))
+            yield cls(backend, settings, root, judge, corrector)
+
+    @property
+    def backends(self) -> dict[str, Backend]:
+        """Those that were started for decoding alone, so that their requests can be counted."""
+        return {"corrector": self.workshop.corrector} if self.workshop.corrector else {}
+
+    def model(self, weights: Path | None, decoding: JsonObject) -> Model:
+        """The model under an adapter and a `Candidate.decoding`. An empty one is plain sampling."""
+        if not decoding:
+            return self.workshop.backend.model(weights)
+        return partial(self._answer, weights, self._decoder(decoding))
+
+    def needs_adapter(self, decoding: JsonObject) -> bool:
+        """Whether it compares an adapter with the base, and so has nothing to go on without one."""
+        decoder = self._decoder(decoding)
+        return decoder.needs_adapter or (decoder.needs_guide and all(g.needs_adapter for g in self._guides))
+
+    def _decoder(self, decoding: JsonObject) -> Decoder:
+        if (key := digest(decoding)) not in self._decoders:
+            decoder = read_decoder(decoding, self.workshop.root, local=self.workshop.steering is not None)
+            if decoder.needs_guide and not self._guides:
+                raise no_guide(decoding)
+            decoder.check(self.workshop)
+            self._decoders[key] = decoder
+        return self._decoders[key]
+
+    async def _answer(self, weights: Path | None, decoder: Decoder, request: Request, /) -> Reply:
+        # No branch's log-probabilities are those of the decoder's own distribution, so none are reported.
+        branches = Branches(self.workshop, weights, request.but(top_logprobs=None))
+        reply = await decoder(branches)
+        return reply.but(usage=branches.usage, tokens=reply.tokens and reply.tokens.but(shaped=True))
+
+
+def _steering(backend: Backend) -> "Steering | None":
+    """Only the local engine has a network. Asking that way keeps torch out of a hosted run."""
+    if not hasattr(backend, "network"):
+        return None
+    from coadapt.models.local.engine import LocalEngine
+    from coadapt.models.local.steering import Steering
+
+    return Steering(backend) if isinstance(backend, LocalEngine) else None

@@ -1,0 +1,59 @@
+"""From `Candidate.decoding`, which is a method's id and changes to its settings, to a decoder."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import JsonValue
+
+from coadapt.core.errors import BadInput
+from coadapt.core.method import method, methods
+from coadapt.core.part import build, load, validate
+from coadapt.core.record import JsonObject, Record
+from coadapt.decode.decoder import Decoder
+
+_PARTS = {
+    name.lower(): f"coadapt.decode.{module}:{name}"
+    for module, names in {
+        "sampling": ("Sample", "Chain"),
+        "blocks": ("Blocks", "Population", "Segments"),
+        "logits": ("Lookahead", "Realign", "Principle"),
+        "rewriting": ("Feedback", "Critics", "Correct", "Demonstrate"),
+        "states": ("Shift", "Control"),
+    }.items()
+    for name in names
+}
+
+
+class Recipe(Record):
+    """`off` holds the settings that make it plain sampling, and `strengths` those to try, cheapest first."""
+
+    decoder: JsonObject
+    off: JsonObject
+    strengths: tuple[JsonObject, ...]
+
+    @property
+    def local(self) -> bool:
+        return bool(load(_PARTS[str(self.decoder["use"])]).local)
+
+
+def recipe(name: object) -> Recipe:
+    if not isinstance(name, str):
+        raise BadInput('Name the decoding method, as in method = "best-of-n". `coadapt methods` lists them.')
+    return validate(Recipe, method(name, "decoding").recipe, f"The recipe of {name}")
+
+
+def read_decoder(decoding: Mapping[str, JsonValue], root: Path, local: bool) -> Decoder:
+    """Raises `BadInput` for a wrong setting, or for a method that the back end cannot support."""
+    settings: dict[str, Any] = dict(decoding)
+    name = settings.pop("method", None)
+    found = recipe(name)
+    if found.local and not local:
+        usable = [each.id for each in methods() if each.area == "decoding" and not recipe(each.id).local]
+        raise BadInput(
+            f"{name} works on tokens, logits or hidden states, which only a local model gives. With a hosted "
+            f"model, choose from: {', '.join(usable)}."
+        )
+    if isinstance(settings.get("pick"), str):
+        settings["pick"] = {"use": settings["pick"]}
+    return build(found.decoder | settings, Decoder, _PARTS, f"The settings of {name}", root)

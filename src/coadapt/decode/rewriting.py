@@ -1,0 +1,140 @@
+"""Decoders that work through words alone: they revise a draft, or add to the request."""
+
+from functools import partial
+from pathlib import Path
+
+from pydantic import Field
+
+from coadapt.core.chat import Message, Reply
+from coadapt.core.errors import BadInput
+from coadapt.decode.branches import Branches, Workshop, together
+from coadapt.decode.decoder import Count, Decoder, Search
+from coadapt.decode.picks import Best
+from coadapt.decode.texts import aside, asked, followed_by, instructed, overlap, words, written
+from coadapt.taskset import read_tasks, solution
+
+_NOTE_TOKENS = 192
+_COMPARE = """Two drafts of your next reply follow. The first was judged better. Say briefly why.
+
+<better>{best}</better>
+<worse>{worst}</worse>"""
+_ADVISE = """A draft of your next reply, and a comparison with a worse one, follow.
+List briefly how to improve it.
+
+<draft>{draft}</draft>
+<comparison>{comparison}</comparison>"""
+_REVIEW = """As {role}, review this draft of the next reply.
+If it may go out as it is, say only ACCEPT. If not, say briefly what must change.
+
+<draft>{draft}</draft>"""
+_REVISE = """A draft of your reply, and advice on it, follow. Write the improved reply, and nothing else.
+
+<draft>{draft}</draft>
+<advice>{advice}</advice>"""
+
+
+class Feedback(Search):
+    """The model says why the best reply beats the worst, makes that advice, and writes `n` more from it."""
+
+    n: Count = 5
+    rounds: int = Field(default=2, ge=0, le=64)
+
+    async def __call__(self, branches: Branches) -> Reply:
+        request = branches.request
+        pool = await together(partial(branches.ask, self.nth(request, index)) for index in range(self.n))
+        for number in range(self.rounds):
+            rewards = await branches.rewards(pool)
+            best, worst = (
+                written(pool[int(index)].message) for index in (rewards.argmax(), rewards.argmin())
+            )
+            comparison = await _remark(branches, _COMPARE.format(best=best, worst=worst))
+            advice = await _remark(branches, _ADVISE.format(draft=best, comparison=comparison))
+            again = followed_by(request, _REVISE.format(draft=best, advice=advice))
+            pool += await together(partial(branches.ask, self.nth(again, i, number)) for i in range(self.n))
+        return await Best()(branches, pool)
+
+
+class Critics(Decoder):
+    """The model writes in the first of `roles`. It revises until all of them accept, or `rounds` run out."""
+
+    roles: tuple[str, ...] = Field(min_length=1, max_length=16)
+    rounds: int = Field(default=2, ge=0, le=64)
+
+    async def __call__(self, branches: Branches) -> Reply:
+        request = branches.request
+        if self.rounds:
+            request = instructed(request, f"Reply as {self.roles[0]} would.")
+        draft = await branches.ask(request)
+        for _ in range(self.rounds):
+            text = written(draft.message)
+            questions = (_REVIEW.format(role=role, draft=text) for role in self.roles)
+            reviews = await together(partial(_remark, branches, question) for question in questions)
+            if not (objections := [review for review in reviews if words(review)[:1] != ["accept"]]):
+                break
+            advice = "\n".join(objections)
+            draft = await branches.ask(followed_by(request, _REVISE.format(draft=text, advice=advice)))
+        return draft
+
+
+class Correct(Decoder):
+    """The project's corrector, or else the model itself, is shown the draft by `template`, `rounds` times."""
+
+    template: str = Field(pattern=r"\{draft\}")
+    rounds: int = Field(default=1, ge=0, le=64)
+
+    async def __call__(self, branches: Branches) -> Reply:
+        request, corrector = branches.request, branches.workshop.corrector
+        draft = await branches.ask(request)
+        if corrector and request.grammar is not None and "grammar" not in corrector.abilities:
+            return draft
+        for _ in range(self.rounds):
+            again = followed_by(request, self.template.replace("{draft}", written(draft.message)))
+            # Token ids mean nothing to another model, and its own mean nothing to ours.
+            again = again.but(earlier=()) if corrector else again
+            draft = await branches.ask(again, corrector.model() if corrector else None)
+            draft = draft.but(tokens=None) if corrector else draft
+        return draft
+
+
+class Demonstrate(Decoder):
+    """The `k` of the `examples` that share most words with the request go before it, the closest last."""
+
+    examples: str = Field(min_length=1)
+    k: int = Field(default=9, ge=0, le=1024)
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        return (self.examples,)
+
+    def check(self, workshop: Workshop) -> None:
+        workshop.read(_read_examples, self.examples)
+
+    async def __call__(self, branches: Branches) -> Reply:
+        request, wanted = branches.request, words(asked(branches.request))
+        examples = branches.workshop.read(_read_examples, self.examples)
+        closest = sorted(examples, key=lambda example: -overlap(example[0], wanted))[: self.k]
+        shown = [message for _, turns in reversed(closest) for message in turns]
+        opening = next((i for i, message in enumerate(request.messages) if message.role != "system"), 0)
+        messages = (*request.messages[:opening], *shown, *request.messages[opening:])
+        return await branches.ask(request.but(messages=messages))
+
+
+async def _remark(branches: Branches, question: str) -> str:
+    return (await branches.ask(aside(branches.request, question, _NOTE_TOKENS))).message.content.strip()
+
+
+def _read_examples(path: Path) -> list[tuple[list[str], tuple[Message, Message]]]:
+    """The words of each example's request, and its two turns."""
+    examples = [
+        (
+            words(task.input),
+            (Message(role="user", content=task.input), Message(role="assistant", content=text)),
+        )
+        for task in read_tasks(path)
+        if (solved := solution(task)) and (text := solved.answer)
+    ]
+    if not examples:
+        raise BadInput(
+            f"{path} has no example with an answer in words. Give each row an input and a reference."
+        )
+    return examples

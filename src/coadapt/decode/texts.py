@@ -1,0 +1,61 @@
+"""Replies as text, and the changes that decoders make to a request's messages."""
+
+import re
+from collections.abc import Sequence
+
+from coadapt.core.chat import Message, Request
+from coadapt.models.chat.plain import SYNTAX
+
+
+def written(message: Message) -> str:
+    """A message's text, with its calls spelled out after it."""
+    return "\n".join(filter(None, (message.content, *map(SYNTAX.write, message.calls))))
+
+
+def split_prefix(request: Request) -> tuple[tuple[Message, ...], tuple[Message, ...]]:
+    """The chat so far, and the start of the reply where the request gives one."""
+    last = request.messages[-1]
+    end = len(request.messages) - (last.role == "assistant" and not last.calls)
+    return request.messages[:end], request.messages[end:]
+
+
+def asked(request: Request) -> str:
+    """What the user said last."""
+    return next((message.content for message in reversed(request.messages) if message.role == "user"), "")
+
+
+def instructed(request: Request, instruction: str) -> Request:
+    """`request` with `instruction` at the end of its system message."""
+    first, *rest = request.messages
+    if first.role != "system":
+        return request.but(messages=(Message(role="system", content=instruction), first, *rest))
+    return request.but(messages=(first.but(content=f"{first.content}\n\n{instruction}"), *rest))
+
+
+def followed_by(request: Request, text: str) -> Request:
+    """`request` with one more turn of the user's. The reply keeps its tools, grammar and prefix."""
+    chat, prefix = split_prefix(request)
+    return request.but(messages=(*chat, Message(role="user", content=text), *prefix))
+
+
+def aside(request: Request, text: str, max_tokens: int) -> Request:
+    """A question about the chat in `request`, to be answered in plain words."""
+    messages = (*split_prefix(request)[0], Message(role="user", content=text))
+    return Request(
+        messages=messages,
+        tools=request.tools,
+        tool_choice="none" if request.tools else "auto",
+        max_tokens=max_tokens,
+        temperature=request.temperature,
+        seed=request.seed,
+    )
+
+
+def words(text: str) -> list[str]:
+    """In lower case and without punctuation. A number keeps its sign and its point."""
+    return re.findall(r"-?\d+(?:\.\d+)*|[^\W\d]+", text.casefold())
+
+
+def overlap(first: Sequence[str], second: Sequence[str]) -> float:
+    """Jaccard's index: the share of all their words that both have."""
+    return len(set(first) & set(second)) / max(len({*first, *second}), 1)
