@@ -1,0 +1,1 @@
+"""One episode: the agent, the gateway that it acts through, and the score."""

@@ -1,0 +1,83 @@
+"""An episode's one door. Every model call and tool call passes here, and is recorded."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from pydantic import Field
+
+from coadapt.core.chat import Model, Reply, Request, Tool, ToolCall
+from coadapt.core.episode import ModelStep, Step, Stop, ToolStep
+from coadapt.core.kernel import Kernel, Outcome
+from coadapt.core.overlay import Overlay
+from coadapt.core.record import Record, derive_seed, digest
+from coadapt.rollout.overlay import dress, repair
+
+
+class Limits(Record):
+    """What one episode may use, whatever its harness asks for."""
+
+    model_calls: int = Field(default=24, ge=1)
+    tool_calls: int = Field(default=48, ge=0)
+    reply_tokens: int = Field(default=4096, ge=1)
+
+
+class Ended(Exception):
+    """The episode is over by the agent's own doing, so it is scored as it stands."""
+
+    def __init__(self, stop: Stop, detail: str = "") -> None:
+        super().__init__(detail)
+        self.stop = stop
+
+
+@dataclass
+class Gateway:
+    """Sets the seed of each model call itself, and in training its temperature. Calls may overlap."""
+
+    episode: str
+    model: Model
+    kernel: Kernel
+    declared: tuple[Tool, ...]
+    limits: Limits
+    seed: int
+    temperature: float
+    overlay: Overlay = field(default_factory=Overlay)
+    steps: list[Step] = field(default_factory=list)
+    _asked: Counter[str] = field(default_factory=Counter)
+
+    async def ask(self, request: Request) -> Reply:
+        declared = {tool.name for tool in self.declared}
+        if any(isinstance(step, ToolStep) and step.call.name in declared for step in self.steps):
+            raise Ended("called")
+        if (number := self._asked.total()) >= self.limits.model_calls:
+            raise Ended("step_limit", f"It reached the limit of {self.limits.model_calls} model calls.")
+        # The seed rests on what is asked, so the order in which parallel calls arrive changes no reply.
+        question = digest([message.content for message in request.messages])
+        self._asked[question] += 1
+        sent = dress(request, self.overlay).but(
+            max_tokens=min(request.max_tokens, self.limits.reply_tokens),
+            seed=derive_seed(self.seed, question, self._asked[question]),
+            **({"temperature": self.temperature, "top_p": 1.0} if self.temperature else {}),
+        )
+        earlier = (step.reply.tokens for step in self.steps if isinstance(step, ModelStep))
+        reply = _numbered(await self.model(sent.but(earlier=tuple(filter(None, earlier)))), number)
+        given = _numbered(repair(reply, request, self.overlay), number)
+        repaired = None if given.message == reply.message else given.message
+        self.steps.append(ModelStep(request=sent, reply=reply, repaired=repaired))
+        return given
+
+    def forget(self) -> None:
+        """Begin the episode again."""
+        self.steps.clear()
+        self._asked.clear()
+
+    async def act(self, call: ToolCall) -> Outcome:
+        if sum(isinstance(step, ToolStep) for step in self.steps) >= self.limits.tool_calls:
+            raise Ended("step_limit", f"It reached the limit of {self.limits.tool_calls} tool calls.")
+        outcome = await self.kernel.act(self.episode, call)
+        self.steps.append(ToolStep(call=call, outcome=outcome))
+        return outcome
+
+
+def _numbered(reply: Reply, number: int) -> Reply:
+    calls = (call.but(id=call.id or f"call_{number}_{i}") for i, call in enumerate(reply.message.calls))
+    return reply.but(message=reply.message.but(calls=tuple(calls)))

@@ -1,0 +1,70 @@
+"""Lay an overlay over a request, and over the reply to it. An episode and `serve` both do it this way."""
+
+import json
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from coadapt.core.chat import Message, Reply, Request
+from coadapt.core.overlay import Overlay, Worked
+from coadapt.rollout.repair import bare_answer, with_mended_calls
+
+
+def dress(request: Request, overlay: Overlay) -> Request:
+    """The request that the model gets in place of the program's."""
+    described = overlay.descriptions
+    tools = (tool.but(description=described.get(tool.name, tool.description)) for tool in request.tools)
+    request = request.but(tools=tuple(tools))
+    if not overlay.covers(request):
+        return request
+    is_free = request.json_schema is None and request.grammar is None
+    is_first = not any(message.role == "assistant" for message in request.messages)
+    if overlay.call_first and is_free and is_first and request.tools and request.tool_choice == "auto":
+        request = request.but(tool_choice="required")
+    if overlay.constrain and overlay.answers and is_free and not request.tools:
+        choices = " | ".join(json.dumps(answer, ensure_ascii=False) for answer in overlay.answers)
+        request = request.but(grammar=f"start: {choices}")
+    return request.but(messages=_messages(request.messages, overlay))
+
+
+def repair(reply: Reply, request: Request, overlay: Overlay) -> Reply:
+    """The reply that the program gets in place of the model's. `request` is the program's own."""
+    message = reply.message
+    if overlay.mend_calls and request.tools and request.tool_choice != "none":
+        message = with_mended_calls(message, request.tools)
+    if overlay.covers(request) and not message.calls and request.json_schema is None:
+        message = message.but(content=bare_answer(message.content, overlay))
+    if message == reply.message:
+        return reply
+    return reply.but(message=message, finish="calls" if message.calls else "end", stop_string=None, pieces=())
+
+
+def _messages(messages: Sequence[Message], overlay: Overlay) -> tuple[Message, ...]:
+    """What all tasks share comes first, so that a prefix cache serves it."""
+    opening = next((i for i, message in enumerate(messages) if message.role != "system"), len(messages))
+    system, chat = list(messages[:opening]), messages[opening:]
+    if overlay.instructions:
+        own = system.pop().content.rstrip() if system else ""
+        system.append(Message(role="system", content=f"{own}\n\n{overlay.instructions}".lstrip()))
+    asked = [message.content for message in chat if message.role == "user"]
+    # A training task is never shown its own solution.
+    examples = [example for example in overlay.examples if example.messages[0].content not in asked]
+    if overlay.examples_shown is not None:
+        examples = _closest(examples, " ".join(asked))[: overlay.examples_shown][::-1]
+    return (*system, *(message for example in examples for message in example.messages), *chat)
+
+
+def _closest(examples: Sequence[Worked], query: str) -> list[Worked]:
+    """Best first, by the words shared with `query`. A word that every example has counts for nothing."""
+    wanted, found = _stems(query), [_stems(example.messages[0].content) for example in examples]
+    counts = Counter(stem for stems in found for stem in stems & wanted)
+    scores = [
+        math.fsum(math.log(len(found) / counts[stem]) for stem in stems & wanted) / math.sqrt(1 + len(stems))
+        for stems in found
+    ]
+    return [examples[index] for index in sorted(range(len(found)), key=lambda index: -scores[index])]
+
+
+def _stems(text: str) -> set[str]:
+    return {word[:6] for word in re.findall(r"[^\W\d_]+", text.lower())}

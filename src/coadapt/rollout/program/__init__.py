@@ -1,0 +1,7 @@
+"""A user's own program as the agent. It is unmodified, and reaches the gateway over HTTP."""
+
+from coadapt.rollout.program.agent import open_program
+from coadapt.rollout.program.settings import Program
+from coadapt.rollout.program.workspace import Workspace
+
+__all__ = ["Program", "Workspace", "open_program"]

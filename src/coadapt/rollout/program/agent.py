@@ -1,0 +1,114 @@
+"""Run a user's program for an episode: the task on standard input, and the answer on standard output."""
+
+import asyncio
+import logging
+import os
+import tempfile
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from coadapt.core.episode import Mediation
+from coadapt.core.errors import Outage
+from coadapt.core.lab import Trial
+from coadapt.core.overlay import Overlay, editable_files
+from coadapt.core.record import derive_seed
+from coadapt.guard import Finished, Sandbox
+from coadapt.models.http import Defaults, ModelServer, serve_models
+from coadapt.rollout.gateway import Ended, Gateway
+from coadapt.rollout.guide import plain_guide
+from coadapt.rollout.program.launching import Cold, Job, Launcher, open_warm
+from coadapt.rollout.program.settings import MAX_OUTPUT_BYTES, Program
+from coadapt.rollout.program.visit import Visit
+from coadapt.rollout.program.workspace import Workspace
+
+logger = logging.getLogger(__name__)
+
+ATTEMPTS = 3
+"""How often a program may give up waiting for our model in one episode before the run stops."""
+
+
+class ProgramAgent:
+    """The first launcher is the agent's own program, and the others are those that it trains with."""
+
+    def __init__(
+        self, program: Program, server: ModelServer, launchers: Sequence[Launcher], mediation: Mediation
+    ) -> None:
+        self.mediation = mediation
+        self._program, self._server, self._launchers = program, server, launchers
+        # One episode goes ahead, so that the rest find a warm host's libraries loaded.
+        self._slots = asyncio.Semaphore(1)
+        self._held_back = program.concurrency - 1
+        self._has_crashed = False
+
+    async def solve(self, trial: Trial, gateway: Gateway) -> str:
+        gateway.overlay = Overlay.of(trial.candidate.harness)
+        if trial.guided:
+            gateway.model = plain_guide(trial.task)
+        async with self._slots:
+            try:
+                return await self._persist(trial, gateway)
+            finally:
+                while self._held_back:
+                    self._held_back -= 1
+                    self._slots.release()
+
+    async def _persist(self, trial: Trial, gateway: Gateway) -> str:
+        # All samples of a task go to one program, or an advantage would compare programs and not replies.
+        choice = derive_seed(trial.task.id) % len(self._launchers) if trial.temperature else 0
+        files = editable_files(trial.candidate.harness)
+        for _ in range(ATTEMPTS):
+            visit = Visit(gateway)
+            with self._server.door(visit, Defaults(temperature=0)) as key:
+                job = Job(trial.task.input, files, _environment(self._program, self._server, key))
+                running = asyncio.create_task(self._launchers[choice](job))
+                finished = await visit.watch(running, self._program.deadline_s)
+                if not await visit.gave_up(finished):
+                    return self._answer(finished, visit)
+            gateway.forget()
+        raise Outage(
+            f"On task {trial.task.id!r} the agent gave up waiting for the model {ATTEMPTS} times. That is "
+            "not scored against it. Lengthen its own timeout, or lower `concurrency` under [agent]."
+        )
+
+    def _answer(self, finished: Finished, visit: Visit) -> str:
+        too_long = len(finished.stdout.encode(errors="replace")) > MAX_OUTPUT_BYTES
+        if limit := finished.limit or ("output" if too_long else ""):
+            raise Ended("crashed", f"It passed the limit on {limit}.")
+        if finished.status == 0:
+            return finished.stdout.strip()
+        error = f"It exited with status {finished.status}. {finished.stderr.strip()[-2000:]}".strip()
+        if not self._has_crashed:
+            self._has_crashed = True
+            logger.warning(f"The agent crashed, which scores as a failure. {error.splitlines()[-1][:300]}")
+        raise Ended("context_limit" if visit.overflowed else "crashed", error)
+
+
+@asynccontextmanager
+async def open_program(workspace: Workspace, sandbox: Sandbox) -> AsyncIterator[ProgramAgent]:
+    """`sandbox` holds what the user allows. The gateway's port and the copy of the project are added."""
+    sandbox.require()
+    program = workspace.program
+    async with AsyncExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="coadapt-")))
+        project, server = workspace.copy_to(folder), await stack.enter_async_context(serve_models())
+        sandbox = replace(
+            sandbox,
+            read=[*sandbox.read, *workspace.readable, folder],
+            hide=workspace.secrets,
+            ports=[*sandbox.ports, int(server.url.rpartition(":")[2])],
+        )
+        launchers: list[Launcher] = [Cold(sandbox, project, command) for command in workspace.commands]
+        if program.warm or program.function:
+            environment = _environment(program, server, key="none-yet")
+            warm = open_warm(sandbox, project, workspace.commands[0], program, environment)
+            launchers[0] = await stack.enter_async_context(warm)
+        yield ProgramAgent(program, server, launchers, "contained" if sandbox.contained else "observed")
+
+
+def _environment(program: Program, server: ModelServer, key: str) -> dict[str, str]:
+    passed = {name: os.environ[name] for name in program.environment if name in os.environ}
+    ours = server.environment(key)
+    # Some frameworks still read the SDK's former name for the address. A fixed hash seed fixes sets' order.
+    return {"PYTHONHASHSEED": "0"} | passed | ours | {"OPENAI_API_BASE": ours["OPENAI_BASE_URL"]}

@@ -1,0 +1,161 @@
+"""Harness code runs in Monty, with no files, network or environment. It reaches the world through `host`."""
+
+import json
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+import pydantic_monty as monty
+
+from coadapt.core.candidate import Harness
+from coadapt.core.chat import Request, ToolCall
+from coadapt.core.errors import RunFailed
+from coadapt.core.record import JsonObject
+from coadapt.rollout.gateway import Ended, Gateway
+
+COMPUTE_S = 10.0
+MEMORY_BYTES = 256 * 2**20
+MAX_DEPTH = 64
+MAX_BYTES = 4 * 2**20
+"""The depth and size of one value that leaves the sandbox."""
+
+_LIMITS = monty.ResourceLimits(
+    max_feed_duration_secs=COMPUTE_S, max_memory=MEMORY_BYTES, max_suspensions=5000
+)
+_ASK_OPTIONS = {"tools", "tool_choice", "grammar", "stop", "max_tokens"}
+_KILLED = re.compile(r"crashed while .*\((SIG(?:KILL|TERM|INT|HUP))\)")
+"""Harness code can send no signal, and its own faults end in others. Monty names one only in its message."""
+
+HostCall = Callable[..., Awaitable[object]]
+
+
+@dataclass(frozen=True)
+class Sandbox:
+    """Each run has a fresh interpreter, a stopped clock and seeded randomness, so that it can be repeated."""
+
+    pool: monty.AsyncMonty
+
+    async def solve(self, harness: Harness, task: JsonObject, gateway: Gateway, guided: bool = False) -> str:
+        """The harness's answer to `task`. Raises `Ended` if it crashes or meets a limit.
+
+        A reference has only moves to give, so where it stands in for the model an aside gets an empty reply.
+        """
+
+        async def ask(messages: object, **options: object) -> object:
+            if unknown := options.keys() - _ASK_OPTIONS:
+                raise TypeError(f"ask() has no option {min(unknown)!r}")
+            if guided and options.get("tool_choice") == "none" and not options.get("tools"):
+                return {"content": "", "calls": [], "finish": "end"}
+            reply = await gateway.ask(Request.model_validate({"messages": messages, **options}))
+            return reply.message.model_dump(mode="json", include={"content", "calls"}) | {
+                "finish": reply.finish
+            }
+
+        async def act(call: object) -> object:
+            outcome = await gateway.act(ToolCall.model_validate(call))
+            return outcome.model_dump(include={"status", "output"})
+
+        host: dict[str, HostCall] = {"ask": ask, "act": act}
+        answer = await self.evaluate(harness, "import agent\nagent.solve(value)", task, host, gateway.seed)
+        return answer if isinstance(answer, str) else json.dumps(answer)
+
+    async def evaluate(
+        self, harness: Harness, code: str, value: object, host: Mapping[str, HostCall], seed: int = 0
+    ) -> Any:
+        """Run `code`, which may import the harness's modules and read `value`, and return its last line."""
+        os_policy = monty.OSPolicy(
+            datetime=datetime(2026, 1, 1, tzinfo=UTC), sleep="zero", random_start={"seed": seed}
+        )
+        files = _Files(harness)
+        try:
+            module = monty.ExternalModule(
+                {"Json": dict, "SETTINGS": files.settings(), "read": files.read, **host}
+            )
+            async with self.pool.checkout(
+                limits=_LIMITS, os_policy=os_policy, external_modules={"host": module}
+            ) as session:
+                state = await session.feed_start(
+                    code, inputs={"value": value}, os=files.serve, print_callback=lambda stream, text: None
+                )
+                while not isinstance(state, monty.MontyComplete):
+                    state = await _answer(state, host)
+                return _plain(state.output)
+        except monty.MontyCrashedError as error:
+            if not error.timed_out:
+                if killed := _KILLED.search(str(error)):
+                    raise RunFailed(
+                        f"A harness's interpreter was ended from outside, by {killed[1]}. That is not scored "
+                        "against it. Check the machine's free memory, and run the same command again."
+                    ) from None
+                raise Ended("crashed", f"The harness brought its interpreter down: {error}") from None
+        except (monty.MontyRuntimeError, monty.MontySyntaxError) as error:
+            if not isinstance(error.exception(), TimeoutError):
+                raise Ended("crashed", error.display()[-2000:]) from None
+        except monty.MontyConversionError as error:
+            raise Ended("crashed", str(error)) from None
+        raise Ended("time_limit", f"The harness computed for more than {COMPUTE_S:g} s.")
+
+
+@asynccontextmanager
+async def open_sandbox(episodes: int) -> AsyncIterator[Sandbox]:
+    """A sandbox with room for this many episodes at once."""
+    async with monty.AsyncMonty(max_processes=episodes, request_timeout=6 * COMPUTE_S) as pool:
+        yield Sandbox(pool)
+
+
+@dataclass(frozen=True)
+class _Files:
+    """The only files that a harness sees: its own, read-only."""
+
+    harness: Harness
+
+    def read(self, path: object) -> str:
+        name = str(path).removeprefix("/")
+        if name not in self.harness.files:
+            raise FileNotFoundError(name)
+        return self.harness.files[name]
+
+    def settings(self) -> object:
+        try:
+            return _plain(json.loads(self.harness.files.get("settings.json", "{}")))
+        except (ValueError, RecursionError) as error:
+            raise Ended("crashed", f"settings.json is not JSON: {error}") from None
+
+    def serve(self, *, name: str, args: tuple[object, ...], **_: object) -> object:
+        return self.read(args[0]) if name == "Path.read_text" else monty.NOT_HANDLED
+
+
+async def _answer(state: Any, host: Mapping[str, HostCall]) -> Any:
+    """Answer what the sandbox is waiting for. Harness code sees a plain call while the host awaits."""
+    name = state.function_name if isinstance(state, monty.AsyncFunctionSnapshot) else ""
+    call = host.get(name.removeprefix("host.")) if name.startswith("host.") else None
+    if call is None:
+        return await state.resume_auto()
+    try:
+        result = await call(*_plain(state.args), **_plain(state.kwargs))
+    except (TypeError, ValueError) as error:
+        return await state.resume({"exception": ValueError(f"{name}: {error}")})
+    return await state.resume({"return_value": result})
+
+
+def _plain(value: object) -> Any:
+    """`value` as JSON data. Monty silently cuts a very deep value, and a shared one can unfold vastly."""
+    size, level = 0, [value]
+    for _ in range(MAX_DEPTH):
+        inner: list[object] = []
+        for item in level:
+            size += len(item) if isinstance(item, str | list | tuple | dict) else 1
+            if size > MAX_BYTES:
+                raise Ended("crashed", f"The harness passed a value of over {MAX_BYTES:,} bytes.")
+            inner += (
+                item.values() if isinstance(item, dict) else item if isinstance(item, list | tuple) else ()
+            )
+        if not (level := inner):
+            try:
+                return json.loads(json.dumps(value, allow_nan=False))
+            except (TypeError, ValueError) as error:
+                raise Ended("crashed", f"The harness passed a value that is not JSON: {error}") from None
+    raise Ended("crashed", f"The harness passed a value nested more than {MAX_DEPTH} deep.")
