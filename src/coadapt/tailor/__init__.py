@@ -1,0 +1,1 @@
+"""Harness improvers: find where a harness fails, and edit it."""

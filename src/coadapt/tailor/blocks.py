@@ -1,0 +1,116 @@
+"""The seed harness, and the building blocks that are grafted onto it.
+
+A block is a Python file. Grafting it onto a module replaces the module's definitions of the same names and
+adds the others, so the result is ordinary code and the change is an ordinary diff. A block imports from the
+module, or from another block, the names that it relies on. One that imports `f as _bare_f` from the module
+wraps `f`: the module's own definition stays, under that name.
+"""
+
+import ast
+import re
+import sys
+from functools import lru_cache
+from importlib.resources import files
+
+from coadapt.core.candidate import Harness
+
+_SEED = files("coadapt_guest") / "seed-harness"
+_BLOCKS = files("coadapt_guest") / "building-blocks"
+
+
+def seed_harness() -> Harness:
+    """The harness that a project starts from."""
+    paths = [path for path in _SEED.iterdir() if path.is_file() and path.name != "host.py"]
+    return Harness(files={path.name: path.read_text(encoding="utf-8") for path in paths})
+
+
+def standalone_host() -> str:
+    """A `host.py` under which a harness runs without coadapt."""
+    return (_SEED / "host.py").read_text(encoding="utf-8")
+
+
+def graft(harness: Harness, module: str, *blocks: str) -> Harness:
+    """`harness` with the blocks grafted onto one module, or unchanged if it lacks a name that they need."""
+    source = _grafted(harness.files.get(f"{module}.py", ""), module, blocks)
+    return harness if source is None else harness.with_files({f"{module}.py": source})
+
+
+@lru_cache(maxsize=256)
+def _grafted(source: str, module: str, blocks: tuple[str, ...]) -> str | None:
+    for block in blocks:
+        text = (_BLOCKS / f"{block}.py").read_text(encoding="utf-8")
+        for node in ast.parse(text).body:
+            code = "\n".join(text.split("\n")[node.lineno - 1 : node.end_lineno])
+            if isinstance(node, ast.ImportFrom) and _is_local(node.module or "", module):
+                if not {alias.name for alias in node.names} <= _definitions(source).keys():
+                    return None
+                for alias in node.names:
+                    source = _renamed(source, alias.name, alias.asname or alias.name)
+            elif isinstance(node, ast.Import | ast.ImportFrom):
+                source = _with_import(source, code)
+            elif name := _name(node):
+                source = _with_definition(source, name, code)
+    return _without_unused(source)
+
+
+def _is_local(imported: str, module: str) -> bool:
+    return imported == module or (_BLOCKS / f"{imported}.py").is_file()
+
+
+def _name(node: ast.stmt) -> str | None:
+    if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
+        return node.targets[0].id
+    return node.name if isinstance(node, ast.FunctionDef) else None
+
+
+def _definitions(source: str) -> dict[str, ast.stmt]:
+    return {name: node for node in ast.parse(source).body if (name := _name(node))}
+
+
+def _splice(source: str, start: int, end: int, code: str) -> str:
+    lines = source.split("\n")
+    return "\n".join([*lines[:start], code, *lines[end:]])
+
+
+def _with_import(source: str, code: str) -> str:
+    if code in source.split("\n"):
+        return source
+    lines = source.split("\n")
+    imports = [n.lineno - 1 for n in ast.parse(source).body if isinstance(n, ast.Import | ast.ImportFrom)]
+    # The standard library's go first and in order, then those of the harness.
+    later = [n for n in imports if _import_order(lines[n]) > _import_order(code)]
+    line = later[0] if later else imports[-1] + 1 if imports else 0
+    return _splice(source, line, line, code)
+
+
+def _import_order(code: str) -> tuple[bool, bool, str]:
+    keyword, module, *_ = code.split()
+    return module not in sys.stdlib_module_names, keyword == "from", module
+
+
+def _with_definition(source: str, name: str, code: str) -> str:
+    if code.startswith("def ") and f"def _bare_{code.removeprefix('def ')}" in source:
+        return source  # It is there already, inside a wrapper that has to stay.
+    old = _definitions(source).get(name)
+    if old is None:
+        return f"{source.rstrip()}\n\n\n{code}\n"
+    return _splice(source, old.lineno - 1, old.end_lineno or old.lineno, code)
+
+
+def _renamed(source: str, name: str, new_name: str) -> str:
+    """Where the new name is taken, the function has been wrapped before."""
+    if new_name in _definitions(source):
+        return source
+    return re.sub(rf"(?m)^def {name}\(", f"def {new_name}(", source)
+
+
+def _without_unused(source: str) -> str:
+    """Drop the private helpers that only a replaced definition used."""
+    nodes = {name: node for name, node in _definitions(source).items() if name.startswith("_")}
+    waiting = [node for node in ast.parse(source).body if _name(node) not in nodes]
+    while waiting:
+        used = {node.id for node in ast.walk(waiting.pop()) if isinstance(node, ast.Name)}
+        waiting += [nodes.pop(name) for name in used & nodes.keys()]
+    for node in sorted(nodes.values(), key=lambda node: -node.lineno):
+        source = _splice(source, node.lineno - 1, node.end_lineno or node.lineno, "")
+    return re.sub(r"\n{4,}", "\n\n\n", source).rstrip() + "\n" if nodes else source

@@ -1,0 +1,102 @@
+"""Fault-guided tailoring: steps 1 to 5 of a HarnessForge round (arXiv:2606.01779), each step a slot."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import chain, zip_longest
+
+from coadapt.core.candidate import Candidate
+from coadapt.core.history import Born, Diagnosed, Edit, Entry, Fault, Rejected, Selected, edits_of
+from coadapt.core.lab import Lab, SearchLab
+from coadapt.tailor.choice import Uniform
+from coadapt.tailor.critique import Rules
+from coadapt.tailor.prescription import Proposal
+from coadapt.tailor.slots import Diagnosis, Patient, Propose, Rival, Screen, TaskChoice
+from coadapt.tailor.smoke import smoke_test
+
+
+@dataclass(frozen=True)
+class Tailor:
+    """Roll out the parent, diagnose it, and return up to `children` edits of it that pass a smoke test."""
+
+    children: int
+    drafters: Sequence[Propose] = ()
+    rivals: Sequence[Rival] = ()
+    tasks: TaskChoice = field(default_factory=Uniform)
+    diagnosis: Sequence[Diagnosis] = (Rules(),)
+    screens: Sequence[Screen] = ()
+
+    async def __call__(self, parent: Candidate, lab: SearchLab, /) -> list[Candidate]:
+        for rival in self.rivals:
+            await rival.prepare(lab)
+        allowance = lab.allowance()
+        patient = await self._examine(parent, min(max(allowance // 3, 4), 32), lab)
+        if not patient.faults:
+            return []
+        # Each child costs its share of the selection that follows, so a small budget gets few.
+        wanted = min(max(allowance // 15, 2), self.children)
+        children = await self._breed(patient, wanted * math.prod(s.surplus for s in self.screens), lab)
+        for screen in self.screens:
+            children = children and await screen(patient, children, wanted, lab)
+        return children
+
+    async def _examine(self, parent: Candidate, count: int, lab: SearchLab) -> Patient:
+        trials = await self.tasks(parent, count, lab)
+        attempts = [
+            (trial.task, episode) for trial, episode in zip(trials, await lab.run(trials), strict=True)
+        ]
+        faults: tuple[Fault, ...] = ()
+        for diagnosis in self.diagnosis:
+            faults = await diagnosis(Patient(parent, attempts, faults), lab)
+        failed = len({evidence.episode for fault in faults for evidence in fault.evidence})
+        tasks = tuple(dict.fromkeys(trial.task.id for trial in trials))
+        lab.record(
+            Diagnosed(candidate=parent.id, episodes=len(attempts), failed=failed, faults=faults, tasks=tasks)
+        )
+        return Patient(parent, attempts, faults)
+
+    async def _breed(self, patient: Patient, places: int, lab: SearchLab) -> list[Candidate]:
+        """A place that one source cannot fill goes to the others."""
+        parent = patient.parent
+        piles = [await draft(*patient, lab) for draft in self.drafters]
+        drafts: dict[str, Proposal] = {}
+        for proposal in filter(None, chain.from_iterable(zip_longest(*piles))):
+            if not self._objection(proposal.edits):
+                drafts.setdefault(proposal.harness.id, proposal)
+        proposals = _untried_first(list(drafts.values()), parent, lab.history)
+        children: list[Candidate] = []
+        for index, rival in enumerate(self.rivals):
+            if (left := places - len(children)) <= 0:
+                break
+            earned = max(rival.claim(left, lab.history), left - len(proposals))
+            written = await rival(*patient, math.ceil(earned / (len(self.rivals) - index)), lab)
+            children += [child for child in written if self._may_enter(child, parent, lab)]
+            proposals = _untried_first(proposals, parent, lab.history)
+        rest = proposals[: max(places - len(children), 0)]
+        return children + await smoke_test(rest, parent, patient.attempts[0][0], lab)
+
+    def _objection(self, edits: Sequence[Edit]) -> str:
+        return next(filter(None, (screen.objection(edits) for screen in self.screens)), "")
+
+    def _may_enter(self, child: Candidate, parent: Candidate, lab: Lab) -> bool:
+        """A rival is told why not, through the history."""
+        if objection := self._objection(edits := edits_of(child.id, lab.history)):
+            lab.record(Rejected(parent=parent.id, reason=objection, edits=edits))
+        return not objection
+
+
+def _untried_first(
+    proposals: Sequence[Proposal], parent: Candidate, history: Sequence[Entry]
+) -> list[Proposal]:
+    """Consult the archive: drop what has been tried on these weights, and put last what lost elsewhere."""
+    events = [entry.event for entry in history]
+    born = {event.candidate: event.edits for event in events if isinstance(event, Born)}
+    survived = {name for event in events if isinstance(event, Selected) for name in event.survivors}
+    lost = [[edit.name for edit in edits] for name, edits in born.items() if name not in survived]
+    rejected = [(event.parent, event.edits) for event in events if isinstance(event, Rejected)]
+    fresh = [
+        proposal
+        for proposal in proposals
+        if parent.but(harness=proposal.harness).id not in born and (parent.id, proposal.edits) not in rejected
+    ]
+    return sorted(fresh, key=lambda proposal: [edit.name for edit in proposal.edits] in lost)

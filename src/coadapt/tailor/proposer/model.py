@@ -1,0 +1,39 @@
+"""A chat model as the proposer."""
+
+from dataclasses import dataclass
+
+from coadapt.core.chat import Message, Model, Reply, Request
+from coadapt.core.errors import BadRequest, ContextOverflow, RunFailed
+from coadapt.core.lab import Answer, Question
+
+TEMPERATURE = 0.7
+
+
+@dataclass(frozen=True)
+class ModelProposer:
+    """`impatient` is the same model with few retries, so that a wrong address is known at once."""
+
+    model: Model
+    impatient: Model
+    max_tokens: int
+
+    async def __call__(self, question: Question, /) -> Answer:
+        greeting = question.step == "greeting"
+        request = request_of(question, 16 if greeting else self.max_tokens)
+        try:
+            reply = await (self.impatient if greeting else self.model)(request)
+        except BadRequest as refusal:
+            if isinstance(refusal, ContextOverflow) and not greeting:
+                return Answer(finish="overflow", text=str(refusal))
+            raise RunFailed(f"The proposer cannot work: {refusal} Check [proposer].") from None
+        return answer_of(reply)
+
+
+def request_of(question: Question, max_tokens: int) -> Request:
+    system = [Message(role="system", content=question.instructions)] if question.instructions else []
+    messages = (*system, Message(role="user", content=question.text))
+    return Request(messages=messages, max_tokens=max_tokens, temperature=TEMPERATURE, seed=question.seed)
+
+
+def answer_of(reply: Reply) -> Answer:
+    return Answer(text=reply.message.content, finish="cut_off" if reply.finish == "length" else "end")

@@ -1,0 +1,174 @@
+"""What keeps a child out of the selection: the shape of its edits, a short trial, or a forecast."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from statistics import fmean
+from typing import get_args
+
+from pydantic import Field
+
+from coadapt.core.candidate import Candidate
+from coadapt.core.history import Edit, Module, Rejected, edits_of
+from coadapt.core.lab import SearchLab, Trial
+from coadapt.core.record import JsonObject
+from coadapt.core.task import Task
+from coadapt.tailor.joining import joined
+from coadapt.tailor.opinions import ask_proposer, asked, labelled, number
+from coadapt.tailor.prescription import Proposal
+from coadapt.tailor.proposer.prompting import clip
+from coadapt.tailor.slots import Patient, Screen
+from coadapt.tailor.smoke import smoke_test
+
+_FORECAST = """`report` holds measured facts about an agent and its tasks. A and B are two ways to edit the
+agent's harness. Reason briefly about which will solve more new tasks. End with two lines: `Winner: A` or
+`Winner: B`, and `Confidence: p`, from 0.5 (a guess) to 1 (certain)."""
+
+
+class Local(Screen):
+    """A child changes one module, and that is one of `modules`."""
+
+    modules: tuple[Module, ...] = Field(default=get_args(Module), min_length=1)
+
+    def objection(self, edits: Sequence[Edit]) -> str:
+        changed = sorted({edit.module for edit in edits})
+        if len(changed) > 1 or not set(changed) <= set(self.modules):
+            return f"It changes {' and '.join(changed)}. Change just one of: {', '.join(self.modules)}."
+        return ""
+
+
+class General(Screen):
+    """A child quotes no training task, not even as a worked example."""
+
+    def objection(self, edits: Sequence[Edit]) -> str:
+        quoted = {task for edit in edits for task in edit.copies}
+        return f"It quotes {len(quoted)} training tasks. Write what holds for all tasks." if quoted else ""
+
+
+class Validated(Screen):
+    """A child must do better than its parent on up to so many of the `tasks` whose faults led to it."""
+
+    needs = ("scores",)
+    tasks: int = Field(default=8, ge=1)
+
+    async def __call__(
+        self, patient: Patient, children: list[Candidate], places: int, lab: SearchLab
+    ) -> list[Candidate]:
+        blamed = {evidence.task for fault in patient.faults for evidence in fault.evidence}
+        tasks = [task for task in _tasks(patient) if task.id in blamed][: self.tasks]
+        gains = await _gains(patient.parent, children, tasks, lab)
+        kept = [child for child in children if gains[child.id] > 0]
+        return _only(
+            kept, children, "It did no better on the failed tasks that it was made for.", patient, lab
+        )
+
+
+class MergeWinners(Screen):
+    """Each module's best child goes on if it beats the parent on this round's tasks. So does their sum."""
+
+    needs = ("scores",)
+
+    async def __call__(
+        self, patient: Patient, children: list[Candidate], places: int, lab: SearchLab
+    ) -> list[Candidate]:
+        parent, tasks = patient.parent, _tasks(patient)
+        gains = await _gains(parent, children, tasks, lab)
+        best: dict[Module, Candidate] = {}
+        for child in sorted(children, key=lambda child: -gains[child.id]):
+            if gains[child.id] > 0:
+                best.setdefault(edits_of(child.id, lab.history)[0].module, child)
+        winners, merged = list(best.values()), Proposal(parent.harness, ())
+        for child in winners:
+            if harness := joined(parent.harness, merged.harness, child.harness):
+                merged = Proposal(harness, merged.edits + edits_of(child.id, lab.history))
+        _only(winners, children, "It was not the best gain in its module.", patient, lab)
+        if merged.harness in [each.harness for each in (parent, *children)]:
+            return winners
+        return await smoke_test([merged], parent, tasks[0], lab) + winners
+
+
+class Forecast(Screen):
+    """Of `times` as many children as there are places, the proposer's favourites go on.
+
+    The children stand in a ring, and each is A against the next `bouts` and so B as often, which cancels a
+    taste for either letter. They are ranked by their mean forecast chance of winning.
+    """
+
+    needs = ("proposer",)
+    times: int = Field(default=2, ge=2, le=8)
+    bouts: int = Field(default=2, ge=1)
+    confidence: float = Field(default=0.6, ge=0.5, le=1)
+    """A forecast that is less sure counts as a draw."""
+
+    @property
+    def surplus(self) -> int:
+        return self.times
+
+    async def __call__(
+        self, patient: Patient, children: list[Candidate], places: int, lab: SearchLab
+    ) -> list[Candidate]:
+        if len(children) <= places:
+            return children
+        report, chances = _report(patient, lab), defaultdict(list)
+        for index, one in enumerate(children):
+            for step in range(1, min(self.bouts, len(children) - 1) + 1):
+                other = children[(index + step) % len(children)]
+                pair: JsonObject = {"A": _summary(one, lab), "B": _summary(other, lab)}
+                chance = self.chance(await ask_proposer(_FORECAST, {"report": report} | pair, lab))
+                chances[one.id].append(chance)
+                chances[other.id].append(1 - chance)
+        ranked = sorted(children, key=lambda child: -round(fmean(chances[child.id]), 9))
+        return _only(ranked[:places], children, "It was forecast to lose, so it was not run.", patient, lab)
+
+    def chance(self, reply: str) -> float:
+        """That A wins."""
+        sure = number(reply, "confidence", self.confidence, 1) or 0.5
+        return {"A": sure, "B": 1 - sure}.get(labelled(reply, "winner").upper().rstrip("."), 0.5)
+
+
+def _tasks(patient: Patient) -> list[Task]:
+    return list({task.id: task for task, _ in patient.attempts}.values())
+
+
+async def _gains(
+    parent: Candidate, children: Sequence[Candidate], tasks: Sequence[Task], lab: SearchLab
+) -> dict[str, float]:
+    """Each child's mean gain on as many of the tasks as can be afforded. One that it quotes says nothing."""
+    gains, each = {}, max(lab.allowance() // len(children), 3)
+    for child in children:
+        quoted = {task for edit in edits_of(child.id, lab.history) for task in edit.copies}
+        fair = [task for task in tasks if task.id not in quoted][:each]
+        episodes = await lab.run(
+            [Trial(candidate=who, task=task) for task in fair for who in (parent, child)]
+        )
+        pairs = zip((e.value for e in episodes[::2]), (e.value for e in episodes[1::2]), strict=True)
+        gains[child.id] = fmean(
+            [new - old for old, new in pairs if old is not None and new is not None] or [0]
+        )
+    return gains
+
+
+def _only(
+    kept: list[Candidate], children: Sequence[Candidate], reason: str, patient: Patient, lab: SearchLab
+) -> list[Candidate]:
+    for child in children:
+        if child not in kept:
+            lab.record(
+                Rejected(parent=patient.parent.id, reason=reason, edits=edits_of(child.id, lab.history))
+            )
+    return kept
+
+
+def _report(patient: Patient, lab: SearchLab) -> JsonObject:
+    """Counted from the data, so that no model's guess passes for a fact."""
+    return {
+        "training tasks": len(lab.tasks),
+        "tools": [tool.name for tool in lab.tools],
+        "samples": [asked(task) for task in _tasks(patient)[:3]],
+        "episodes": len(patient.attempts),
+        "faults": [f"{len(f.evidence)} of {f.kind}, such as: {f.evidence[0].detail}" for f in patient.faults],
+    }
+
+
+def _summary(child: Candidate, lab: SearchLab) -> str:
+    edits = edits_of(child.id, lab.history)
+    return "\n".join(f"{edit.name}: {edit.reason}\n{clip(edit.diff, 4000 // len(edits))}" for edit in edits)
