@@ -1,0 +1,1 @@
+"""Improving weights: LoRA on prefix trees, with methods as recipes over slots."""

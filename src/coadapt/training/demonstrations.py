@@ -1,0 +1,69 @@
+"""Episodes to imitate, for the training tasks that the model cannot yet solve by sampling."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from coadapt.core.candidate import Candidate
+from coadapt.core.chat import Message, Request, Tokens
+from coadapt.core.episode import Episode, ModelStep
+from coadapt.core.lab import Lab, Trial
+from coadapt.taskset import solution
+
+if TYPE_CHECKING:
+    from coadapt.models.local.network import Network
+
+BARE_ANSWER_TOKENS = 32
+
+
+class Demonstrations:
+    """Leads the harness through a task's reference, and writes each move as the model would have to."""
+
+    def __init__(self, network: Network) -> None:
+        self._network = network
+
+    async def fill_in(
+        self, groups: Sequence[list[Episode]], candidate: Candidate, lab: Lab
+    ) -> list[list[Episode]]:
+        """`groups`, with a demonstration in place of each one that has no success."""
+        failed = {group[0].task for group in groups if all((episode.value or 0) < 1 for episode in group)}
+        reasons = any(_reasons(e) for group in groups for e in group if (e.value or 0) >= 1)
+        # A bare answer would teach a model that reasons its way to answers to stop doing so.
+        tasks = [
+            task
+            for task in lab.tasks
+            if task.id in failed and (solved := solution(task)) and not (reasons and not solved.calls)
+        ]
+        guided = await lab.run([Trial(candidate=candidate, task=task, guided=True) for task in tasks])
+        shown = {e.task: [with_tokens(self._network, e)] for e in guided if (e.value or 0) >= 1}
+        return [shown.get(group[0].task, group) for group in groups]
+
+
+def with_tokens(network: Network, episode: Episode) -> Episode:
+    """`episode`, in which each reply that came without tokens has those that the model would write."""
+    steps = [
+        step.but(reply=step.reply.but(tokens=written(network, step.request, step.reply.message)))
+        if isinstance(step, ModelStep) and step.reply.tokens is None
+        else step
+        for step in episode.steps
+    ]
+    return episode.but(steps=tuple(steps))
+
+
+def written(network: Network, request: Request, message: Message) -> Tokens | None:
+    """The reply is what the chat gains by the message, up to the token that ends the turn."""
+    prompt = network.chat.encode(request)
+    answered = (*request.messages, message, Message(role="user", content="Go on."))
+    whole = network.chat.encode(request.but(messages=answered))
+    ends = [index for index in range(len(prompt), len(whole)) if whole[index] in network.stop_ids]
+    if whole[: len(prompt)] != prompt or not ends or ends[0] >= network.context:
+        return None
+    reply = tuple(whole[len(prompt) : ends[0] + 1])
+    return Tokens(
+        prompt=tuple(prompt), reply=reply, logp_sampled=(0.0,) * len(reply), temperature=1.0, shaped=True
+    )
+
+
+def _reasons(episode: Episode) -> bool:
+    return not episode.calls and episode.usage.reply_tokens > BARE_ANSWER_TOKENS

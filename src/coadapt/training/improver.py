@@ -1,0 +1,174 @@
+"""Harness-conditioned training: an adapter learns from episodes of the harness that it will run under."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AsyncExitStack, aclosing
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from statistics import fmean
+from typing import Protocol, cast
+
+from coadapt.core.candidate import Candidate
+from coadapt.core.chat import Backend, Model
+from coadapt.core.episode import Episode
+from coadapt.core.errors import BadInput, Outage, RunFailed
+from coadapt.core.history import Born, Edit, Trained
+from coadapt.core.lab import Lab, SearchLab
+from coadapt.core.record import JsonObject
+from coadapt.models.local.engine import LocalEngine
+from coadapt.models.local.network import Network
+from coadapt.training.demonstrations import Demonstrations
+from coadapt.training.desk import Desk
+from coadapt.training.examples import read_examples
+from coadapt.training.frozen import load_teacher
+from coadapt.training.learner import Groups, Learner
+from coadapt.training.lessons import Lessons
+from coadapt.training.overlap import Source, overlapped
+from coadapt.training.recipe import Recipe
+from coadapt.training.sampling import Sampler
+from coadapt.training.update import Update
+
+PATIENCE = 4
+"""Updates in a row with nothing to learn from, after which the rest of the allowance is handed on."""
+
+
+class Learns(Protocol):
+    """A `Learner`, here or elsewhere."""
+
+    async def update(self, groups: Groups) -> Update: ...
+
+    def weights(self) -> bytes: ...
+
+    def state(self) -> bytes: ...
+
+
+@dataclass(frozen=True)
+class Training:
+    """Sample and update in turn, while the allowance lasts.
+
+    With `demonstrations`, a method that imitates learns a task that no sample solved from its reference.
+    """
+
+    network: Network
+    recipe: Recipe
+    method: str
+    demonstrations: Demonstrations | None
+    judge: Backend | None = None
+    learners: Callable[..., Learns] | None = None
+    """Makes a learner that works elsewhere, from `seed`, `weights` and `state`."""
+
+    def __post_init__(self) -> None:
+        """Whatever the recipe names is tried now, before any episode is paid for."""
+        recipe = self.recipe
+        if recipe.taught or recipe.reference.adapter or not self.network.linears:
+            Learner(self.network, recipe, seed=0)
+        if recipe.mix:
+            next(self._pairs(recipe.mix, seed=0))
+        if recipe.declares("needs_demonstrations") and not self.demonstrations:
+            raise BadInput(f"[train]: {self.method} learns from references. Remove `references = false`.")
+
+    async def __call__(self, parent: Candidate, lab: Lab, /) -> list[Candidate]:
+        demonstrations = self.demonstrations if self.recipe.advantage.imitates else None
+        pairs = self._pairs(self.recipe.mix, lab.seed("mix")) if self.recipe.mix else None
+        desk = Desk(cast(SearchLab, lab), self.recipe, self.network, parent, parent, self.judge)
+        if self.recipe.declares("strips_harness"):
+            desk.candidate = await _stripped(parent, desk.lab)
+        async with AsyncExitStack() as stack:
+            if self.recipe.declares("asks_teacher"):
+                desk.teacher = await self._teacher(lab, stack)
+            sampler = overlapped(Sampler(desk, demonstrations, pairs), self.recipe.staleness)
+            return await self.learn(desk.candidate, lab, await stack.enter_async_context(sampler))
+
+    async def learn(self, parent: Candidate, lab: Lab, source: Source) -> list[Candidate]:
+        """`source` gives the data for a candidate's next update. No groups means the end."""
+        steps = _Steps(self.learners or partial(Learner, self.network, self.recipe), lab, parent)
+        idle = 0
+        while idle < PATIENCE:
+            groups, rewards = await source(steps.latest, steps.count)
+            if not groups:
+                break
+            figures = await steps.update(groups)
+            if "error" in figures:
+                lab.note(f"Training stopped early, and the last good weights stay. {figures['error']}")
+                break
+            idle = 0 if figures["trained_episodes"] else idle + 1
+            lab.record(
+                Trained(parent=parent.id, step=steps.count, reward=fmean(rewards or [0]), figures=figures)
+            )
+        steps.drop_state()
+        if steps.latest == parent:
+            if idle:
+                lab.note(f"No learning signal: {self.method} found nothing to learn from in {idle} updates.")
+            return []
+        lab.record(Born(candidate=steps.latest.id, parent=parent.id, method=self.method))
+        return [steps.latest]
+
+    async def _teacher(self, lab: Lab, stack: AsyncExitStack) -> Model:
+        network, adapter = load_teacher(self.network, self.recipe.teacher)
+        engine = await stack.enter_async_context(aclosing(LocalEngine(network)))
+        return engine.model(lab.path(lab.save(adapter.to_bytes())) if adapter else None)
+
+    def _pairs(self, path: Path, seed: int) -> Iterator[list[Episode]]:
+        examples = read_examples(path)
+        if examples is None or examples.kind != "pairs":
+            raise BadInput(f"[train] mix: {path} holds no pairs. Give it `chosen` and `rejected` columns.")
+        return Lessons(self.network, examples.rows).endless(seed)
+
+
+async def _stripped(parent: Candidate, lab: SearchLab) -> Candidate:
+    """The parent's weights under the harness that the search began with."""
+    born = [entry.event for entry in lab.history if isinstance(entry.event, Born)]
+    plain = parent.but(harness=lab.candidate(born[0].candidate).harness)
+    await lab.admit(plain, parent)
+    if all(event.candidate != plain.id for event in born):
+        reason = "The harness goes back to the start, and the weights are to learn what its edits did."
+        edit = Edit(name="strip", module="wiring", reason=reason, diff=parent.harness.diff(plain.harness))
+        lab.record(Born(candidate=plain.id, parent=parent.id, edits=(edit,)))
+    return plain
+
+
+class _Steps:
+    """A chain of updates. Each is stored, so a resumed run skips to the last and goes on from there."""
+
+    def __init__(self, learners: Callable[..., Learns], lab: Lab, parent: Candidate) -> None:
+        self._learners, self._lab = learners, lab
+        self._learner: Learns | None = None
+        self._state: str | None = None
+        self.latest = parent
+        self.count = 0
+
+    async def update(self, groups: Groups) -> JsonObject:
+        """Learn from `groups`, and return the update's figures."""
+        self.count += 1
+        key = ("update", self.latest.id, self._state, [episode.id for group in groups for episode in group])
+        figures = await self._lab.once(key, lambda: self._work(groups))
+        weights, state = figures.pop("weights", None), figures.pop("state", None)
+        if isinstance(weights, str) and isinstance(state, str):
+            self.drop_state()
+            child = self.latest.but(weights=weights)
+            await self._lab.admit(child, self.latest)
+            self.latest, self._state = child, state
+        return figures
+
+    def drop_state(self) -> None:
+        """An optimiser's state is twice its adapter's size, and of no use once the next step is stored."""
+        if self._state:
+            self._lab.path(self._state).unlink(missing_ok=True)
+
+    async def _work(self, groups: Groups) -> JsonObject:
+        lab = self._lab
+        if self._learner is None:
+            weights, state = (lab.path(name) if name else None for name in (self.latest.weights, self._state))
+            self._learner = self._learners(seed=lab.seed(), weights=weights, state=state)
+        try:
+            update = await self._learner.update(groups)
+        except Outage:
+            raise
+        except RunFailed as error:
+            return {"error": str(error)}
+        if not update.trained_episodes:
+            return update.figures
+        return update.figures | {
+            "weights": lab.save(self._learner.weights()),
+            "state": lab.save(self._learner.state()),
+        }

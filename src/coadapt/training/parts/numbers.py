@@ -1,0 +1,35 @@
+"""Arithmetic on plain numbers that several parts share."""
+
+import math
+from collections.abc import Sequence
+from statistics import fmean, stdev
+
+EPSILON = 1e-4
+
+
+def is_flat(numbers: Sequence[float]) -> bool:
+    """Numbers that differ by rounding alone, such as 0.1 + 0.2 and 0.3, are equal."""
+    return math.isclose(min(numbers), max(numbers), abs_tol=1e-12)
+
+
+def standardised(numbers: Sequence[float], scale: bool = True) -> list[float]:
+    """(x - mean) / (deviation + 1e-4), or just x - mean. Equal numbers give exactly 0."""
+    if is_flat(numbers):
+        return [0.0] * len(numbers)
+    mean, spread = fmean(numbers), stdev(numbers) + EPSILON if scale else 1.0
+    return [(number - mean) / spread for number in numbers]
+
+
+def generalised(rewards: Sequence[float], values: Sequence[float], gamma: float, decay: float) -> list[float]:
+    """GAE: A_t = d_t + gamma decay A_t+1, where d_t = r_t + gamma V_t+1 - V_t and V is 0 after the end."""
+    advantages, advantage, next_value = [], 0.0, 0.0
+    for reward, value in zip(reversed(rewards), reversed(values), strict=True):
+        advantage = reward + gamma * next_value - value + gamma * decay * advantage
+        advantages.append(advantage)
+        next_value = value
+    return advantages[::-1]
+
+
+def share_below(number: float, others: Sequence[float]) -> float:
+    """The share of `others` that `number` beats. A tie counts half."""
+    return fmean((number > other) + (number == other) / 2 for other in others)

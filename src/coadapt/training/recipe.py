@@ -1,0 +1,289 @@
+"""A training method as data: the part in each slot, and the optimiser's settings."""
+
+import hashlib
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field, FiniteFloat, JsonValue, model_validator
+
+from coadapt.core.chat import Tokens
+from coadapt.core.episode import Episode
+from coadapt.core.errors import BadInput
+from coadapt.core.method import method as find_method
+from coadapt.core.part import validate
+from coadapt.core.record import Record, digest
+from coadapt.core.slots import fill, fingerprint
+from coadapt.training.batch import Attempt, Compared, Group
+from coadapt.training.parts import SLOTS
+from coadapt.training.slots import (
+    Advantage,
+    Credit,
+    Filter,
+    Loss,
+    Penalty,
+    Reduce,
+    Revise,
+    Reward,
+    Stage,
+    Term,
+)
+
+PEFT_WEIGHTS = "adapter_model.safetensors"
+
+
+class Teacher(Record):
+    """Another `model` with the same vocabulary, or ours; under a PEFT `adapter`; told some `context`."""
+
+    model: str | None = None
+    adapter: Path | None = None
+    context: str = ""
+
+
+class Reference(Record):
+    """The base model under a PEFT `adapter`. It moves `rate` of the way to the policy `every` few updates."""
+
+    adapter: Path | None = None
+    rate: float = Field(default=0.0, ge=0, le=1)
+    every: int = Field(default=1, ge=1)
+
+
+class Merge(Record):
+    """Make two runs of `updates` from one start, and move that start `step` of the way to their merger."""
+
+    updates: int = Field(default=4, ge=1)
+    step: float = Field(default=0.3, gt=0, le=1)
+
+
+class Recipe(Record):
+    """One update rolls out `tasks_per_update` tasks `samples` times each, and makes `epochs` passes.
+
+    Each pass takes an optimiser step for every `minibatch_tasks` groups, or one for all where that is None.
+    """
+
+    revise: tuple[Revise, ...] = ()
+    rewards: tuple[Reward, ...] = ()
+    keep: tuple[Filter, ...] = ()
+    advantage: Advantage
+    credit: tuple[Credit, ...] = ()
+    loss: Loss
+    penalties: tuple[Penalty, ...] = ()
+    reduce: Reduce
+
+    reference: Reference = Reference()
+    teacher: Teacher = Teacher()
+    merge: Merge | None = None
+    mix: Path | None = None
+    """A file of preference pairs. Each update takes as many from it as it made itself."""
+
+    samples: int = Field(default=8, ge=1)
+    tasks_per_update: int = Field(default=8, ge=1)
+    temperature: FiniteFloat = Field(default=0.8, gt=0)
+    staleness: int = Field(default=0, ge=0, le=8)
+    """How many updates behind the weights that sample may be. Sampling then overlaps with updates."""
+    epochs: int = Field(default=1, ge=1)
+    minibatch_tasks: int | None = Field(default=None, ge=1)
+    learning_rate: FiniteFloat = Field(default=3e-4, gt=0)
+    critic_learning_rate: FiniteFloat = Field(default=1e-3, gt=0)
+    max_grad_norm: FiniteFloat = Field(default=1.0, gt=0)
+    max_drift: FiniteFloat | None = Field(default=None, gt=0)
+    """An update that ends with a larger mean |log(pi / ref)| of a token has diverged."""
+    rank: int = Field(default=16, ge=1, le=1024)
+    alpha: FiniteFloat = Field(default=32.0, gt=0)
+    memory_gb: FiniteFloat = Field(default=1.5, gt=0)
+    """The cap on activations. It changes how a step is split up, and not the gradient."""
+
+    @model_validator(mode="after")
+    def _can_learn(self) -> Self:
+        for reason in self._impossibilities():
+            raise ValueError(reason)
+        return self
+
+    def _impossibilities(self) -> Iterator[str]:
+        taught, paired = self.taught, self.declares("uses_pairs")
+        if self.samples == 1 and self.declares("compares"):
+            yield (
+                "this method compares the samples of one task, so it learns nothing from `samples = 1`. "
+                'Raise `samples`, or use `method = "rft"`'
+            )
+        if paired and not (self.keep and self.keep[-1].pairs):
+            yield "this loss compares a chosen reply with a rejected one. End `keep` with `best_and_worst`"
+        if paired and self.credit:
+            yield "a loss on pairs reads no advantages, so `credit` would do nothing. Remove it"
+        if self.mix and not paired:
+            yield "`mix` adds preference pairs, so it needs a loss on pairs, such as `dpo`"
+        if self.declares("uses_gain") and not self.teacher.adapter:
+            yield "this method learns from what an adapter changed. Name one as `teacher.adapter`"
+        if self.declares("adds_replies") and any(term.uses_old for term in self.terms):
+            yield 'this loss would ignore the replies that `revise` adds. Try `loss = "likelihood"`'
+        if taught and self.teacher == Teacher() and not self.declares("instructs_teacher"):
+            yield "this method needs a teacher. Give `teacher` a `model`, an `adapter` or a `context`"
+        if not taught and (self.teacher != Teacher() or self.declares("asks_teacher", "instructs_teacher")):
+            yield "no part of this method listens to a `teacher`. Remove it, or try `on-policy-distill`"
+        if not self.uses_reference and self.reference != Reference():
+            yield "no part of this method reads the `reference`. Remove it, or add the `kl` penalty"
+        if self.loss.scores and (self.uses_reference or self.merge or self.penalties):
+            yield "a reward model takes no `penalties`, `max_drift` or `merge`. Remove them"
+
+    @property
+    def id(self) -> str:
+        """A hash of all that decides what is learned, the source of the user's own parts included."""
+        return digest({key: _describe(value) for key, value in self if key != "memory_gb"})
+
+    @property
+    def terms(self) -> tuple[Term, ...]:
+        return (self.loss, *self.penalties)
+
+    @property
+    def parts(self) -> tuple[Stage, ...]:
+        early = (*self.revise, *self.rewards, *self.keep)
+        return (*early, self.advantage, *self.credit, *self.terms, self.reduce)
+
+    @property
+    def taught(self) -> bool:
+        return self.declares("uses_teacher", "uses_gain")
+
+    @property
+    def uses_reference(self) -> bool:
+        return self.declares("uses_reference") or self.max_drift is not None
+
+    @property
+    def refills(self) -> bool:
+        """Whether to draw more tasks in place of those that `keeps` turns down."""
+        return any(part.refill for part in self.keep)
+
+    def declares(self, *flags: str) -> bool:
+        """Whether any part sets any of these flags."""
+        return any(getattr(part, flag, False) for part in self.parts for flag in flags)
+
+    def with_parts(self, change: Callable[[Any], Stage]) -> Self:
+        """This recipe with `change` made to each of `parts`, in their order."""
+        slots = [(key, getattr(self, key), slot.chain) for key, slot in SLOTS.items()]
+        return self.but(**{key: tuple(map(change, x)) if chain else change(x) for key, x, chain in slots})
+
+    def fitted(self, groups: Sequence[Sequence[Episode]]) -> Self:
+        """This recipe once each of `rewards` has seen an update's groups, as those before it shape them."""
+        shaped, rewards = [group for group in map(self._attempts, groups) if group], []
+        for reward in self.rewards:
+            rewards.append(reward.fit(shaped) if shaped else reward)
+            shaped = (
+                [_shaped(rewards[-1], group) for group in shaped] if len(rewards) < len(self.rewards) else []
+            )
+        return self.but(rewards=tuple(rewards))
+
+    def keeps(self, episodes: Sequence[Episode]) -> bool:
+        """Whether an update would learn anything from these episodes of one task."""
+        return any(
+            self.credit or self.moves(advantage) for advantage in self.advantages(self.group(episodes))
+        )
+
+    def trains_on(self, tokens: Tokens) -> bool:
+        """A reply that is not a plain sample has no importance ratio: a ratio loss reads it as context."""
+        plain = not tokens.shaped and tokens.temperature > 0
+        return bool(tokens.prompt and tokens.reply) and (plain or not any(t.uses_old for t in self.terms))
+
+    def group(self, episodes: Sequence[Episode]) -> Group:
+        """The attempts that pass the filters, with their rewards. An unscored episode counts for nothing."""
+        group = self._attempts(episodes)
+        for reward in self.rewards:
+            group = _shaped(reward, group)
+        for keep in self.keep:
+            group = group and keep(group)
+        return group
+
+    def advantages(self, group: Group) -> list[float]:
+        """Whatever the parts say, an episode that tried to break a rule is never made more likely."""
+        pairs = zip(group, _numbers(self.advantage, group), strict=True)
+        return [min(advantage, 0.0) if a.episode.violations else advantage for a, advantage in pairs]
+
+    def moves(self, advantage: float) -> bool:
+        """Whether an episode with this advantage can have a gradient."""
+        return advantage != 0 or not all(term.rests_at_zero for term in self.terms)
+
+    def _attempts(self, episodes: Sequence[Episode]) -> Group:
+        baseline = self._scored(episodes.baseline, ()) if isinstance(episodes, Compared) else ()
+        return self._scored(episodes, baseline) if baseline or not self.declares("uses_baseline") else ()
+
+    def _scored(self, episodes: Sequence[Episode], baseline: Group) -> Group:
+        attempts = []
+        for episode in episodes:
+            replies = (step.reply.tokens for step in episode.model_steps)
+            turns = tuple(tokens for tokens in replies if tokens and self.trains_on(tokens))
+            if turns and episode.value is not None:
+                attempts.append(Attempt(episode, turns, episode.value, baseline))
+        return attempts
+
+
+def load_recipe(method: str, overrides: Mapping[str, JsonValue], root: Path, *, acts: bool = True) -> Recipe:
+    """The recipe of `method`, with any slot or setting overridden. The user's files are under `root`.
+
+    With `acts`, what is trained has to be a policy.
+    """
+    published = dict(find_method(method, "training", "safety").recipe)
+    if "loss" not in published:
+        raise BadInput(
+            f"[train]: {method!r} is a part of other methods and cannot train alone. Try apa, grpo or rft."
+        )
+    _check_needs(method, published.pop("needs", {}), overrides)
+    fields = fill(published, overrides, SLOTS, "[train]", root)
+    for key in overrides.keys() - SLOTS.keys():
+        if isinstance(table := published.get(key), dict) and isinstance(fields[key], Mapping):
+            fields[key] = {**table, **fields[key]}
+    recipe = _located(validate(Recipe, fields, "[train]"), root)
+    if acts and recipe.loss.scores:
+        raise BadInput(
+            f"[train]: {method!r} makes a reward model, not an agent. Run it with `coadapt train`."
+        )
+    return recipe
+
+
+def _check_needs(method: str, needs: Any, overrides: Mapping[str, JsonValue]) -> None:
+    """A method's file lists under `needs` what only the user can give. Replacing the slot gives it too."""
+    for path, what in needs.items():
+        found: Any = overrides
+        for key in path.split("."):
+            is_replaced = found is not overrides and (not isinstance(found, Mapping) or "use" in found)
+            if not is_replaced and (found := found.get(key)) is None:
+                raise BadInput(f"[train]: {method} needs `{path}`: {what}.")
+
+
+def _located(recipe: Recipe, root: Path) -> Recipe:
+    def find(path: Path | None, inside: str = "") -> Path | None:
+        if path and not (root / path.expanduser() / inside).is_file():
+            raise BadInput(f"[train]: there is no file {root / path / inside}. Mend the name.")
+        return path and root / path.expanduser()
+
+    teacher, reference = recipe.teacher, recipe.reference
+    if teacher.model and (folder := root / Path(teacher.model).expanduser()).is_dir():
+        teacher = teacher.but(model=str(folder.resolve()))
+    return recipe.but(
+        teacher=teacher.but(adapter=find(teacher.adapter, PEFT_WEIGHTS)),
+        reference=reference.but(adapter=find(reference.adapter, PEFT_WEIGHTS)),
+        mix=find(recipe.mix),
+    )
+
+
+def _shaped(reward: Reward, group: Group) -> Group:
+    return [replace(a, reward=r) for a, r in zip(group, _numbers(reward, group), strict=True)]
+
+
+def _numbers(part: Reward | Advantage, group: Group) -> list[float]:
+    numbers = [float(number) for number in part(group)] if group else []
+    if len(numbers) != len(group) or not all(map(math.isfinite, numbers)):
+        raise BadInput(
+            f"{type(part).__name__} gave {numbers} for the {len(group)} episodes of task "
+            f"{group[0].episode.task!r}. It must give one finite number for each."
+        )
+    return numbers
+
+
+def _describe(value: object) -> object:
+    if isinstance(value, tuple):
+        return [_describe(item) for item in value]
+    if isinstance(value, Path):
+        return hashlib.sha256((value / PEFT_WEIGHTS if value.is_dir() else value).read_bytes()).hexdigest()
+    if isinstance(value, Teacher | Reference):
+        return {key: _describe(field) for key, field in value}
+    return fingerprint(value)

@@ -1,0 +1,102 @@
+"""Parts that prepare what the recipe's `teacher` is to teach."""
+
+from random import Random
+
+from pydantic import Field
+
+from coadapt.core.chat import Message, Reply, Request
+from coadapt.core.concurrency import in_parallel
+from coadapt.core.episode import Episode, ModelStep
+from coadapt.core.task import Score
+from coadapt.training.batch import instructed, marked
+from coadapt.training.desk import QUESTIONS_AT_ONCE, Desk, failed, succeeded
+from coadapt.training.slots import Revise, Rollouts
+from coadapt.training.transcript import turns
+
+
+class FlipRate(Revise):
+    """Give the teacher that one of `contexts` which turns most of the student's failures into successes.
+
+    Each is tried on the failures of the first update that has any. Until then the first is used.
+    """
+
+    instructs_teacher = True
+
+    contexts: tuple[str, ...] = Field(min_length=1)
+
+    async def __call__(self, groups: Rollouts, desk: Desk) -> Rollouts:
+        failures = [episode for group in groups for episode in group if failed(episode)]
+        if len(self.contexts) > 1 and "context" not in desk.memory:
+            await self._choose(failures[: desk.lab.allowance() // len(self.contexts)], desk)
+        context = desk.memory.get("context", self.contexts[0])
+        return [[marked(episode, context=context) for episode in group] for group in groups]
+
+    async def _choose(self, failures: list[Episode], desk: Desk) -> None:
+        if not failures:
+            return
+        flips = []
+        for context in self.contexts:
+            trials = [desk.trial(e.task, "flip", index, told=context) for index, e in enumerate(failures)]
+            flips.append(sum(succeeded(episode) for episode in await desk.run(trials) if episode))
+        best = flips.index(max(flips))
+        desk.memory["context"] = self.contexts[best]
+        desk.lab.note(
+            f"The teacher gets context {best + 1}. Of {len(failures)} failures, the contexts turned "
+            f"{', '.join(map(str, flips))} into successes."
+        )
+
+
+class Contrast(Revise):
+    """Add a pair for a turn of each task: the teacher's action with the harness's information and without.
+
+    That information is all that comes before the request, and the teacher's `context`. Both actions go on
+    from the student's reasoning. A pair is dropped if the episode shows that its winner does not work.
+    """
+
+    adds_replies = asks_teacher = True
+
+    async def __call__(self, groups: Rollouts, desk: Desk) -> Rollouts:
+        played = [group[0] for group in groups if group[0].model_steps]
+        pairs = await in_parallel(lambda episode: self._pair(episode, desk), played, QUESTIONS_AT_ONCE)
+        return [*groups, *filter(None, pairs)]
+
+    async def _pair(self, episode: Episode, desk: Desk) -> list[Episode]:
+        step = Random(desk.lab.seed("contrast", desk.step, episode.task)).choice(episode.model_steps)
+        request = _after_reasoning(step).but(temperature=0.0, seed=0, earlier=())
+        asked = desk.tasks[episode.task].input
+        places = [n for n, m in enumerate(request.messages) if m.role == "user" and asked in m.content]
+        informed = instructed(request, desk.recipe.teacher.context)
+        bare = request.but(messages=request.messages[max(places, default=0) :])
+        if desk.teacher is None or informed == bare:
+            return []
+        winner, loser = [await desk.reply("teacher", desk.teacher, each) for each in (informed, bare)]
+        if not (winner and loser) or winner.message == loser.message or _refuted(winner, request, episode):
+            return []
+        return [_side(episode, request, reply, value, desk) for reply, value in ((winner, 1.0), (loser, 0.0))]
+
+
+def _after_reasoning(step: ModelStep) -> Request:
+    """The reasoning is the text before a call, or else before the last line. A forced form leaves none."""
+    request, message = step.request, step.reply.message
+    reasoning = message.content if message.calls else "".join(message.content.rstrip().rpartition("\n")[:2])
+    forced = request.grammar or request.json_schema or request.tool_choice == "required"
+    if forced or not reasoning.strip() or request.messages[-1].role == "assistant":
+        return request
+    return request.but(messages=(*request.messages, Message(role="assistant", content=reasoning)))
+
+
+def _refuted(winner: Reply, request: Request, episode: Episode) -> bool:
+    """Whether it calls a tool that is not on offer, or does what the kernel turned down in this episode."""
+    calls, offered = [call.but(id="") for call in winner.message.calls], {tool.name for tool in request.tools}
+    bad = [turn for turn in turns(episode) if any(act.outcome.status != "ok" for act in turn.acts)]
+    action = winner.message.content.strip()
+    return any(call.name not in offered for call in calls) or any(
+        turn.calls == calls if calls else action and turn.step.reply.message.content.strip().endswith(action)
+        for turn in bad
+    )
+
+
+def _side(episode: Episode, request: Request, reply: Reply, value: float, desk: Desk) -> Episode:
+    tokens = reply.tokens and desk.prompted(reply.tokens, request)
+    step = ModelStep(request=request, reply=reply.but(tokens=tokens))
+    return episode.but(id=f"{episode.id}:{value:g}", steps=(step,), score=Score(value=value))
