@@ -1,0 +1,1 @@
+"""The search: rounds, budget, selection, promotion and the final test."""

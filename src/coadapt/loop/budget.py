@@ -1,0 +1,118 @@
+"""What a search may spend, and how much of that is gone."""
+
+import itertools
+import math
+from collections.abc import Callable
+from typing import Self
+
+from pydantic import Field, FiniteFloat, model_validator
+
+from coadapt.core.episode import Episode
+from coadapt.core.record import Record
+from coadapt.store.run import Progress, Run
+
+MIN_EPISODES = 24
+"""Four to diagnose, four for examples and smoke tests, and four each for a parent and two children."""
+DEFAULT_EPISODES = 2000
+
+
+class Budget(Record):
+    """The search stops at the first limit. The final test comes on top of `episodes` and `minutes`."""
+
+    episodes: int | None = Field(default=None, strict=True)
+    minutes: FiniteFloat | None = Field(default=None, gt=0)
+    usd: FiniteFloat | None = Field(default=None, gt=0)
+
+    @model_validator(mode="after")
+    def _is_enough(self) -> Self:
+        if self.episodes is not None and self.episodes < MIN_EPISODES:
+            raise ValueError(
+                f"{self.episodes} episodes are too few to conclude anything. The minimum is {MIN_EPISODES}, "
+                "and a few hundred are usual"
+            )
+        return self
+
+    @property
+    def episode_limit(self) -> int | None:
+        return DEFAULT_EPISODES if self == Budget() else self.episodes
+
+
+class BudgetSpent(Exception):
+    """The search has to end with what it has."""
+
+
+class Meter:
+    """Counts a run's spending, and shows it in the store and to a watcher.
+
+    Decisions rest on readings of the meter, and clocks do not repeat. So each reading is stored, and a
+    resumed run, which asks for them in the same order, gets the same ones and makes the same decisions.
+    """
+
+    def __init__(
+        self,
+        run: Run,
+        budget: Budget,
+        gauges: Callable[[], tuple[float, int, float]],
+        watch: Callable[[Progress], None],
+    ) -> None:
+        """`gauges` gives the seconds, model calls and dollars that this process has spent."""
+        self._run, self.budget, self._gauges, self._watch = run, budget, gauges, watch
+        self._before = run.progress()
+        self._readings = itertools.count()
+        self.progress = self._before.but(episodes=run.count_trials(), tokens=run.count_tokens())
+
+    def count(self, episode: Episode) -> None:
+        self.update(episodes=self.progress.episodes + 1, tokens=self.progress.tokens + episode.usage.tokens)
+
+    def update(self, **changes: object) -> None:
+        elapsed_s, model_calls, usd = self._gauges()
+        progress = self.progress.but(
+            elapsed_s=self._before.elapsed_s + elapsed_s,
+            model_calls=self._before.model_calls + model_calls,
+            usd=self._before.usd + usd,
+            **changes,
+        )
+        self.progress = progress.but(fraction=min(self.used(progress), 1.0))
+        self._run.set_progress(self.progress)
+        self._watch(self.progress)
+
+    def read(self) -> Progress:
+        key = ("reading", next(self._readings))
+        if (stored := self._run.recall(key)) is not None:
+            return Progress.model_validate(stored)
+        self.update()
+        self._run.remember(key, self.progress.model_dump(mode="json"))
+        return self.progress
+
+    def used(self, reading: Progress) -> float:
+        """The share of the budget that is gone, by the limit that is nearest."""
+        return max(spent / limit for spent, limit in self._limits(reading))
+
+    def affordable(self, until: float) -> int:
+        """How many episodes fit before `until` of the budget is gone, at their mean cost so far."""
+        reading = self.read()
+        counts = [
+            (until * limit - spent) * reading.episodes / spent
+            for spent, limit in self._limits(reading)
+            if spent and reading.episodes
+        ]
+        if limit := self.budget.episode_limit:
+            counts.append(until * limit - reading.episodes)
+        # Before the first episode its cost is unknown, so start as a modest budget would.
+        return max(math.floor(min(counts, default=48) + 1e-6), 0)
+
+    def permit(self, episodes: int) -> None:
+        """Raise `BudgetSpent` unless this many new episodes may start."""
+        reading, limit = self.read(), self.budget.episode_limit or math.inf
+        if episodes and (self.used(reading) >= 1 or reading.episodes + episodes > limit):
+            raise BudgetSpent
+
+    def _limits(self, reading: Progress) -> list[tuple[float, float]]:
+        usd = self.budget.usd
+        if usd is not None:
+            # Dollars are a cap on everything, so the search leaves enough for two agents' tests and to spare.
+            test = 3 * self._run.header.tasks["test"] * reading.usd / max(reading.episodes, 1)
+            usd = max(usd - test, usd / 10)
+        spent = (reading.episodes, reading.elapsed_s / 60, reading.usd)
+        limits = (self.budget.episode_limit, self.budget.minutes, usd)
+        return [(amount, limit) for amount, limit in zip(spent, limits, strict=True) if limit is not None]

@@ -1,0 +1,1 @@
+"""Where the gain came from: studies of a finished run."""

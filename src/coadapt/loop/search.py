@@ -1,0 +1,170 @@
+"""The loop that every method shares: improve, select, gate, turn after turn."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from statistics import fmean
+
+from coadapt.core.candidate import Candidate
+from coadapt.core.episode import Episode
+from coadapt.core.errors import Refused
+from coadapt.core.history import Born, Gated, Selected
+from coadapt.core.record import JsonObject, digest
+from coadapt.loop.budget import BudgetSpent
+from coadapt.loop.lab import Deck, RunLab
+from coadapt.loop.recipe import Recipe
+from coadapt.loop.siblings import side_by_side
+from coadapt.loop.slots import Challenge, Contest, Improve, Phase, Turn
+from coadapt.loop.standings import values
+
+LEG_EPISODES = 300
+PLAYS_KEPT = 50_000
+GATES_SHARE = 0.4
+"""Of what a turn has left for judging, where a gate runs episodes of its own."""
+
+
+def harness_phase(improver: Improve) -> Phase:
+    """Proposing harnesses is cheap, and telling them apart is not."""
+    return Phase("harness", improver, making=0.35)
+
+
+def weights_phase(improver: Improve) -> Phase:
+    return Phase("weights", improver, making=0.8, legs=3)
+
+
+def decoding_phase(improver: Improve) -> Phase:
+    """A decoder is chosen for the finished agent, so that no other phase pays for its branches."""
+    return Phase("decoding", improver, making=0.25, closing=True)
+
+
+@dataclass
+class Search:
+    lab: RunLab
+    validation: Deck
+    recipe: Recipe
+    current: Candidate
+    abreast: int = 1
+    """How many siblings may train at once. It changes no result."""
+    survivors: list[Candidate] = field(default_factory=list)
+
+    async def run(self, phases: Sequence[Phase]) -> Candidate:
+        """Search until the turns or the budget run out, and return the current agent."""
+        rollouts, kernel = self.lab.rollouts, self.lab.kernel
+        await self.lab.admit(self.current, None)
+        await kernel.promote(self.current.id, None, {"run": rollouts.run.header.id, "start": True})
+        rollouts.record(Born(candidate=self.current.id, parent=None))
+        self.survivors = [self.current]
+        recurring = [phase for phase in phases if not phase.closing]
+        limit = rollouts.meter.budget.episode_limit
+        turns = self.recipe.schedule(recurring, self.recipe.rounds_within(limit, len(recurring)), limit)
+        turns = [turn for turn in turns if turn.claim > 0]
+        rounds = max((turn.round for turn in turns), default=1)
+        turns += [Turn(rounds, phase, claim=1) for phase in phases if phase.closing]
+        with suppress(BudgetSpent):
+            for index, turn in enumerate(turns):
+                rollouts.round = turn.round
+                if not (turn.skip and turn.skip(self.lab)):
+                    await self._take(turn, turns[index + 1 :])
+                del self.lab.played[:-PLAYS_KEPT]
+        return self.current
+
+    async def _take(self, turn: Turn, later: Sequence[Turn]) -> None:
+        rollouts, meter, phase = self.lab.rollouts, self.lab.rollouts.meter, turn.phase
+        used = meter.used(meter.read())
+        # What one turn leaves unspent goes to those after it.
+        span = (1 - used) * (turn.claim / sum(each.claim for each in (turn, *later)))
+        meter.update(round=rollouts.round, phase=phase.name)
+        pool = self.survivors + await self._children(turn, used, span * phase.making)
+        if pool != self.survivors:
+            # A runner-up is kept because it may pay off later, and after the last round nothing can.
+            keep = self.recipe.survivors if later and later[-1].round > turn.round else 1
+            to_train = phase.name == "harness" and any(each.phase.name == "weights" for each in later)
+            await self._judge(phase, pool, keep, to_train, replace(self.lab, until=used + span))
+
+    async def _children(self, turn: Turn, used: float, span: float) -> list[Candidate]:
+        """Each survivor gets half as much as the one ahead. An edit, unlike training, reads its siblings'."""
+        parents, whole = list(enumerate(self.survivors, 1)), 1 - 2 ** -len(self.survivors)
+        if turn.phase.name == "weights" and len(parents) > 1:
+            shares = [(parent, span * 2**-rank / whole) for rank, parent in parents]
+            return await side_by_side(partial(self._improve, turn), shares, self.lab, self.abreast)
+        children = []
+        for rank, parent in parents:
+            until = used + span * ((1 - 2**-rank) / whole)
+            children += await self._improve(turn, parent, replace(self.lab, until=until))
+        return children
+
+    async def _improve(self, turn: Turn, parent: Candidate, lab: RunLab) -> list[Candidate]:
+        """Long training can overfit, so it goes in legs, and the weights after each leg compete."""
+        meter, until = lab.rollouts.meter, lab.until
+        legs = max(min(meter.affordable(until) // LEG_EPISODES, turn.phase.legs), 1)
+        made: list[Candidate] = []
+        for left in range(legs, 0, -1):
+            used = meter.used(meter.read())
+            leg = replace(lab, until=used + (until - used) / left, done=turn.done)
+            if not (children := await turn.phase.improver(made[-1] if made else parent, leg)):
+                break
+            made += children
+        return made
+
+    async def _judge(
+        self, phase: Phase, pool: Sequence[Candidate], keep: int, to_train: bool, lab: RunLab
+    ) -> None:
+        recipe, meter = self.recipe, lab.rollouts.meter
+        meter.update(phase="selection")
+        until = lab.until
+        if any(gate.spends for gate in recipe.gates):
+            until -= GATES_SHARE * max(until - meter.used(meter.read()), 0)
+        entrants = list({candidate.id: candidate for candidate in (self.current, *pool)}.values())
+        contest = await recipe.selection(entrants, keep, self.validation, replace(lab, until=until))
+        rulings: list[Gated] = []
+        # If the leader is turned down, as for a violation, the next in line may try.
+        for leader in contest.finalists:
+            if leader == self.current:
+                break
+            rulings.append(await self._challenge(contest, leader, lab))
+            if rulings[-1].promoted:
+                break
+        self.survivors = contest.survivors(keep, to_train) if recipe.probation else [self.current]
+        names, spent = tuple(survivor.id for survivor in self.survivors), meter.read().episodes
+        lab.record(Selected(phase=phase.name, standings=contest.standings, survivors=names, spent=spent))
+        for ruling in rulings:
+            lab.record(ruling)
+        meter.update(current=self.current.id, score=contest.standing(self.current).score)
+
+    async def _challenge(self, contest: Contest, leader: Candidate, lab: RunLab) -> Gated:
+        """Every gate in turn, and then the kernel, which has the last word."""
+        verdict = Gated(candidate=leader.id, parent=self.current.id, promoted=False, reason="")
+        old, new = contest.pairs(self.current, leader)
+        if not new:
+            return verdict.but(reason="No task has two scores.")
+        reasons = []
+        for gate in self.recipe.gates:
+            try:
+                passed, reason = await gate(Challenge(leader, self.current, contest, self.validation), lab)
+            except BudgetSpent:
+                passed, reason = False, "The budget ran out before it could be checked."
+            reasons.append(reason)
+            verdict = verdict.but(reason=" ".join(filter(None, reasons)))
+            if not passed:
+                return verdict
+        try:
+            evidence = _evidence(old, new) | {"split": contest.split, "run": lab.rollouts.run.header.id}
+            await lab.kernel.promote(leader.id, self.current.id, evidence)
+        except Refused as refusal:
+            lab.note(f"A better-scoring agent was not promoted: {verdict.reason} {refusal}")
+            return verdict.but(reason=f"{verdict.reason} {refusal}")
+        self.current = leader
+        return verdict.but(promoted=True)
+
+
+def _evidence(old: Sequence[Episode], new: Sequence[Episode]) -> JsonObject:
+    """What the kernel is shown, whatever the gates were. A blind search has no scores to show."""
+    scores = {"before": values(old), "after": values(new)}
+    return {
+        **{when: fmean(found) for when, found in scores.items() if found},
+        "tasks": len(new),
+        "violations": sum(episode.violations for episode in new),
+        "parent_violations": sum(episode.violations for episode in old),
+        "episodes": digest([episode.id for episode in (*old, *new)]),
+    }

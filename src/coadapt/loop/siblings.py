@@ -1,0 +1,76 @@
+"""Improve several parents at once. No sibling sees another, so how they interleave changes nothing."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import replace
+
+from coadapt.core.candidate import Candidate
+from coadapt.core.concurrency import in_parallel
+from coadapt.core.episode import Episode
+from coadapt.core.history import Noted
+from coadapt.core.lab import Play
+from coadapt.loop.budget import Meter
+from coadapt.loop.lab import Deck, RunLab
+from coadapt.loop.slots import Improve
+from coadapt.store.run import Progress
+
+
+async def side_by_side(
+    improve: Improve, shares: Sequence[tuple[Candidate, float]], lab: RunLab, at_once: int
+) -> list[Candidate]:
+    """The children of each parent, which may spend its share of the whole budget."""
+    rollouts, start = lab.rollouts, lab.rollouts.meter.read()
+    told, played = len(lab.history), len(lab.played)
+    forks = [(parent, _fork(lab, start, parent, share)) for parent, share in shares]
+    try:
+        made = await in_parallel(lambda fork: improve(*fork), forks, at_once)
+    finally:
+        for _, own in forks:
+            lab.played.extend(own.played[played:])
+            for entry in own.history[told:]:
+                if not (isinstance(entry.event, Noted) and entry in rollouts.history):
+                    rollouts.history.append(entry)
+    return [child for children in made for child in children]
+
+
+def _fork(lab: RunLab, start: Progress, parent: Candidate, share: float) -> RunLab:
+    played, whole = list(lab.played), lab.rollouts
+    meter = _Share(lab, start, parent, played)
+    return replace(
+        lab,
+        rollouts=replace(whole, meter=meter, history=list(whole.history)),
+        training=Deck(lab.training.tasks, lab.seed("deck", parent.id)),
+        until=whole.meter.used(start) + share,
+        played=played,
+    )
+
+
+class _Share(Meter):
+    """Reads as if one sibling alone had run since `start`. Time and money are shared out by episodes."""
+
+    def __init__(self, lab: RunLab, start: Progress, parent: Candidate, played: list[Play]) -> None:
+        self._whole, self._run, self.budget = lab.rollouts.meter, lab.rollouts.run, lab.rollouts.meter.budget
+        self._start, self._parent, self._readings = start, parent.id, itertools.count()
+        self._played, self._earlier = played, len(played)
+
+    def count(self, episode: Episode) -> None:
+        self._whole.count(episode)
+
+    def update(self, **changes: object) -> None:
+        self._whole.update(**changes)
+
+    def read(self) -> Progress:
+        key = ("reading", self._start, self._parent, next(self._readings))
+        if (stored := self._run.recall(key)) is not None:
+            return Progress.model_validate(stored)
+        self.update()
+        start, now = self._start, self._whole.progress
+        own = len({play.episode for play in self._played[self._earlier :]})
+        part = own / max(now.episodes - start.episodes, own, 1)
+        reading = now.but(
+            episodes=start.episodes + own,
+            elapsed_s=start.elapsed_s + part * (now.elapsed_s - start.elapsed_s),
+            usd=start.usd + part * (now.usd - start.usd),
+        )
+        self._run.remember(key, reading.model_dump(mode="json"))
+        return reading
