@@ -1,0 +1,176 @@
+"""One team of Ray Train workers. Each holds the same learner, and computes its share of every step."""
+
+import asyncio
+import os
+import socket
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import timedelta
+from ipaddress import ip_address
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import ray
+
+from coadapt.cluster.parcel import Blob, Parcel
+from coadapt.core.errors import CoadaptError
+
+if TYPE_CHECKING:
+    from torch.distributed import Store
+
+    from coadapt.training.learner import Groups, Learner
+    from coadapt.training.team import Team
+    from coadapt.training.update import Update
+
+STEP_PATIENCE = timedelta(minutes=30)
+
+Workshop = Callable[[Path, "Team"], Callable[..., "Learner"]]
+"""Loads the model in a copy of the project. What it returns makes a learner from a `Job`'s first fields."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """Update number `count` of the chain named `chain`. A team that did the one before needs no files."""
+
+    course: object
+    seed: int
+    weights: Blob | None
+    state: Blob | None
+    groups: "Groups"
+    chain: str
+    count: int
+
+
+@dataclass(frozen=True)
+class Learned:
+    """`files` are the weights and the state, if they have changed."""
+
+    update: "Update"
+    files: tuple[Blob, Blob] | None
+
+
+class Coach:
+    """The actor that runs `fit`, and hands the team its jobs. When it is killed, so is the team."""
+
+    def __init__(self) -> None:
+        self._jobs = 0
+        self._posted = asyncio.Condition()
+        self._job: list[ray.ObjectRef[Job]] = []
+        self._result: asyncio.Future[Learned | CoadaptError] | None = None
+
+    async def fit(self, config: dict[str, Any], size: int, resources: dict[str, float]) -> None:
+        """Returns after `dismiss`, and raises when a member has failed."""
+        from ray.train import RunConfig, ScalingConfig
+        from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+
+        os.environ.setdefault("RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S", "900")
+        scaling = ScalingConfig(
+            num_workers=size,
+            use_gpu="GPU" in resources,
+            resources_per_worker=resources,
+            placement_strategy="SPREAD",
+        )
+        config = config | {"coach": ray.get_runtime_context().current_actor}
+        # Ray Train keeps only notes there: weights go back to the driver's store.
+        notes = RunConfig(storage_path=str(Path(tempfile.gettempdir()) / "coadapt-ray-train"))
+        trainer = DataParallelTrainer(
+            _train, train_loop_config=config, scaling_config=scaling, run_config=notes
+        )
+        await asyncio.to_thread(trainer.fit)
+
+    async def update(self, job: "list[ray.ObjectRef[Job]]") -> Learned | CoadaptError:
+        self._result = asyncio.get_running_loop().create_future()
+        await self._post(job)
+        return await self._result
+
+    async def dismiss(self) -> None:
+        await self._post([])
+
+    async def take(self, done: int) -> "list[ray.ObjectRef[Job]]":
+        async with self._posted:
+            await self._posted.wait_for(lambda: self._jobs > done)
+            return self._job
+
+    async def deliver(self, result: Learned | CoadaptError) -> None:
+        if self._result and not self._result.done():
+            self._result.set_result(result)
+
+    async def _post(self, job: "list[ray.ObjectRef[Job]]") -> None:
+        async with self._posted:
+            self._job, self._jobs = job, self._jobs + 1
+            self._posted.notify_all()
+
+
+def _train(config: dict[str, Any]) -> None:
+    os.environ["OMP_NUM_THREADS"] = str(config["threads"])
+    coach = config["coach"]
+    parcel: Parcel = config["parcel"]
+    with tempfile.TemporaryDirectory(prefix="coadapt-") as folder:
+        team = _join(Path(folder))
+        try:
+            parcel.unpack(Path(folder))
+            make = config["workshop"](Path(folder), team)
+            _follow(coach, make, Path(folder), reports=team.rank == 0)
+        except CoadaptError as error:
+            ray.get(coach.take.remote(0))
+            ray.get(coach.deliver.remote(error))
+            raise
+
+
+def _follow(coach: Any, make: Callable[..., "Learner"], folder: Path, reports: bool) -> None:
+    done, reached = 0, None
+    while posted := ray.get(coach.take.remote(done)):
+        job: Job = ray.get(posted[0])
+        if reached != (job.chain, job.count):
+            weights, state = (_on_disk(blob, folder) for blob in (job.weights, job.state))
+            learner = make(job.course, job.seed, weights, state)
+            for path in filter(None, (weights, state)):
+                path.unlink()
+        update = asyncio.run(learner.update(job.groups))
+        done, reached = done + 1, (job.chain, job.count + 1)
+        if reports:
+            files = (
+                (Blob.of(learner.weights()), Blob.of(learner.state())) if update.trained_episodes else None
+            )
+            ray.get(coach.deliver.remote(Learned(update, files)))
+
+
+def _on_disk(blob: Blob | None, folder: Path) -> Path | None:
+    if blob is None:
+        return None
+    (folder / blob.name).write_bytes(blob.read())
+    return folder / blob.name
+
+
+def _join(folder: Path) -> "Team":
+    """Form torch's process group. Ray Train's own way would listen on every interface of the node."""
+    from ray.train import get_context
+    from torch import cuda, distributed
+
+    from coadapt.training.team import Team
+
+    team = Team(get_context().get_world_rank(), get_context().get_world_size())
+    if team.size > 1:
+        distributed.init_process_group(
+            "cpu:gloo,cuda:nccl" if cuda.is_available() else "gloo",
+            store=_meeting_place(team, folder),
+            rank=team.rank,
+            world_size=team.size,
+            timeout=STEP_PATIENCE,
+        )
+    return team
+
+
+def _meeting_place(team: "Team", folder: Path) -> "Store":
+    from ray.train.collective import broadcast_from_rank_zero
+    from torch.distributed import FileStore, TCPStore
+
+    here = ray.util.get_node_ip_address()
+    if ip_address(here).is_loopback:  # All are on one machine, and a TCPStore would ask DNS for its name.
+        return FileStore(broadcast_from_rank_zero(str(folder / ".team")), team.size)
+    family = socket.AF_INET6 if ":" in here else socket.AF_INET
+    door = None if team.rank else socket.create_server((here, 0), family=family)
+    host, port = broadcast_from_rank_zero(door and door.getsockname()[:2])
+    listener = door.detach() if door else None
+    return TCPStore(host, port, team.size, team.rank == 0, STEP_PATIENCE, master_listen_fd=listener)
