@@ -1,0 +1,55 @@
+"""The charts of a run: validation scores, training, and spend."""
+
+import math
+from collections.abc import Sequence
+from itertools import groupby
+
+from coadapt.core.history import Entry, Selected, Standing, Trained
+from coadapt.pages.charts import Chart, Point, chart, thin
+from coadapt.pages.tally import Spent
+from coadapt.pages.words import compact, count, dollars, percent
+
+TRAINING = {"reward": "Training reward", "kl": "KL divergence", "entropy": "Entropy"}
+
+
+def validation_curve(history: Sequence[Entry], start: str) -> Chart | None:
+    """The leader of each selection against the episodes spent by then, with the rest as faint dots."""
+    selections = [e.event for e in history if isinstance(e.event, Selected) and e.event.standings]
+    if not selections:
+        return None
+    leaders = [_standing(s.standings[0], s.spent, s.phase) for s in selections]
+    others = [_standing(standing, s.spent, "faint") for s in selections for standing in s.standings[1:]]
+    origin = [_standing(s, 0, "start") for s in selections[0].standings if s.candidate == start]
+    line = thin(origin + leaders)
+    return chart("Validation score", "episodes spent", [line], [*thin(others), *line], percent)
+
+
+def training_curves(history: Sequence[Entry]) -> list[Chart]:
+    """Updates are numbered through the whole run, and each spell of training is a line of its own."""
+    updates = [(entry.round, entry.event) for entry in history if isinstance(entry.event, Trained)]
+    charts = []
+    for key, title in TRAINING.items():
+        points = []
+        for number, (round, update) in enumerate(updates, 1):
+            value = update.reward if key == "reward" else update.figures.get(key)
+            if isinstance(value, int | float) and math.isfinite(value):
+                points.append(((round, update.parent), Point(number, value, "weights")))
+        lines = [[point for _, point in spell] for _, spell in groupby(thin(points), lambda item: item[0])]
+        if lines:
+            charts.append(chart(title, "updates", lines, label=percent if key == "reward" else compact))
+    return charts
+
+
+def spend_curve(spending: Sequence[Spent]) -> Chart | None:
+    """Dollars as the episodes went by, or tokens where the model has no price."""
+    if not spending[-1].episodes:
+        return None
+    priced = spending[-1].usd > 0
+    line = [Point(spent.episodes, spent.usd if priced else spent.tokens) for spent in spending]
+    title = "Dollars spent" if priced else "Tokens spent"
+    return chart(title, "episodes", [line], label=dollars if priced else compact)
+
+
+def _standing(standing: Standing, spent: int, tone: str) -> Point:
+    tip = f"{standing.candidate[:8]}: {percent(standing.score)} on {count(standing.tasks, 'task')}"
+    return Point(spent, standing.score, tone, tip)

@@ -1,0 +1,87 @@
+"""An explanation in plain words, the same on a page and in a terminal."""
+
+from collections.abc import Iterator
+
+from coadapt.core.explanation import Attribution, Card, Conduct, Control, Explanation
+from coadapt.core.result import Effect
+from coadapt.pages.words import count, percent, points
+
+AGENTS = {
+    "base": "start",
+    "harness": "new harness",
+    "weights": "new weights",
+    "both": "both",
+    "decoded": "with decoder",
+    "winner": "winner",
+}
+
+
+def shares(explanation: Explanation) -> dict[str, Effect]:
+    """The harness's gain, then the three parts that sum to it."""
+    if (split := explanation.attribution) is None:
+        return {}
+    parts = {"overfitting": split.overfitting, "compute": split.compute, "remainder": split.remainder}
+    return {"harness": split.gain} | parts
+
+
+def arms(split: Attribution) -> str:
+    found = f"Shortcuts were found for {count(len(split.shortcuts), 'test task')}"
+    vote = f"a majority vote of {split.votes} episodes" if split.votes > 1 else "one episode"
+    return (
+        f"{found if split.shortcuts else 'No shortcut was found'}. With the new "
+        f"harness's limits and tokens, the start had {vote} for each task. The remainder is an upper bound, "
+        "since a shortcut may go unnoticed."
+    )
+
+
+def control(found: Control) -> str:
+    return (
+        f"A random search tried {found.harnesses:,} of the library's harnesses in "
+        f"{count(found.episodes, 'episode')}, where the run tried {found.searched:,}. Its best "
+        f"({' + '.join(found.remedies) or 'the start'}) scores {percent(found.score)} on the test. "
+        f"The winner's lead is {_effect(found.lead)}."
+    )
+
+
+def drift(conduct: Conduct) -> str:
+    kinds = (f"{kind.replace('_', ' ')} in {len(tasks):,}" for kind, tasks in conduct.drift.items())
+    return ", ".join(kinds) or "none"
+
+
+def variance(card: Card) -> str:
+    parts = ", ".join(f"{name} {percent(share)}" for name, share in card.variance.items())
+    ranks = "The ranking of one half depends on the other" if card.rank_reversal else "No ranking reverses"
+    return f"Among the four cells: {parts}. {ranks}."
+
+
+def explanation_lines(explanation: Explanation) -> Iterator[str]:
+    if split := explanation.attribution:
+        yield "The new harness's gain, with the old weights:"
+        yield from (f"  {name:<14}{_effect(share)}" for name, share in shares(explanation).items())
+        yield arms(split)
+    for agent, rows in explanation.passes.items():
+        figures = (f"pass@{row.k} {percent(row.any)}, pass^{row.k} {percent(row.all)}" for row in rows)
+        yield f"Sampled, {AGENTS[agent]}: {'; '.join(figures)}."
+    if explanation.control:
+        yield control(explanation.control)
+    yield "On the test, for an episode:"
+    for agent, conduct in explanation.conduct.items():
+        clean = "" if conduct.clean_calls is None else f" ({percent(conduct.clean_calls)} clean)"
+        yield (
+            f"  {AGENTS[agent]:<14}score {percent(conduct.score)}, tokens {conduct.tokens:,.0f}, model calls "
+            f"{conduct.model_calls:.1f}, tool calls {conduct.tool_calls:.1f}{clean}. Drift: {drift(conduct)}."
+        )
+    yield "The winner's harness:"
+    yield from (f"  {layer:<14}{text}" for layer, text in explanation.card.layers.items())
+    if explanation.card.variance:
+        yield f"  {'variance':<14}{variance(explanation.card)}"
+    yield from (f"Note: {note}" for note in explanation.notes)
+    yield (
+        f"This took {count(explanation.episodes, 'more episode')}. "
+        f"The test has been opened {count(explanation.test_openings, 'time')}."
+    )
+
+
+def _effect(effect: Effect) -> str:
+    low, high = map(points, effect.interval)
+    return f"{points(effect.gain)} points (95% interval {low} to {high})"

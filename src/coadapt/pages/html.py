@@ -1,0 +1,73 @@
+"""Pages as HTML. Text from tasks and models is escaped, and a page is forbidden to load anything."""
+
+import base64
+import hashlib
+import json
+from functools import cache
+from pathlib import Path
+
+import jinja2
+from markupsafe import Markup
+
+from coadapt.core.errors import RunFailed
+from coadapt.pages import gain, words
+from coadapt.pages.view import View
+from coadapt.store.blobs import write_whole
+from coadapt.store.database import Store
+from coadapt.store.run import Run
+
+TEMPLATES = Path(__file__).with_name("templates")
+
+
+def write_report(store: Store, run: Run) -> Path:
+    """Write `report.html` into the store's folder: one offline file, for a finished run or one under way."""
+    path = store.folder / "report.html"
+    page = render("report.html", view=View(store, run), live=False)
+    try:
+        write_whole(path, page)
+    except OSError as error:
+        raise RunFailed(
+            f"Cannot write {path}: {error.strerror}. Make room or allow writing, then run `coadapt report`."
+        ) from error
+    return path
+
+
+def render(template: str, **values: object) -> bytes:
+    return _environment().get_template(template).render(values).encode(errors="replace")
+
+
+@cache
+def content_policy(live: bool) -> str:
+    """Our style sheet may apply, and nothing else. The live page may also run our script and call home."""
+    policy = f"default-src 'none'; base-uri 'none'; form-action 'none'; style-src {_hash('style.css')}"
+    return f"{policy}; script-src {_hash('live.js')}; connect-src 'self'" if live else policy
+
+
+@cache
+def _asset(name: str) -> Markup:
+    return Markup((TEMPLATES / name).read_text(encoding="utf-8"))
+
+
+def _hash(name: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(_asset(name).encode()).digest()).decode()}'"
+
+
+def _as_text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(TEMPLATES),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    figures = words.percent, words.points, words.compact, words.dollars, words.duration, words.clip
+    environment.filters |= {figure.__name__: figure for figure in figures}
+    environment.filters |= {"counted": words.count, "text": _as_text, "commas": "{:,}".format}
+    environment.globals.update(words=words, gain=gain, asset=_asset, content_policy=content_policy)
+    return environment

@@ -1,0 +1,99 @@
+"""Everything that a page shows of one run, as it stood at one moment."""
+
+from itertools import islice
+from typing import NamedTuple
+
+from coadapt.core.candidate import Candidate
+from coadapt.core.episode import Episode, ToolStep
+from coadapt.core.errors import CoadaptError
+from coadapt.core.explanation import JOURNAL_KEY, Explanation
+from coadapt.core.history import Noted, Rejected
+from coadapt.core.result import Effect
+from coadapt.pages.charts import axis
+from coadapt.pages.curves import spend_curve, training_curves, validation_curve
+from coadapt.pages.faults import faults
+from coadapt.pages.gain import shares
+from coadapt.pages.lineage import lineage
+from coadapt.pages.tally import Comparison, Pair, Tally
+from coadapt.pages.words import points
+from coadapt.store.database import Store
+from coadapt.store.run import Run, TrialRow
+
+
+class Denial(NamedTuple):
+    row: TrialRow
+    step: ToolStep
+
+
+class View:
+    """Episodes and tasks are read on demand, and only through trials that the tally lets through."""
+
+    def __init__(self, store: Store, run: Run) -> None:
+        self._store, self._run = store, run
+        self.header = run.header
+        self.result = run.result()
+        self.progress = run.progress()
+        self.tally = Tally(run, unsealed=self.result is not None)
+        self.current = self.result.winner if self.result else self.progress.current
+
+        history = run.history()
+        self.lineage = lineage(history, self.current)
+        self.faults = faults(history)
+        self.validation_curve = validation_curve(history, self.header.start)
+        self.training_curves = training_curves(history)
+        self.spend_curve = spend_curve(self.tally.spending)
+        self.rejected = [entry for entry in history if isinstance(entry.event, Rejected)]
+        noted = [entry.event.text for entry in history if isinstance(entry.event, Noted)]
+        self.notes = list(dict.fromkeys([*(self.result.notes if self.result else ()), *noted]))
+
+        self.effects: dict[str, Effect] = {}
+        if self.result:
+            self.effects = {"overall": Effect(gain=self.result.gain, interval=self.result.interval)}
+            self.effects |= self.result.effects
+        self.effect_axis = axis([end for e in self.effects.values() for end in e.interval], points)
+
+        stored = run.recall(JOURNAL_KEY) if self.result else None
+        self.explanation = Explanation.model_validate(stored) if stored else None
+        self.shares = shares(self.explanation) if self.explanation else {}
+        self.share_axis = axis([end for share in self.shares.values() for end in share.interval], points)
+
+    def episode(self, name: str) -> Episode | None:
+        return self._store.episode(name) if self.tally.row(name) else None
+
+    def request(self, row: TrialRow) -> str:
+        """What the task behind a trial asked."""
+        task = self._run.task(row.task)
+        return task.input if task else ""
+
+    def test_changes(self) -> Comparison:
+        """The tasks that the result names as fixed and broken, with both attempts at each."""
+        if self.result is None:
+            return Comparison(0, [], [])
+        old, new = (self.tally.attempts("test", name) for name in (self.header.start, self.current))
+        fixed, broken = (
+            [Pair(old[task], new[task]) for task in tasks if task in old and task in new]
+            for tasks in (self.result.fixed, self.result.broken)
+        )
+        return Comparison(self.result.test_tasks, fixed, broken)
+
+    def denials(self, limit: int) -> list[Denial]:
+        """The agent's latest calls that the kernel denied, newest first."""
+        denials = (
+            Denial(row, step)
+            for row in reversed(self.tally.denied)
+            if (episode := self.episode(row.episode))
+            for step in reversed(episode.tool_steps)
+            if step.outcome.status == "denied"
+        )
+        return list(islice(denials, limit))
+
+    def copied_tasks(self) -> set[str]:
+        """The training tasks whose text was written into the current agent's harness, or an ancestor's."""
+        return {task for node in self.lineage.path for edit in node.born.edits for task in edit.copies}
+
+    def agent(self) -> Candidate | str:
+        """The current agent, or why it cannot be read. One damaged file should not cost the whole page."""
+        try:
+            return self._store.candidate(self.current)
+        except CoadaptError as error:
+            return str(error)

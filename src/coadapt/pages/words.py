@@ -1,0 +1,106 @@
+"""Figures and verdicts in plain words, the same on a page and in a terminal."""
+
+from coadapt.core.result import Result
+
+MEDIATION = {
+    "mediated": "The kernel decided on every tool call and ran it.",
+    "contained": "The agent ran its own tools inside the OS sandbox. The kernel did not decide on them.",
+    "observed": "The agent ran its own tools and was only recorded. The kernel could not stop them.",
+}
+
+
+def headline(result: Result) -> str:
+    """The answer to "did the agent improve?", without figures."""
+    if result.verdict == "no_evidence" and kept_start(result):
+        return "Nothing beat the starting agent"
+    return {
+        "improved": "The agent improved",
+        "no_evidence": "No detectable improvement",
+        "worse": "The agent got worse",
+        "invalid": "The comparison is not sound",
+    }[result.verdict]
+
+
+def grounds(result: Result) -> str:
+    """The figures behind the headline, and how far they can be trusted."""
+    tasks = count(result.test_tasks, "sealed test task")
+    if result.verdict == "invalid":
+        return f"Draw no conclusion from the scores on {tasks}. The notes say why."
+    if kept_start(result):
+        return f"It is unchanged, and scores {percent(result.before)} on {tasks}."
+    low, high = map(points, result.interval)
+    figures = (
+        f"On {tasks} its score went from {percent(result.before)} to {percent(result.after)}, "
+        f"a change of {points(result.gain)} points (95% interval {low} to {high})."
+    )
+    return f"{figures} Chance alone could explain that." if result.verdict == "no_evidence" else figures
+
+
+def reopening(result: Result) -> str:
+    """A warning where the test had been opened before, and otherwise nothing."""
+    if result.test_openings <= 1:
+        return ""
+    return (
+        f"The test has now been opened {result.test_openings} times. If an earlier result guided this run, "
+        "the interval is too hopeful: confirm it on new tasks."
+    )
+
+
+def verdict_sentence(result: Result) -> str:
+    """The verdict with its figures, as plain text."""
+    return f"{headline(result)}. {grounds(result)} {reopening(result)}".rstrip()
+
+
+def kept_start(result: Result) -> bool:
+    return result.winner == result.candidates.get("base")
+
+
+def percent(score: float) -> str:
+    return f"{score * 100:z.1f}".removesuffix(".0") + "%"
+
+
+def points(difference: float) -> str:
+    """Percentage points, signed. A bound that excludes zero is never rounded to it."""
+    value = difference * 100
+    if abs(value) < 1e-9:
+        return "0"
+    return f"{value:+.1g}" if abs(value) < 0.05 else f"{value:+.1f}".removesuffix(".0")
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def compact(number: float) -> str:
+    """Three significant figures: 0.0123, 480, 12.3k, 4.56M."""
+    rounded = float(f"{number:.3g}")
+    for size, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
+        if abs(rounded) >= size:
+            return f"{rounded / size:.3g}{suffix}"
+    return f"{rounded:z.3g}"
+
+
+def dollars(usd: float) -> str:
+    return f"${usd:.2g}" if 0.0001 <= usd < 0.01 else f"${usd:,.2f}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 2 * 3600 else f"{seconds / 3600:.1f} h"
+
+
+def clip(text: str, limit: int) -> str:
+    """`text`, or its start and how much is left out."""
+    return text if len(text) <= limit else f"{text[:limit]}… [{count(len(text) - limit, 'more character')}]"
+
+
+def decoder_share(result: Result) -> str:
+    """What a chosen decoder gained, beside what it costs."""
+    if (cost := result.decoder) is None:
+        return ""
+    share = result.effects["decoding"].gain
+    return (
+        f"The decoder gives {100 * share:+.1f} of the {100 * result.gain:+.1f} points, "
+        f"for {cost.tokens_with:,.0f} tokens an episode in place of {cost.tokens_without:,.0f}."
+    )
