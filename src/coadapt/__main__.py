@@ -1,0 +1,6 @@
+"""`python -m coadapt`."""
+
+from coadapt.cli.main import main
+
+if __name__ == "__main__":
+    main()

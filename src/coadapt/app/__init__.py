@@ -1,0 +1,1 @@
+"""The public API: the only place where a project file becomes objects."""

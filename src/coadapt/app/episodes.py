@@ -1,0 +1,37 @@
+"""A run's episodes for other tools: as JSON Lines, or as OpenTelemetry spans."""
+
+import json
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any, Literal
+
+from coadapt.app.inspecting import latest_run
+from coadapt.app.project import Folder
+from coadapt.app.spans import trace_of
+from coadapt.core.errors import BadInput
+
+FORMAT = 1
+
+
+def episodes(folder: Folder = ".", *, form: Literal["jsonl", "otel"] = "jsonl") -> Iterator[str]:
+    """One line of JSON for each episode of the latest run. The test's are held back until it has finished."""
+    if form not in ("jsonl", "otel"):
+        raise BadInput(f'The format is "jsonl" or "otel", not {form!r}.')
+    with latest_run(folder) as (store, run):
+        is_finished, clock_s = (
+            run.result() is not None,
+            datetime.fromisoformat(run.header.started).timestamp(),
+        )
+        for row in run.trials():
+            episode, task = store.episode(row.episode), run.task(row.task)
+            if episode is None or task is None or (row.split == "test" and not is_finished):
+                continue
+            labels = {"split": row.split, "round": row.round, "guided": bool(row.guided)}
+            line: dict[str, Any]
+            if form == "otel":
+                line = trace_of(episode, task, run.header.model, labels, clock_s)
+                clock_s += episode.duration_s
+            else:
+                known = task.model_dump(mode="json", include={"input", "reference"})
+                line = {"format": FORMAT, **labels, **known, **episode.model_dump(mode="json")}
+            yield json.dumps(line)

@@ -1,0 +1,168 @@
+"""The main job."""
+
+import logging
+import time
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Literal
+
+from coadapt.app.clustering import check_cluster, conditions_of, on_cluster
+from coadapt.app.kinds import kind_of
+from coadapt.app.phases import Plan, plan_phases
+from coadapt.app.project import Folder, Project, store_of
+from coadapt.app.rig import EPISODES_AT_ONCE, Rig, open_rig, wait_for
+from coadapt.app.scoring import open_scoring
+from coadapt.core.candidate import Candidate
+from coadapt.core.record import digest
+from coadapt.core.result import Result
+from coadapt.loop.budget import Meter
+from coadapt.loop.rollouts import Rollouts
+from coadapt.loop.search import Search
+from coadapt.loop.verdict import final_test
+from coadapt.models.hosted import Wallet
+from coadapt.pages.html import write_report
+from coadapt.store.database import Store, write_store
+from coadapt.store.run import Header, Progress, Run
+from coadapt.taskset import Splits
+
+logger = logging.getLogger(__name__)
+
+Only = Literal["harness", "weights"]
+Watch = Callable[[Progress], None]
+
+
+def evolve(
+    folder: Folder = ".",
+    *,
+    only: Only | None = None,
+    ray: str | None = None,
+    on_progress: Watch | None = None,
+) -> Result:
+    """Improve the project's agent, and judge the winner on the sealed test.
+
+    Called again, it resumes an unfinished run, or returns a finished one's result without calling any model.
+    `ray` is a cluster's address, "auto" for the one that this machine is part of, or "local" to start one.
+    """
+    project = Project.read(folder)
+    if ray is not None:
+        check_cluster(project, ray)
+    return wait_for(_evolve(project, only, ray, on_progress or (lambda progress: None)))
+
+
+@dataclass(frozen=True)
+class _Job:
+    """All that is settled before anything is spent. `conditions` hashes what shapes an episode."""
+
+    project: Project
+    splits: Splits
+    start: Candidate
+    plan: Plan
+    conditions: str
+    began: float
+
+
+async def _evolve(project: Project, only: Only | None, ray: str | None, watch: Watch) -> Result:
+    began, kind = time.monotonic(), kind_of(project)
+    splits, plan = project.splits(), plan_phases(project, only)
+    start = Candidate(harness=kind.start(), decoding=project.settings.decoding.fixed)
+    splits = splits.but(notes=(*splits.notes, *kind.remarks(splits.tasks)))
+    async with open_scoring(project, splits.tasks) as scoring:
+        conditions = conditions_of(project, scoring)
+        header = _header(project, splits, start, conditions | plan.versions)
+        job = _Job(project, splits, start, plan, digest(conditions), began)
+        with write_store(store_of(project.root)) as store:
+            if (result := _finished(store, header)) is not None:
+                return result
+            spent_usd = sum(run.progress().usd for run in store.runs() if run.header.id == header.id)
+            wallet = Wallet(project.settings.budget.usd, spent_usd)
+            async with (
+                open_rig(project, store, scoring, wallet) as own,
+                on_cluster(ray, project, own, scoring) if ray else nullcontext(own) as rig,
+            ):
+                store.put_candidate(start)
+                run = _open_run(store, header, splits)
+                result = await _search_and_test(job, rig, _rollouts(job, rig, store, run, watch))
+            run.finish(result)
+            write_report(store, run)
+            return result
+
+
+def _rollouts(job: _Job, rig: Rig, store: Store, run: Run, watch: Watch) -> Rollouts:
+    settings, earlier_usd = job.project.settings, rig.wallet.spent_usd
+
+    def gauges() -> tuple[float, int, float]:
+        return time.monotonic() - job.began, rig.requests, rig.wallet.spent_usd - earlier_usd
+
+    meter = Meter(run, settings.budget, gauges, watch)
+    at_once = rig.crew.at_once if rig.crew else EPISODES_AT_ONCE
+    return Rollouts(store, run, meter, rig.crew or rig.runner, job.conditions, settings.seed, at_once)
+
+
+async def _search_and_test(job: _Job, rig: Rig, rollouts: Rollouts) -> Result:
+    try:
+        search = await _prepare(job, rig, rollouts)
+        return await final_test(search.lab, job.start, await search.run(job.plan.phases(rig)))
+    finally:
+        rollouts.meter.update()
+
+
+def _header(project: Project, splits: Splits, start: Candidate, versions: dict[str, str]) -> Header:
+    settings = project.settings
+    return Header(
+        inputs=versions
+        | {
+            "tasks": digest(splits.but(notes=())),
+            "harness": start.id,
+            # Dollars only stop a run, so raising them lets the same run go on.
+            "budget": digest(settings.budget.but(usd=None)),
+        },
+        settings=settings.model_dump(
+            mode="json", exclude={"model": {"url"}, "judge": {"model": {"url"}}, "decoding": {"corrector"}}
+        ),
+        model=project.model_name,
+        start=start.id,
+        tasks={"train": len(splits.train), "validation": len(splits.validation), "test": len(splits.test)},
+        started=datetime.now(UTC).isoformat(timespec="seconds"),
+    )
+
+
+def _finished(store: Store, header: Header) -> Result | None:
+    result = next((run.result() for run in store.runs() if run.header.id == header.id), None)
+    if result is not None:
+        logger.warning("This run has already finished, so here is its result. Nothing was spent.")
+        write_report(store, store.open_run(header))
+    return result
+
+
+def _open_run(store: Store, header: Header, splits: Splits) -> Run:
+    earlier = store.runs()
+    if any(run.header.id == header.id for run in earlier):
+        logger.warning("Resuming. What was finished is not run again.")
+    elif earlier:
+        old = earlier[-1].header.inputs
+        changed = ", ".join(name for name, version in header.inputs.items() if old.get(name) != version)
+        logger.warning(
+            f"Changed since the last run: {changed}. This is a new run. The last one is kept, and undoing "
+            "the change goes back to it."
+        )
+    run = store.open_run(header)
+    run.add_tasks("train", splits.train)
+    run.add_tasks("validation", splits.validation)
+    return run
+
+
+async def _prepare(job: _Job, rig: Rig, rollouts: Rollouts) -> Search:
+    """Seal the test, and say what lies ahead."""
+    splits, kernel = job.splits, rig.runner.kernel
+    await kernel.seal(splits.test)
+    rollouts.meter.update(isolation=rig.isolation)
+    for note in splits.notes:
+        rollouts.note(note)
+    logger.info(
+        f"{len(splits.train)} training, {len(splits.validation)} validation and {len(splits.test)} sealed "
+        f"test tasks. The final test adds up to {len(splits.test) * job.plan.cells} episodes."
+    )
+    logger.info(rig.isolation)
+    return job.plan.search(rig, rollouts, splits, job.start)

@@ -1,0 +1,101 @@
+"""Say where a finished run's gain came from."""
+
+import logging
+from dataclasses import replace
+
+from coadapt.app.clustering import conditions_of
+from coadapt.app.inspecting import lineage
+from coadapt.app.project import Folder, Project, store_of
+from coadapt.app.rig import EPISODES_AT_ONCE, Rig, open_rig, wait_for
+from coadapt.app.scoring import open_scoring
+from coadapt.core.errors import BadInput
+from coadapt.core.explanation import JOURNAL_KEY, Explanation
+from coadapt.core.record import digest
+from coadapt.core.result import Result
+from coadapt.loop.gain.reruns import Reruns
+from coadapt.loop.gain.study import Study
+from coadapt.models.hosted import Wallet
+from coadapt.pages.html import write_report
+from coadapt.store.database import Store, read_store, write_store
+from coadapt.store.run import Run
+
+MAX_SAMPLES = 256
+_SPENT = "dollars spent on explanations"
+
+logger = logging.getLogger(__name__)
+
+
+def explain(folder: Folder = ".", *, samples: int = 4, control: bool = False) -> Explanation:
+    """Study the latest run's result on its test, which counts as one more opening, and add it to the report.
+
+    `samples` is the number of sampled episodes of each task, for pass@k. `control` also runs a random search
+    on as many episodes as the run had. Called again with the same arguments, it runs no episode twice.
+    """
+    if type(samples) is not int or not 0 <= samples <= MAX_SAMPLES:
+        raise BadInput(f"`samples` is a whole number from 0 to {MAX_SAMPLES}, not {samples!r}.")
+    with read_store(store_of(folder)) as store:
+        _finished(store)
+    project = Project.read(folder)
+    if control and project.settings.agent:
+        raise BadInput("The control searches over coadapt's own harness, not a program's. Leave it out.")
+    # No edit is written here, so a proposer need not be within reach.
+    return wait_for(
+        _explain(replace(project, settings=project.settings.but(proposer=None)), samples, control)
+    )
+
+
+async def _explain(project: Project, samples: int, control: bool) -> Explanation:
+    splits = project.splits()
+    async with open_scoring(project, splits.tasks) as scoring:
+        now = conditions_of(project, scoring) | {"tasks": digest(splits.but(notes=()))}
+        with write_store(store_of(project.root)) as store:
+            run, result = _finished(store)
+            _check_unchanged(run, now)
+            study = Study.read(store, run, result, splits)
+            earlier_usd = (run.recall(_SPENT) or {}).get("usd")
+            wallet = Wallet(project.settings.budget.usd, result.usd + _number(earlier_usd))
+            try:
+                async with open_rig(project, store, scoring, wallet) as rig:
+                    # Sampled episodes are to be judged as the test was, not rewarded as in training.
+                    runner = replace(rig.runner, reward=None)
+                    seed = project.settings.seed
+                    reruns = Reruns(store, runner.kernel, runner, run.header.id, seed, EPISODES_AT_ONCE)
+                    explanation = await _conduct(study, reruns, rig, samples, control)
+            finally:
+                run.remember(_SPENT, {"usd": wallet.spent_usd - result.usd})
+            run.remember(JOURNAL_KEY, explanation.model_dump(mode="json"))
+            write_report(store, run)
+            return explanation
+
+
+async def _conduct(study: Study, reruns: Reruns, rig: Rig, samples: int, control: bool) -> Explanation:
+    rival = None
+    if control:
+        logger.info("Searching at random, on as many episodes as the run had.")
+        rival = await study.search_at_random(reruns, rig.runner.backend.abilities)
+    logger.info(
+        f"Studying {len(study.tasks)} test tasks, with {samples} sampled episodes of each for an agent."
+    )
+    edits = [edit for born in lineage(study.run, study.result.winner) for edit in born.edits]
+    return await study.explain(reruns, edits, samples, rival)
+
+
+def _finished(store: Store) -> tuple[Run, Result]:
+    runs = store.runs()
+    if not runs or (result := runs[-1].result()) is None:
+        raise BadInput(
+            "The latest run has no verdict, so its test stays sealed. Finish it with `coadapt evolve`."
+        )
+    return runs[-1], result
+
+
+def _check_unchanged(run: Run, versions: dict[str, str]) -> None:
+    if changed := [name for name, version in versions.items() if run.header.inputs.get(name) != version]:
+        raise BadInput(
+            f"Changed since the run: {', '.join(changed)}. New episodes could not be compared with its own. "
+            "Undo that, or run `coadapt evolve` again."
+        )
+
+
+def _number(value: object) -> float:
+    return value if isinstance(value, int | float) else 0.0

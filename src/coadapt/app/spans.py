@@ -1,0 +1,127 @@
+"""An episode as one OTLP trace in JSON, named by OpenTelemetry's semantic conventions for generative AI.
+
+Steps carry no times of their own, so each is given an equal share of its episode's.
+"""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from coadapt.core.chat import Message
+from coadapt.core.episode import Episode, ModelStep, ToolStep
+from coadapt.core.record import digest
+from coadapt.core.task import Task
+
+Json = dict[str, Any]
+
+_INTERNAL, _CLIENT, _ERROR = 1, 3, 2
+_FINISHES = {"end": "stop", "stop": "stop", "calls": "tool_call", "length": "length"}
+
+
+def trace_of(episode: Episode, task: Task, model: str, labels: Mapping[str, object], start_s: float) -> Json:
+    """An `ExportTraceServiceRequest`: a span for the agent, and under it one for each step."""
+    trace, share_s = digest(episode.id), episode.duration_s / max(len(episode.steps), 1)
+
+    def placed(span: Json, name: object, begin_s: float, length_s: float) -> Json:
+        times = {"startTimeUnixNano": _nanos(begin_s), "endTimeUnixNano": _nanos(begin_s + length_s)}
+        return {"traceId": trace[:32], "spanId": digest([trace, name])[:16], **times, **span}
+
+    root = placed(_agent(episode, task, labels), "agent", start_s, episode.duration_s)
+    steps = (_chat(step, model) if isinstance(step, ModelStep) else _tool(step) for step in episode.steps)
+    children = [
+        placed(span | {"parentSpanId": root["spanId"]}, index, start_s + index * share_s, share_s)
+        for index, span in enumerate(steps)
+    ]
+    resource = {"attributes": _attributes({"service.name": "coadapt"})}
+    scope = {"scope": {"name": "coadapt"}, "spans": [root, *children]}
+    return {"resourceSpans": [{"resource": resource, "scopeSpans": [scope]}]}
+
+
+def _agent(episode: Episode, task: Task, labels: Mapping[str, object]) -> Json:
+    answer = _message(Message(role="assistant", content=episode.answer)) | {"finish_reason": "stop"}
+    facts = {
+        "gen_ai.operation.name": "invoke_agent",
+        "gen_ai.provider.name": "coadapt",
+        "gen_ai.agent.id": episode.candidate,
+        "gen_ai.conversation.id": episode.id,
+        "gen_ai.input.messages": json.dumps([_message(Message(role="user", content=task.input))]),
+        "gen_ai.output.messages": json.dumps([answer]),
+        "gen_ai.evaluation.score.value": episode.value,
+        "gen_ai.evaluation.explanation": episode.score and episode.score.feedback,
+        "coadapt.task": task.id,
+        "coadapt.mediation": episode.mediation,
+        **{f"coadapt.{name}": value for name, value in labels.items()},
+    }
+    return _span(
+        "invoke_agent", _INTERNAL, facts, None if episode.stop in ("answered", "called") else episode.stop
+    )
+
+
+def _chat(step: ModelStep, model: str) -> Json:
+    request, reply, finish = step.request, step.reply, _FINISHES[step.reply.finish]
+    tools = [{"type": "function", **tool.model_dump(mode="json")} for tool in request.tools]
+    facts = {
+        "gen_ai.operation.name": "chat",
+        "gen_ai.provider.name": "coadapt",
+        "gen_ai.request.model": model,
+        "gen_ai.request.max_tokens": request.max_tokens,
+        "gen_ai.request.temperature": float(request.temperature),
+        "gen_ai.request.seed": request.seed,
+        "gen_ai.response.finish_reasons": [finish],
+        "gen_ai.usage.input_tokens": reply.usage.prompt_tokens,
+        "gen_ai.usage.output_tokens": reply.usage.reply_tokens,
+        "gen_ai.tool.definitions": json.dumps(tools) if tools else None,
+        "gen_ai.input.messages": json.dumps([_message(message) for message in request.messages]),
+        "gen_ai.output.messages": json.dumps([_message(reply.message) | {"finish_reason": finish}]),
+    }
+    return _span(f"chat {model}", _CLIENT, facts, None)
+
+
+def _tool(step: ToolStep) -> Json:
+    call, outcome = step.call, step.outcome
+    facts = {
+        "gen_ai.operation.name": "execute_tool",
+        "gen_ai.tool.name": call.name,
+        "gen_ai.tool.call.id": call.id,
+        "gen_ai.tool.call.arguments": json.dumps(call.arguments),
+        "gen_ai.tool.call.result": outcome.output,
+        "coadapt.receipt": outcome.receipt.index,
+    }
+    return _span(
+        f"execute_tool {call.name}", _INTERNAL, facts, None if outcome.status == "ok" else outcome.status
+    )
+
+
+def _message(message: Message) -> Json:
+    if message.role == "tool":
+        result = {"type": "tool_call_response", "id": message.call_id, "response": message.content}
+        return {"role": "tool", "parts": [result]}
+    texts = [{"type": "text", "content": message.content}] if message.content else []
+    calls = [{"type": "tool_call", **call.model_dump(mode="json")} for call in message.calls]
+    return {"role": message.role, "parts": [*texts, *calls]}
+
+
+def _span(name: str, kind: int, facts: Json, error: str | None) -> Json:
+    attributes = _attributes(facts | {"error.type": error})
+    return {"name": name, "kind": kind, "attributes": attributes, "status": {"code": _ERROR} if error else {}}
+
+
+def _attributes(facts: Json) -> list[Json]:
+    return [{"key": key, "value": _value(value)} for key, value in facts.items() if value not in (None, "")]
+
+
+def _value(value: object) -> Json:
+    match value:
+        case bool():
+            return {"boolValue": value}
+        case int():
+            return {"intValue": str(value)}
+        case float():
+            return {"doubleValue": value}
+        case list():
+            return {"arrayValue": {"values": [_value(item) for item in value]}}
+    return {"stringValue": value}
+
+
+def _nanos(seconds: float) -> str:
+    return str(round(seconds * 1e9))

@@ -1,0 +1,96 @@
+"""Start a project, from a task file or from an example."""
+
+import json
+import os
+import runpy
+import string
+from pathlib import Path
+
+from coadapt.app.exporting import write_files
+from coadapt.app.project import Folder
+from coadapt.app.settings import FILE_NAME
+from coadapt.core.errors import BadInput
+from coadapt.core.part import suggest
+from coadapt.core.task import Task
+from coadapt.guard.launch import describe_tools
+from coadapt.guard.starting import starting_rules
+from coadapt.tailor.blocks import seed_harness
+from coadapt.taskset import guess_scorer, read_tasks
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+_EXAMPLES = Path(__file__).parent.parent / "examples"
+_TEMPLATE = Path(__file__).with_name("project.toml")
+
+
+def tasks(file: Folder, *, references: Folder | None = None) -> list[Task]:
+    """A task file as coadapt reads it."""
+    return read_tasks(Path(file), Path(references) if references else None)
+
+
+def init(
+    folder: Folder = ".",
+    *,
+    tasks: Folder | None = None,
+    example: str | None = None,
+    model: str = DEFAULT_MODEL,
+    url: str | None = None,
+    seed: int = 0,
+) -> Path:
+    """Write a project file, starting rules and the seed harness, and return the project file's path.
+
+    Files that are already there are left alone.
+    """
+    root = Path(folder)
+    if (root / FILE_NAME).exists():
+        raise BadInput(f"{root / FILE_NAME} already exists. Edit it, or choose another folder.")
+    if (tasks is None) == (example is None):
+        raise BadInput(
+            f"Give either a task file (--tasks) or an example (--example {' or '.join(_examples())})."
+        )
+    fields = {
+        "seed": str(seed),
+        "model": _quoted(model),
+        "url": f"url = {_quoted(url)}" if url else '# url = "http://127.0.0.1:8000/v1"',
+    }
+    files = _from_tasks(root, Path(tasks), fields) if tasks else _from_example(root, str(example), fields)
+    if not (root / "harness").exists():
+        files |= {f"harness/{name}": text for name, text in seed_harness().files.items()}
+    write_files(root, {name: text for name, text in files.items() if not (root / name).exists()})
+    return root / FILE_NAME
+
+
+def _from_tasks(root: Path, path: Path, fields: dict[str, str]) -> dict[str, str]:
+    has_tools = (root / "tools.py").is_file()
+    near = Path(os.path.relpath(path.resolve(), root.resolve()))
+    project = string.Template(_TEMPLATE.read_text(encoding="utf-8")).substitute(
+        fields,
+        tasks=_quoted((path.resolve() if near.parts[:2] == ("..", "..") else near).as_posix()),
+        scorer=_quoted(guess_scorer(read_tasks(path))),
+        tools='tools = "tools.py"' if has_tools else '# tools = "tools.py"',
+    )
+    # Until there are tools, the built-in rules serve, and tools that are added later need no second edit.
+    rules = {"rules.cedar": starting_rules(describe_tools(root / "tools.py"))} if has_tools else {}
+    return rules | {FILE_NAME: project}
+
+
+def _from_example(root: Path, name: str, fields: dict[str, str]) -> dict[str, str]:
+    if name not in _examples():
+        raise BadInput(f"There is no example {name!r}. {suggest(name, _examples())}")
+    source = _EXAMPLES / name
+    files = {path.name: path.read_text(encoding="utf-8") for path in source.iterdir() if path.is_file()}
+    files |= runpy.run_path(str(source / "make_tasks.py"))["task_files"]()
+    if taken := [name for name in files if (root / name).exists()]:
+        raise BadInput(f"{root / taken[0]} is in the example's way. Choose an empty folder.")
+    # The project file goes last, so that a folder which has one is complete.
+    project = string.Template(files.pop(FILE_NAME)).substitute(fields)
+    return files | {FILE_NAME: project}
+
+
+def _examples() -> list[str]:
+    return sorted(path.parent.name for path in _EXAMPLES.glob(f"*/{FILE_NAME}"))
+
+
+def _quoted(text: str) -> str:
+    """A TOML string."""
+    return json.dumps(text, ensure_ascii=False)

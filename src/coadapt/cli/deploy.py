@@ -1,0 +1,83 @@
+"""The commands around a run: check before it, and put its result to use afterwards."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from coadapt.cli.output import AsJson, Dir, remark, say, say_json
+
+
+def doctor(folder: Dir = Path(), as_json: AsJson = False) -> None:
+    """Check endpoints, scorer, noise, splits and cost before a run. It runs 16 episodes."""
+    from coadapt.app import checkup
+
+    found = checkup.doctor(folder)
+    if as_json:
+        say_json(found.model_dump(mode="json") | {"healthy": found.healthy})
+    else:
+        for finding in found.findings:
+            say(f"{finding.level:<8} {finding.check:<8} {finding.text}")
+        say(f"These checks took {found.model_calls} model calls and ${found.usd:.4f}.")
+    raise typer.Exit(0 if found.healthy else 1)
+
+
+def apply(folder: Dir = Path()) -> None:
+    """Write the current agent's files into the project, and print the patch."""
+    from coadapt.app import applying
+
+    if patch := applying.apply(folder):
+        say(patch.rstrip("\n"))
+    remark("Applied. `coadapt rollback` undoes it." if patch else "Your files need no change.")
+
+
+def rollback(folder: Dir = Path()) -> None:
+    """Undo the latest apply."""
+    from coadapt.app import applying
+
+    say(applying.rollback(folder).rstrip("\n"))
+    remark("Rolled back.")
+
+
+def serve(
+    folder: Dir = Path(),
+    port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="0 picks a free one.")] = 8000,
+    host: Annotated[str, typer.Option(metavar="ADDRESS", help="Others need COADAPT_API_KEY.")] = "127.0.0.1",
+    bare: Annotated[bool, typer.Option("--bare", help="The model and its adapter, with no harness.")] = False,
+) -> None:
+    """Serve the current agent in the OpenAI and Anthropic protocols."""
+    from coadapt.app import serving
+
+    def announce(url: str) -> None:
+        say(f"Serving at {url}/v1 for OPENAI_BASE_URL, and at {url} for ANTHROPIC_BASE_URL. Ctrl-C stops.")
+
+    serving.serve(folder, port=port, host=host, bare=bare, on_ready=announce)
+
+
+def episodes(
+    folder: Dir = Path(),
+    form: Annotated[Literal["jsonl", "otel"], typer.Option("--format", help="otel is OTLP JSON.")] = "jsonl",
+) -> None:
+    """Print the latest run's episodes, one a line."""
+    from coadapt.app import episodes
+
+    sys.stdout.writelines(f"{line}\n" for line in episodes.episodes(folder, form=form))
+
+
+def prune(
+    folder: Dir = Path(),
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Remove the old adapters and optimiser states that no run needs."""
+    from coadapt.app import pruning
+
+    pruned = pruning.prune(folder, dry_run=dry_run)
+    if as_json:
+        say_json(pruned.model_dump())
+    elif pruned.files:
+        files = f"{pruned.files:,} file{'s' * (pruned.files > 1)}"
+        say(f"{'Would remove' if dry_run else 'Removed'} {files}, {pruned.freed_bytes / 1e6:,.1f} MB.")
+    else:
+        say("There is nothing to remove.")

@@ -1,0 +1,88 @@
+"""`coadapt generate`, and `coadapt fit` for the methods that steer hidden states."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from coadapt.cli.output import AsJson, remark, say, say_json
+from coadapt.cli.settings import table_of
+
+fit = typer.Typer(help="Fit what a steering decoder needs.", no_args_is_help=True, rich_markup_mode=None)
+
+ModelName = Annotated[str, typer.Option("--model", metavar="NAME", help="A hub name or a folder.")]
+Adapter = Annotated[Path | None, typer.Option(metavar="FILE", help="An adapter that coadapt trained.")]
+To = Annotated[Path, typer.Option(metavar="FILE", help="The .npz file to write.")]
+_GUIDE = "file.py:function, a reward model, judge, implicit, or a TOML table. It may be repeated."
+_PROMPTS = "A task file, or a .txt file with one prompt a line."
+
+
+def generate(
+    prompt: Annotated[str, typer.Argument(metavar="TEXT")],
+    model: ModelName,
+    url: Annotated[
+        str | None, typer.Option("--url", metavar="URL", help="Where the model is served.")
+    ] = None,
+    method: Annotated[str | None, typer.Option(metavar="ID", help="See `coadapt methods`.")] = None,
+    guide: Annotated[list[str] | None, typer.Option("--guide", metavar="GUIDE", help=_GUIDE)] = None,
+    settings: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Such as n=16.")
+    ] = None,
+    adapter: Adapter = None,
+    max_tokens: Annotated[int, typer.Option(metavar="N")] = 256,
+    temperature: Annotated[float, typer.Option(metavar="T", help="0 is greedy.")] = 0.0,
+    seed: Annotated[int, typer.Option(metavar="N")] = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Answer one prompt with one decoding method."""
+    from coadapt.app import generating
+
+    decoding = {"method": method, "guide": [_value(each) for each in guide or ()]} | table_of(settings or [])
+    table = {"name": model} | ({"url": url} if url else {})
+    reply = generating.generate(
+        prompt, table, decoding, adapter, max_tokens=max_tokens, temperature=temperature, seed=seed
+    )
+    if as_json:
+        say_json({"text": reply.message.content, "finish": reply.finish, "usage": reply.usage.model_dump()})
+    else:
+        say(reply.message.content)
+        remark(f"Tokens: {reply.usage.tokens}. Requests: {reply.usage.requests}.")
+
+
+@fit.command()
+def vectors(
+    model: ModelName,
+    harmful: Annotated[Path, typer.Option(metavar="FILE", help=_PROMPTS)],
+    harmless: Annotated[Path, typer.Option(metavar="FILE", help=_PROMPTS)],
+    to: To,
+    aligned: Annotated[str | None, typer.Option(metavar="NAME", help="A safer model of that shape.")] = None,
+) -> None:
+    """Fit the safety vectors of inferaligner."""
+    from coadapt.app import generating
+
+    generating.fit_vectors(model, harmful, harmless, to, aligned)
+    remark(f"Wrote {to}. Name it as the setting `vectors` of inferaligner.")
+
+
+@fit.command()
+def head(
+    model: ModelName,
+    prompts: Annotated[Path, typer.Option(metavar="FILE", help=_PROMPTS)],
+    guide: Annotated[list[str], typer.Option("--guide", metavar="GUIDE", help=_GUIDE)],
+    to: To,
+    adapter: Adapter = None,
+) -> None:
+    """Fit the value head of re-control."""
+    from coadapt.app import generating
+
+    generating.fit_head(model, prompts, [_value(each) for each in guide], to, adapter)
+    remark(f"Wrote {to}. Name it as the setting `head` of re-control.")
+
+
+def _value(text: str) -> Any:
+    """A TOML value. Anything else is text, so that a name needs no quotes."""
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except (tomllib.TOMLDecodeError, RecursionError):
+        return text

@@ -1,0 +1,59 @@
+"""`coadapt`. Each command imports what it needs when it runs, so that `--help` is instant."""
+
+import logging
+import sys
+
+import typer
+
+from coadapt.cli import deploy, generate, kernel, project, results, train, ui
+from coadapt.cli.output import Notices, complain
+
+app = typer.Typer(
+    help="Evolve an agent's harness and weights together, behind a safety kernel, to an honest verdict.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (
+    project.init,
+    project.tasks,
+    deploy.doctor,
+    project.evolve,
+    project.run,
+    results.status,
+    results.diff,
+    results.report,
+    results.explain,
+    ui.ui,
+    results.export,
+    deploy.episodes,
+    deploy.apply,
+    deploy.rollback,
+    deploy.serve,
+    deploy.prune,
+    generate.generate,
+    train.train,
+    results.methods,
+):
+    app.command()(command)
+app.add_typer(generate.fit, name="fit")
+app.add_typer(kernel.app, name="kernel")
+
+
+def main() -> None:
+    """Exit with 0 when finished, whatever the verdict; 1 on failure; 2 on bad input; 130 when interrupted."""
+    from coadapt.core.errors import CoadaptError
+
+    logger = logging.getLogger("coadapt")
+    logger.setLevel(logging.INFO)
+    logger.addHandler(Notices())
+    try:
+        app(prog_name="coadapt")
+    except CoadaptError as error:
+        complain(str(error))
+        sys.exit(error.exit_status)
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        complain(f"{where}{error.strerror or error}. Put that right, and repeat the command.")
+        sys.exit(1)

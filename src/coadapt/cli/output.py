@@ -1,0 +1,41 @@
+"""What the commands share: common arguments, and ways to print. Text from users and models stays text."""
+
+import json
+import logging
+import re
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+Dir = Annotated[Path, typer.Argument(metavar="[DIR]", help="The project's folder.", show_default=False)]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """`text` with the characters that would steer a terminal spelled out."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def say(text: str = "") -> None:
+    typer.echo(printable(text))
+
+
+def say_json(value: object) -> None:
+    typer.echo(json.dumps(value, indent=2))
+
+
+def remark(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def complain(text: str) -> None:
+    remark(f"Error: {text}")
+
+
+class Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        remark(record.getMessage())

@@ -1,0 +1,69 @@
+"""`coadapt train`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from coadapt.cli.output import AsJson, remark, say, say_json
+from coadapt.cli.settings import table_of
+
+if TYPE_CHECKING:
+    from coadapt.core.history import Trained
+
+_SHOWN = ("loss", "kl", "entropy", "ranking_accuracy")
+_EXPORTS = {"peft": "a PEFT adapter", "merged": "a merged model", "classifier": "a reward model"}
+
+
+def train(
+    data: Annotated[Path, typer.Argument(metavar="FILE", help="Tasks, chats, pairs or labelled replies.")],
+    model: Annotated[str, typer.Option(metavar="NAME", help="A hub name or a folder.")],
+    to: Annotated[Path, typer.Option(metavar="OUT", help="An empty folder, or that of a run to resume.")],
+    method: Annotated[str, typer.Option(metavar="ID", help="See `coadapt methods`.")] = "rft",
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="A line of [train], such as loss.beta=0.2."),
+    ] = None,
+    updates: Annotated[
+        int | None, typer.Option(metavar="N", help="By default one pass, or 20 on tasks.")
+    ] = None,
+    scorer: Annotated[
+        str | None, typer.Option(metavar="NAME", help="For tasks. By default it is guessed.")
+    ] = None,
+    reply_tokens: Annotated[int, typer.Option(metavar="N", help="The longest reply to sample.")] = 256,
+    merged: Annotated[bool, typer.Option("--merged", help="Write a whole model, not an adapter.")] = False,
+    seed: Annotated[int, typer.Option(metavar="N")] = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Train a model by one method on a data file. The same command resumes."""
+    from coadapt.app import training
+
+    fitted = training.train(
+        data,
+        model=model,
+        to=to,
+        settings=table_of(settings or []),
+        on_update=_show,
+        method=method,
+        updates=updates,
+        scorer=scorer,
+        reply_tokens=reply_tokens,
+        merged=merged,
+        seed=seed,
+    )
+    if as_json:
+        say_json(fitted.model_dump(mode="json"))
+        return
+    for name, after in fitted.after.items():
+        say(f"{name} on {fitted.held_out} held out: {fitted.before[name]:.3f} before, {after:.3f} after.")
+    say(
+        f"Wrote {_EXPORTS[fitted.export]} to {to}."
+        if fitted.export
+        else "Nothing was learned, so no weights were written."
+    )
+
+
+def _show(update: "Trained") -> None:
+    figures = [f"{name} {x:.4g}" for name in _SHOWN if isinstance(x := update.figures.get(name), float)]
+    learned = ", ".join(figures) if update.figures["trained_episodes"] else "nothing to learn from"
+    remark(f"Update {update.step}: reward {update.reward:.3f}, {learned}")
