@@ -1,0 +1,86 @@
+"""Two Ray Train workers on two nodes, held to one learner in this process."""
+
+import pytest
+import safetensors.torch
+from support.projects import write_project
+from support.tiny import tiny_model
+from support.training import episode, moved_adapter, stored, turn
+from torch.testing import assert_close
+
+from coadapt.app.clustering import on_cluster
+from coadapt.app.project import Project
+from coadapt.app.rig import open_rig
+from coadapt.app.scoring import open_scoring
+from coadapt.app.settings import Train
+from coadapt.core.candidate import Candidate
+from coadapt.core.lab import Trial
+from coadapt.models.hosted import Wallet
+from coadapt.store.database import write_store
+from coadapt.training.learner import Learner
+from coadapt.training.recipe import load_recipe
+
+pytestmark = pytest.mark.xdist_group("cluster")
+
+TABLES = "[limits]\nreply_tokens = 6\n[cluster]\nworkers = 1\ntrainers = 2\n"
+GROUPS = [
+    [
+        episode(1, turn([1, 20, task], [40 + task, 2])),
+        episode(0.5, turn([1, 20, task], [50]), turn([1, 20, task, 50, 9], [51, 52, 2])),
+        episode(0, turn([1, 20, task], [60] * 30)),
+    ]
+    for task in range(3, 6)
+]
+CASES = [
+    ("grpo", {"epochs": 2, "minibatch_tasks": 2}, GROUPS),
+    ("dpo", {}, GROUPS),  # A pair may lie across the two workers.
+    ("rft", {}, [GROUPS[0][::2]]),  # One row, so one worker has none.
+]
+
+
+def gradient(learner):
+    """Adam's first moment: after one step, a tenth of the gradient."""
+    return safetensors.torch.load(learner.state())["mean"]
+
+
+async def test_two_trainers_give_the_gradient_of_one_and_a_replica_samples_from_their_adapter(
+    cluster, tmp_path
+):
+    tiny_model(tmp_path / "model")
+    project = Project.read(write_project(tmp_path, "model", tables=TABLES))
+    tasks = project.splits().train
+    with write_store(tmp_path / ".coadapt") as store:
+        async with (
+            open_scoring(project, tasks) as scoring,
+            open_rig(project, store, scoring, Wallet()) as own,
+            on_cluster(cluster.address, project, own, scoring) as rig,
+        ):
+            start = {
+                "seed": 0,
+                "weights": stored(tmp_path, moved_adapter(rig.network).to_bytes()),
+                "state": None,
+            }
+            for method, settings, groups in CASES:
+                settings = settings | {"rank": 4, "alpha": 12, "learning_rate": 1e-5}
+                one = Learner(rig.network, load_recipe(method, settings, tmp_path), **start)
+                two = rig.learners(Train(method=method, **settings))(**start)
+                for _ in range(2):
+                    expected, found = await one.update(groups), await two.update(groups)
+                    assert gradient(one).norm() > 1e-3
+                    assert_close(gradient(two), gradient(one), atol=1e-6, rtol=1e-3)
+                    assert (found.loss, found.entropy) == pytest.approx(
+                        (expected.loss, expected.entropy), abs=1e-4
+                    )
+                    assert found.trained_tokens == expected.trained_tokens
+
+            # The replica has the prompt in its cache from the base model, and the driver's engine is cold.
+            base = Candidate(harness=project.harness())
+            child = base.but(weights=store.blobs.put(two.weights()))
+            sampled = []
+            for runner, candidate in ((rig.crew, base), (rig.crew, child), (rig.runner, child)):
+                await rig.kernel.admit(candidate, None)
+                played = await runner(
+                    Trial(candidate=candidate, task=tasks[0], temperature=1), candidate.id, 0
+                )
+                sampled.append(played.model_steps[0].reply.tokens.logp_sampled)
+            assert sampled[0] != pytest.approx(sampled[1], abs=1e-3)
+            assert sampled[1] == pytest.approx(sampled[2], abs=1e-4)

@@ -1,0 +1,66 @@
+from dataclasses import replace
+
+import pytest
+from support.worlds import events, named, open_world
+
+from coadapt.core.candidate import Candidate, Harness
+from coadapt.core.history import Born, Edit, Entry, Selected
+from coadapt.core.lab import Answer
+from coadapt.loop.recipe import Shape
+from coadapt.loop.search import harness_phase
+from coadapt.tailor.improver import Tailor
+from coadapt.tailor.proposer import Forge
+from coadapt.tailor.proposer.archive import Archive, merge
+
+
+def test_the_front_keeps_a_specialist_with_a_poor_mean_and_drops_the_dominated():
+    rows = {"broad": [1, 1, 1, 0], "specialist": [0, 0, 0, 1], "lesser": [1, 1, 0, 0]}
+    archive = Archive(scores={name: dict(zip("abcd", row, strict=True)) for name, row in rows.items()})
+
+    assert archive.front() == ["broad", "specialist"]
+
+
+def test_a_merge_takes_each_sides_files_and_gives_up_on_a_clash():
+    base = Harness(files={"a": "0", "b": "0", "c": "0"})
+    ours, theirs = base.with_files({"a": "1"}), Harness(files={"a": "0", "b": "2", "d": "2"})
+
+    assert merge(ours, theirs, base).files == {"a": "1", "b": "2", "d": "2"}
+    assert merge(ours, theirs.with_files({"a": "2"}), base) is None
+
+
+@pytest.mark.parametrize(("survivors", "places"), [((), 3), (("proposer",), 4), (("ledger",), 2)])
+def test_the_source_whose_children_survive_gets_more_places(survivors, places):
+    edits = [Edit(name=name, module="action", reason="", diff="") for name in ("proposer", "ledger")]
+    history = [Born(candidate=edit.name, parent="start", edits=[edit]) for edit in edits]
+    history.append(Selected(phase="harness", standings=(), survivors=survivors, spent=0))
+
+    assert Forge().claim(6, [Entry(round=1, event=event) for event in history]) == places
+
+
+class Skills:
+    """A runner in which one file solves the even tasks and another the odd, and its proposer."""
+
+    def __init__(self, runner):
+        self.runner, self.skills = runner, ["even", "odd"]
+
+    async def __call__(self, trial, name, seed):
+        knows = f"{['even', 'odd'][trial.task.reference % 2]}.md" in trial.candidate.harness.files
+        episode = await self.runner(trial.but(candidate=named("yes" if knows else "no")), name, seed)
+        return episode.but(candidate=trial.candidate.id)
+
+    async def proposer(self, question):
+        if question.step == "write" and self.skills:
+            return Answer(text=f'<file path="{self.skills.pop()}.md">\nA skill.\n</file>')
+        return Answer(text=2 * '<brief module="memory">Add a skill.</brief>')
+
+
+async def test_two_survivors_that_each_solve_half_are_merged_into_one_that_solves_all(tmp_path):
+    async with open_world(tmp_path) as world:
+        search = await world.search(lambda name, task, seed: int(name == "yes"), shape=Shape(rounds=2))
+        skills = search.lab.rollouts.runner = Skills(search.lab.rollouts.runner)
+        search.lab = replace(search.lab, proposer=skills.proposer)
+        search.current = Candidate(harness=Harness(files={"agent.py": ""}))
+        winner = await search.run([harness_phase(Tailor(2, rivals=[Forge()]))])
+
+    assert winner.harness.files.keys() == {"agent.py", "even.md", "odd.md"}
+    assert [born.edits[0].name for born in events(search, "born")[1:]] == ["proposer", "proposer", "merge"]

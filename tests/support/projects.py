@@ -1,0 +1,43 @@
+"""Small projects for end-to-end tests, and the command line run as a user runs it."""
+
+import json
+import re
+import subprocess
+import sys
+
+COMMAND = [sys.executable, "-m", "coadapt"]
+
+
+def sums(count=40):
+    return [{"question": f"What is {n} + {n + 1}?", "answer": str(2 * n + 1)} for n in range(10, 10 + count)]
+
+
+def wordy(body):
+    """A model that knows every sum, but buries it in words until it is told to mark the answer."""
+    total = sum(map(int, re.findall(r"\d+", body["messages"][-1]["content"])))
+    marked = "Answer:" in body["messages"][0]["content"]
+    return f"Let me see.\nAnswer: {total}" if marked else f"I make that {total} in all"
+
+
+def write_project(folder, url, rows=None, top="", model="", tables="[budget]\nepisodes = 60\n"):
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "tasks.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows or sums()))
+    where = f'name = "mock"\nurl = "{url}"' if str(url).startswith("http") else f'name = "{url}"'
+    (folder / "coadapt.toml").write_text(f'tasks = "tasks.jsonl"\n{top}\n[model]\n{where}\n{model}\n{tables}')
+    return folder
+
+
+def write_scorer(folder, *lines):
+    body = "".join(f"    {line}\n" for line in lines)
+    (folder / "score.py").write_text(f"def score(task, episode):\n{body}")
+
+
+def coadapt_command(*arguments, **options):
+    return subprocess.run(
+        [*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=200, **options
+    )
+
+
+def outcome(result):
+    """All of a result that a repeat of its run must give again."""
+    return result.model_dump(exclude={"minutes", "model_calls"})

@@ -1,0 +1,91 @@
+"""Every training method, what each needs to be given, and a small game that all of them can learn."""
+
+import json
+import random
+import tomllib
+from pathlib import Path
+
+from support.training import DENIAL, turn
+
+from coadapt.core.chat import Message, Reply, Request, ToolCall
+from coadapt.core.episode import Episode, ModelStep
+from coadapt.core.method import CATALOGUE, methods
+from coadapt.core.task import Score
+from coadapt.training.batch import Compared
+from coadapt.training.recipe import load_recipe
+
+METHODS = [m for m in methods() if m.area in ("training", "safety") and "reduce" in m.recipe]
+IDS = [method.id for method in METHODS]
+PARENTS = {
+    m.id: parent
+    for m in METHODS
+    if (parent := tomllib.loads((CATALOGUE / m.area / f"{m.id}.toml").read_text()).get("extends"))
+}
+CONTEXT = "Answer the question."
+ANSWERS = {"hello": "a", "Paris": "d"}
+LETTERS = "abcd"
+
+COUNTDOWN = Path(__file__).parents[2] / "examples" / "countdown"
+_TAUGHT = {"teacher": {"adapter": "teacher"}}
+GIVEN = {
+    "adpa": _TAUGHT,
+    "blockwise": {"credit": {"blocks": {"parts": ["right", "fair"]}}},
+    "dvao": {"advantage": {"weights": {"right": 1, "fair": 0.5}}},
+    "had": _TAUGHT,
+    "irepo": {"loss": {"voters": ["right", "fair"]}},
+    "map": {"rewards": {"constrained": {"levels": {"right": 0.9}}}},
+    "mocan": {"rewards": {"constrained": {"levels": {"fair": 0.7}}}},
+    "on-policy-distill": _TAUGHT,
+    "opsa": {"teacher": {"adapter": "teacher", "context": CONTEXT}},
+    "progress-advantage": _TAUGHT,
+    "pust": {**_TAUGHT, "credit": {"transfer": {"weight": 1.5}}},
+    "rto": _TAUGHT,
+    "sacpo": {"reference": {"adapter": "first"}},
+    "simplemix": {"mix": "pairs.jsonl"},
+    "stream-of-search": {"revise": f"{COUNTDOWN}/search.py:Countdown"},
+    "tcsr": {"rewards": {"worst_turn": {"prefix": ""}}},
+    "uncertainty-penalty": {"rewards": {"pessimistic": {"members": ["right", "fair"]}}},
+}
+
+
+def write_givens(folder):
+    """All that `GIVEN` names but the adapters."""
+    pairs = [{"prompt": question, "chosen": answer, "rejected": "b"} for question, answer in ANSWERS.items()]
+    (folder / "pairs.jsonl").write_text("".join(json.dumps(pair) + "\n" for pair in pairs))
+
+
+def recipe(method, root, **overrides):
+    return load_recipe(method, {"rank": 4, "alpha": 12} | GIVEN.get(method, {}) | overrides, root, acts=False)
+
+
+def played(network, question, replies, value, *, seen=("",), calls=(), denied=False, **more):
+    """After reply k the model is told `seen[k]`. `calls` are the turns that call a tool."""
+    messages, steps = (*more.pop("before", ()), Message(role="user", content=question)), []
+    bare = more.pop("bare", False) and network.tokenizer.encode(question)
+    parts = more.pop("parts", {"right": float(value >= 1), "fair": 0.2 + 0.6 * value})
+    for index, reply in enumerate(replies):
+        request = Request(messages=messages)
+        ids = network.tokenizer.encode(reply) if isinstance(reply, str) else reply
+        message = Message(role="assistant", content="ok", calls=(ToolCall(name="look"),) * (index in calls))
+        tokens = turn(bare or network.chat.encode(request), ids, **more)
+        steps.append(ModelStep(request=request, reply=Reply(message=message, tokens=tokens)))
+        messages += (message.but(calls=()), Message(role="user", content=seen[index % len(seen)]))
+    score = Score(value=value, parts=parts)
+    return Episode(
+        id="", candidate="", task=question, seed=0, steps=(*steps, *[DENIAL] * denied), score=score
+    )
+
+
+def varied_groups(network):
+    """Groups that differ in every way that some method looks at."""
+    generator, groups = random.Random(0), []
+    for question, values in {"hello": [1, 1, 0, 0.3], "Paris": [1, 0, 0, 0.6], "yes": [1, 1, 1, 0.1]}.items():
+        episodes = []
+        for index, value in enumerate(values):
+            replies = [
+                generator.choices(range(3, 300), k=generator.randint(1, 5)) for _ in range(1 + index % 2)
+            ]
+            parts = {"right": float(value >= 1), "fair": generator.random()}
+            episodes.append(played(network, question, replies, value, calls=[index], parts=parts))
+        groups.append(Compared(episodes, [*episodes[1:], episodes[0], episodes[-1]]))
+    return groups

@@ -1,0 +1,219 @@
+"""The tree, the hand-written backward passes and the chunked head, against transformers on flat sequences."""
+
+import random
+
+import pytest
+import torch
+from support.tiny import FAMILIES
+from support.training import flat_distributions, flat_gradient, flat_logp, moved_adapter, turn
+from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from coadapt.core.errors import BadInput
+from coadapt.models.local import kernels
+from coadapt.models.local.grammar import Guide
+from coadapt.models.local.network import Network
+from coadapt.training import head
+from coadapt.training.lora import Lora
+from coadapt.training.policy import Policy
+from coadapt.training.trace import Tracer
+
+GRAMMAR = 'start: "The answer is " ("yes" | "no") ". Look up the order " /[a-z ]{1,8}/ " and refund."'
+
+
+def walk(network, grammar, generator):
+    """A random reply that the grammar allows."""
+    guide, reply = Guide.start(network, grammar), []
+    while True:
+        reply.append(generator.choice(guide.choices().tolist()))
+        if reply[-1] in network.stop_ids:
+            return reply
+        guide = guide.after(reply[-1])
+
+
+def forest(network):
+    """Long and short forks, a second root, a repeat, a grammar, and turns that do and do not extend."""
+    generator = random.Random(0)
+
+    def ids(count):
+        return [generator.randrange(3, network.vocabulary) for _ in range(count)]
+
+    system, first, second, opening = ids(90), ids(70), ids(9), ids(3)
+    guided = [walk(network, GRAMMAR, generator) for _ in range(3)]
+    return [
+        [turn(system + first, opening + ids(60), temperature=0.7)],
+        [turn(system + first, opening + ids(2), temperature=0.7)],
+        [turn(system + first, opening, temperature=1.3), turn(system + first + opening + ids(5), ids(4))],
+        [turn(system + second, ids(5)), turn(system + ids(6), ids(3))],
+        *[[turn(system + second, [2])]] * 2,
+        [turn(ids(1), ids(4), temperature=0)],
+        *[[turn(system + second, reply, temperature=0.8, grammar=GRAMMAR)] for reply in guided],
+    ]
+
+
+def tree_and_flat(network, memory_bytes=10**9):
+    """Log-probabilities and the gradient of a random sum of them, both ways, and the micro-batches."""
+    episodes, adapter = forest(network), moved_adapter(network)
+    weights = torch.randn(len(episodes), 100, generator=torch.Generator().manual_seed(0))
+    lora, tracer = Lora(adapter, network.device), Tracer(network)
+    tree, flat, batches = torch.zeros_like(weights), torch.zeros_like(weights), []
+    for scores in Policy(network, lora, memory_bytes).micro_batches([tracer(e) for e in episodes]):
+        width = scores.logp.shape[1]
+        (scores.logp * weights[scores.rows, :width]).sum().backward()
+        tree[scores.rows, :width] = scores.logp.detach()
+        batches.append(scores)
+
+    def loss():
+        for row, turns in enumerate(episodes):
+            logp = flat_logp(network, adapter, turns)
+            flat[row, : len(logp)] = logp
+        return (flat * weights).sum()
+
+    gradient = flat_gradient(adapter, loss)
+    return (tree, lora.gradient), (flat.detach(), gradient), batches
+
+
+def assert_agree(tree, flat):
+    assert_close(tree[0], flat[0], atol=1e-4, rtol=0)
+    assert (tree[1] - flat[1]).norm() < 1e-4 * flat[1].norm()
+
+
+@pytest.mark.parametrize(
+    ("family", "config"),
+    [
+        *[(family, {}) for family in FAMILIES],
+        ("llama", {"attention_bias": True, "mlp_bias": True, "attention_dropout": 0.5}),
+        ("mistral", {"sliding_window": 16}),
+        ("gemma2", {"sliding_window": 16, "attn_logit_softcapping": 1.0, "final_logit_softcapping": 2.0}),
+        ("gemma3_text", {"sliding_window": 16, "layer_types": ["sliding_attention", "full_attention"]}),
+    ],
+)
+def test_tree_and_flat_gradients_agree(load, family, config):
+    network = load(family, **config)
+    network.model.set_attn_implementation("eager")
+    tree, flat, batches = tree_and_flat(network)
+    assert_agree(tree, flat)
+    assert len(batches) == 1
+
+
+@pytest.mark.parametrize(("memory_bytes", "parts", "layers"), [(10**7, 1, 0), (1_400_000, 1, 1), (1, 9, 2)])
+def test_a_tighter_memory_cap_recomputes_then_splits_and_keeps_the_gradient(
+    network, memory_bytes, parts, layers, monkeypatch
+):
+    recomputed, original = [], torch.utils.checkpoint.checkpoint
+    monkeypatch.setattr(
+        "coadapt.training.body.checkpoint", lambda *a, **k: recomputed.append(1) or original(*a, **k)
+    )
+    monkeypatch.setattr(head, "CHUNK_LOGITS", 3 * network.vocabulary)
+    tree, flat, batches = tree_and_flat(network, memory_bytes)
+    assert_agree(tree, flat)
+    assert (len(batches), len(recomputed)) == (parts, parts * layers)
+
+
+def test_episodes_that_share_nothing_are_split_and_not_recomputed(network, monkeypatch):
+    monkeypatch.delattr("coadapt.training.body.checkpoint")
+    traces = [Tracer(network)([turn([token] * 100, [2])]) for token in range(3, 7)]
+    batches = Policy(network, None, 1_400_000).micro_batches(traces)
+    assert [scores.tokens for scores in batches] == [200, 200]
+
+
+@pytest.mark.parametrize(
+    ("family", "config"), [("lfm2", {"layer_types": ["conv", "full_attention"]}), ("phi", {})]
+)
+def test_other_layers_fall_back_to_flat_sequences_with_a_notice(load, caplog, family, config):
+    tree, flat, _ = tree_and_flat(load(family, **config))
+    assert_agree(tree, flat)
+    assert "flat sequences" in caplog.text
+
+
+def test_a_model_that_rescales_its_logits_is_refused(load):
+    with pytest.raises(BadInput, match="makes its logits"):
+        Policy(load("granite", logits_scaling=8.0), None, 10**9)
+
+
+@pytest.mark.parametrize("family", ["qwen3", "gemma2"])
+def test_tree_and_flat_gradients_agree_in_plain_torch(load, family, monkeypatch):
+    monkeypatch.setattr(kernels, "library", lambda: None)
+    network = load(family)
+    network.model.set_attn_implementation("eager")
+    assert_agree(*tree_and_flat(network)[:2])
+
+
+@pytest.mark.parametrize("compiled", [True, False])
+def test_bfloat16_stays_near_the_flat_gradient(load, compiled, monkeypatch):
+    if not compiled:
+        monkeypatch.setattr(kernels, "library", lambda: None)
+    tree, flat, _ = tree_and_flat(load(dtype=torch.bfloat16))
+    assert_close(tree[0], flat[0], atol=0.25, rtol=0)
+    assert torch.cosine_similarity(tree[1], flat[1], dim=0) > 0.99
+
+
+def test_rounded_products_give_nearly_the_float32_gradient(load):
+    halved = load(dtype=torch.bfloat16)
+    if not halved.kernels:
+        pytest.skip("there is no C compiler")
+    rounded, _, _ = tree_and_flat(halved)
+    _, exact, _ = tree_and_flat(Network(halved.name, halved.model.float(), halved.tokenizer))
+    assert_close(rounded[0], exact[0], atol=0.02, rtol=0)
+    assert (rounded[1] - exact[1]).norm() < 0.01 * exact[1].norm()
+
+
+def test_the_reference_is_the_base_model_and_its_modules_are_untouched(network):
+    before = [(name, type(module), set(vars(module))) for name, module in network.model.named_modules()]
+    implementation, turns = network.model.config._attn_implementation, forest(network)[2]
+    tree_and_flat(network)
+
+    logp = Policy(network, None, 10**9).logp([Tracer(network)(turns)])
+
+    assert_close(logp[0], flat_logp(network, None, turns))
+    assert before == [
+        (name, type(module), set(vars(module))) for name, module in network.model.named_modules()
+    ]
+    assert network.model.config._attn_implementation == implementation
+    assert all(parameter.grad is None for parameter in network.model.parameters())
+
+
+def test_forced_tokens_are_masked_and_entropy_is_that_of_the_sampled_distribution(network):
+    (tokens,) = forest(network)[-1]
+    logp = flat_distributions(network, None, tokens)
+    free = logp.isfinite().sum(-1) > 1
+
+    (scores,) = Policy(network, None, 10**9).micro_batches([Tracer(network)([tokens])])
+
+    width = scores.mask.shape[1]
+    assert not free.all()
+    assert scores.mask[0].tolist() == free[:width].tolist()
+    assert_close(scores.entropy[0], torch.special.entr(logp.exp()).sum(-1)[:width], atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize(("temperature", "expected"), [(0.5, -0.1429), (1.0, -0.4076), (0.0, -0.4076)])
+def test_temperature_divides_the_logits_and_padding_is_never_an_option(load, temperature, expected):
+    network = load()
+    network.model.lm_head = torch.nn.Linear(32, network.vocabulary + 8).requires_grad_(False)
+    network.model.lm_head.weight.zero_()
+    network.model.lm_head.bias.fill_(-1e4)[:3] = torch.tensor([2.0, 1.0, 0.0])
+    network.model.lm_head.bias[-1] = 50.0
+
+    logp = Policy(network, None, 10**9).logp([Tracer(network)([turn([5], [0], temperature=temperature)])])
+
+    assert logp.item() == pytest.approx(expected, abs=1e-4)
+
+
+def test_neither_the_full_logits_nor_a_dense_mask_is_ever_allocated(network, monkeypatch):
+    class Largest(TorchDispatchMode):
+        size = 0
+
+        def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+            result = operation(*args, **kwargs or {})
+            self.size = max(self.size, result.numel() if isinstance(result, torch.Tensor) else 0)
+            return result
+
+    monkeypatch.setattr(head, "CHUNK_LOGITS", 100 * network.vocabulary)
+    traces = [Tracer(network)([turn([1] * 50, [branch] * 100)]) for branch in range(3, 23)]
+    policy = Policy(network, Lora(moved_adapter(network), network.device), 10**9)
+    with Largest() as largest:
+        (scores,) = policy.micro_batches(traces)
+        scores.logp.sum().backward()
+
+    assert scores.tokens == 50 + 20 * 99
+    assert largest.size < scores.tokens * min(network.vocabulary, scores.tokens) / 2

@@ -1,0 +1,379 @@
+"""The parts in `revise`, on the bench of `coadapt train`, with a student and a judge that follow scripts."""
+
+import json
+import math
+from dataclasses import replace
+from itertools import combinations, product
+
+import pytest
+import torch
+from support.recipes import COUNTDOWN, LETTERS, played
+from support.speakers import Speaker, errand
+from support.training import DENIAL, flat_distributions, flat_gradient, moved_adapter, stored
+
+from coadapt.core.candidate import Candidate, Harness
+from coadapt.core.chat import Message, Request
+from coadapt.core.episode import Episode, ModelStep
+from coadapt.core.errors import BadInput
+from coadapt.core.lab import Answer, Trial
+from coadapt.core.part import load
+from coadapt.core.task import Score, Task
+from coadapt.models.local.adapter import export_peft
+from coadapt.models.local.engine import LocalEngine
+from coadapt.store.blobs import Blobs
+from coadapt.training.bench import Bench, Player
+from coadapt.training.desk import Desk
+from coadapt.training.frozen import TeacherModel
+from coadapt.training.improver import Training
+from coadapt.training.learner import Learner
+from coadapt.training.objective import Rows
+from coadapt.training.recipe import load_recipe
+from coadapt.training.revisions.harnesses import covering
+from coadapt.training.sampling import Sampler
+
+START = Candidate(harness=Harness(files={"prompt.md": "lower"}))
+SIBLING = Candidate(harness=Harness(files={"prompt.md": "upper"}))
+TASK = Task(id="t", input="hello", reference="yes")
+
+
+async def exact(task, episode):
+    return Score(value=float(episode.answer == task.reference))
+
+
+@pytest.fixture
+def sit(network, tmp_path):
+    def sit(method, respond, task=TASK, scorer=exact, **settings):
+        blobs = Blobs(tmp_path / "blobs")
+        player = Player(Speaker(network, respond), scorer, blobs, 8)
+        bench = Bench(blobs, 0, 99, print, [task], lambda count: [task], player)
+        recipe = load_recipe(method, {"tasks_per_update": 1, "samples": 2} | settings, tmp_path)
+        return Desk(bench, recipe, network, START, START)
+
+    return sit
+
+
+async def sample(desk, step=0):
+    return (await Sampler(desk, None, None)(START, step))[0]
+
+
+def answers(groups):
+    return [[episode.answer for episode in group] for group in groups]
+
+
+def tokens(episode):
+    return [step.reply.tokens for step in episode.model_steps]
+
+
+def hint(request):
+    return request.messages[0].content if request.messages[0].role == "system" else ""
+
+
+async def test_r3_retries_with_its_failures_in_view_and_learns_the_success_without_them(sit):
+    desk = sit("r3", lambda request: "yes" if "wrong:\n- no" in hint(request) else "no")
+
+    (group,) = await sample(desk)
+
+    assert answers([group]) == [["no", "no", "yes", "yes"]]
+    assert tokens(group[2])[0].prompt == tokens(group[0])[0].prompt
+    assert desk.recipe.advantages(desk.recipe.group(group))[2] == pytest.approx(0.866, abs=1e-3)
+
+
+async def test_r3_replays_the_other_outcome_but_not_from_another_harness_or_a_hinted_prompt(sit):
+    said = ["yes"]
+    desk = sit("r3", lambda request: said[0], revise=["replay"])
+    await desk.lab.run([Trial(candidate=SIBLING, task=TASK), desk.trial("t", told="A hint.")])
+    said[0] = "no"
+    assert answers(await sample(desk)) == [["no", "no"]]
+
+    said[0] = "yes"
+    (group,) = await sample(desk, step=1)
+
+    assert answers([group]) == [["yes", "yes", "no"]]
+    assert [tokens(episode)[0].shaped for episode in group] == [False, False, True]
+
+
+@pytest.mark.parametrize(("reflected", "kinds"), [(1, {"no"}), (0, {"told", "reference"})])
+async def test_edge_grpo_corrects_all_failures_but_one(sit, reflected, kinds):
+    settings = {"samples": 12, "revise": {"guided_correction": {"reflected": reflected}}}
+    desk = sit("edge-grpo", lambda request: "yes" if '"yes"' in hint(request) else "no", **settings)
+
+    ((first, *rest),) = await sample(desk)
+
+    guided = {play.episode for play in desk.lab.played if play.guided}
+    assert first.answer == "no"
+    assert {"reference" if e.id in guided else "told" if e.value else "no" for e in rest} == kinds
+    assert {tokens(episode)[0].prompt for episode in rest} == {tokens(first)[0].prompt}
+
+
+async def test_a_revision_stays_within_the_allowance(sit):
+    desk = sit("r3", lambda request: "no", revise={"reflect": {"retries": 5}})
+    group = await desk.lab.run([desk.trial("t", n) for n in range(2)])
+    desk.lab.allowance = lambda: 5 - len(desk.lab.played)
+
+    await desk.recipe.revise[1]([group], desk)
+
+    assert len(desk.lab.played) == 5
+
+
+async def test_the_manual_s_own_part_works(sit, tmp_path):
+    manual = (COUNTDOWN.parents[1] / "docs" / "training-data.md").read_text(encoding="utf-8")
+    (tmp_path / "parts.py").write_text(manual.split("```python")[1].split("```")[0])
+    said = iter(["no", "no", "yes"])
+    desk = sit("grpo", lambda request: next(said), revise="parts.py:SecondChance")
+    assert answers(await sample(desk)) == [["no", "no", "yes"]]
+
+
+def test_given_replies_are_refused_under_a_ratio_loss(tmp_path):
+    with pytest.raises(BadInput, match="would ignore the replies"):
+        load_recipe("grpo", {"revise": ["replay"]}, tmp_path)
+
+
+def refusal_wins(request):
+    first, second = (
+        json.loads(request.messages[1].content)[side][0]["content"] for side in ("first", "second")
+    )
+    return f"Better: {'first' if first == 'no' else 'second' if second == 'no' else 'neither'}"
+
+
+@pytest.mark.parametrize(
+    ("judge", "shares", "notes"),
+    [
+        (refusal_wins, [0.25, 1, 0.25], 0),
+        (lambda _: "Better: first", [0.5] * 3, 0),
+        (lambda _: "Hm", [0.5] * 3, 1),
+    ],
+)
+async def test_mosaic_scores_by_comparisons_won_in_both_orders(sit, network, judge, shares, notes):
+    said = iter(["yes", "no", "true"])
+    desk = sit("mosaic", lambda request: next(said), samples=3)
+    desk.judge = Speaker(network, judge)
+
+    (group,) = await sample(desk)
+
+    assert ([episode.value for episode in group], len(desk.lab.notes)) == (shares, notes)
+
+
+@pytest.mark.parametrize(
+    ("verdict", "expected"),
+    [("It is not idle.\nRoles: regressive, decisive", [-0.1, 0.2]), ("Roles: decisive", None)],
+)
+async def test_triage_penalises_a_regression_inside_a_success(sit, network, verdict, expected):
+    desk = sit("triage", None)
+    desk.judge = Speaker(network, lambda request: verdict)
+    group = [played(network, "t", [[3], [4]], 1) for _ in range(2)]
+
+    (labelled,) = await desk.recipe.revise[0]([group], desk)
+
+    rows = Learner(network, desk.recipe, seed=0)._rows([desk.recipe.group(labelled)])
+    assert (rows and rows.batch.advantage[0].tolist()) == (expected and pytest.approx(expected))
+
+
+@pytest.mark.parametrize("method", ["mosaic", "triage"])
+async def test_a_local_judge_is_held_to_the_form_of_a_verdict(sit, network, method):
+    said = iter(["yes", "no"])
+    desk = sit(method, lambda request: next(said))
+    desk.judge = LocalEngine(network)
+
+    await sample(desk)
+
+    await desk.judge.aclose()
+    assert (desk.judge.requests, desk.lab.notes) == (2, [])
+
+
+async def test_opsa_gives_the_teacher_the_context_that_flips_most(sit, network):
+    revise = {"flip_rate": {"contexts": ["Be brief.", "Be safe.", "Be kind."]}}
+    desk = sit("opsa", lambda request: "yes" if hint(request) == "Be safe." else "no", revise=revise)
+
+    (group,), _ = await sample(desk), await sample(desk, step=1)
+
+    told = load_recipe("on-policy-distill", {"teacher": {"context": "Be safe."}}, COUNTDOWN)
+    plain = [Episode(**{key: getattr(e, key) for key in Episode.model_fields}) for e in group]
+    assert torch.equal(
+        TeacherModel(network, desk.recipe).logp(desk.recipe.group(group)),
+        TeacherModel(network, told).logp(told.group(plain)),
+    )
+    assert "turned 0, 2, 0 into" in desk.lab.notes[0]
+    assert len(desk.lab.played) == 2 + 3 * 2 + 2
+
+
+async def test_had_prefers_the_informed_action_after_the_student_s_reasoning(sit, network):
+    task = TASK.but(context=(Message(role="system", content="The answer is yes."),))
+    desk, asked = sit("had", lambda _: "Look up\nnull", task, teacher={"context": "Look."}), []
+
+    async def teacher(request):
+        asked.append([message.content for message in request.messages])
+        return await Speaker(network, lambda _: "yes" if hint(request) else "no").model()(
+            request.but(messages=request.messages[:-1])
+        )
+
+    desk.teacher = teacher
+    own, pair = await sample(desk)
+
+    assert asked == [["The answer is yes.\n\nLook.", "hello", "Look up\n"], ["hello", "Look up\n"]]
+    assert [episode.model_steps[0].reply.message.content for episode in pair] == ["yes", "no"]
+    learner = Learner(network, desk.recipe, seed=0)
+    batch = learner._rows([desk.recipe.group(own), desk.recipe.group(pair)]).batch
+    assert batch.advantage[:2].any() and not batch.advantage[2:].any()
+    losses = desk.recipe.penalties[0](batch.but(logp=torch.tensor([[-9.0], [-9], [-1], [-2]]) * batch.mask))
+    assert losses[:, 0].tolist() == pytest.approx([0, 0, *[0.5 * math.log1p(math.exp(-2))] * 2])
+
+
+async def test_had_drops_a_winner_that_the_kernel_turned_down(sit, network):
+    desk = sit("had", lambda _: "yes", teacher={"context": "Look."})
+    desk.teacher = Speaker(network, lambda request: "yes" if hint(request) else "no").model()
+    (episode,) = await desk.lab.run([desk.trial("t")])
+    denied = episode.but(steps=(*episode.steps, DENIAL))
+
+    assert [len(await desk.recipe.revise[0]([[one]], desk)) for one in (episode, denied)] == [2, 1]
+
+
+async def test_adpa_has_the_gradient_of_the_sum_over_the_vocabulary(network, tmp_path):
+    """Each letter is a sample once, and weighs as much as it is likely."""
+    export_peft(teacher := moved_adapter(network), network.name, tmp_path / "teacher")
+    recipe = load_recipe("adpa", {"teacher": {"adapter": "teacher"}, "rank": 4, "alpha": 12}, tmp_path)
+    student, grammar = moved_adapter(network), f"start: /[{LETTERS}]/"
+    for factors in student.factors.values():
+        factors.b.neg_()
+    samples = [played(network, "hello", [letter], 0, grammar=grammar) for letter in LETTERS]
+    shown = played(network, "hello", ["b"], 1, grammar=grammar, shaped=True)
+    letters = [tokens(episode)[0].reply[0] for episode in samples]
+
+    def logp(adapter):
+        return flat_distributions(network, adapter, tokens(shown)[0])[0, letters]
+
+    gain = (logp(teacher) - logp(None)).detach()
+    expected = flat_gradient(student, lambda: -logp(student)[1] - (logp(student).exp() * gain).sum())
+    learner = Learner(
+        network, recipe.but(max_grad_norm=1e9), seed=0, weights=stored(tmp_path, student.to_bytes())
+    )
+    learner._weight = lambda *_: torch.cat([logp(student).exp().detach(), torch.ones(1)])[:, None]
+
+    await learner.update([samples, [shown]])
+
+    assert (learner._lora.gradient - expected).norm() < 1e-3 * expected.norm()
+
+
+async def test_adpa_adds_the_reference_beside_the_samples(sit, network, tmp_path):
+    export_peft(moved_adapter(network), network.name, tmp_path / "teacher")
+    groups = await sample(sit("adpa", lambda _: "no", teacher={"adapter": "teacher"}))
+    assert answers(groups) == [["no", "no"], ["yes"]]
+
+
+def test_r3_ranks_equal_failures_by_their_entropy(network, tmp_path):
+    """The first has the highest peak and the lowest mean, and the other two do not beat each other."""
+    recipe = load_recipe("r3", {}, tmp_path)
+    group = recipe.group([played(network, "q", [[3, 4]], 0) for _ in range(3)])
+    batch = Rows.of(network, recipe, [group]).batch.but(entropy=torch.tensor([[3, 0], [2, 2], [1.9, 1.9]]))
+
+    assert recipe.credit[0](batch).advantage[:, 0].tolist() == pytest.approx([1 / 3, -1 / 6, -1 / 6])
+    won = batch.but(attempts=[replace(attempt, reward=1.0) for attempt in group])
+    assert not recipe.credit[0](won).advantage.any()
+
+
+async def test_a_search_trace_holds_its_dead_ends_and_is_imitated_once_the_scorer_accepts_it(sit):
+    async def scorer(task, episode):
+        return Score(value=load("score.py:score", COUNTDOWN)(task, episode))
+
+    task, revise = Task(id="t", input="Make 26 from [4, 9, 10]."), f"{COUNTDOWN}/search.py:Countdown"
+    desk = sit("stream-of-search", lambda _: "Answer: 26", task, scorer, revise=revise)
+
+    ((shown,),) = await sample(desk)
+
+    assert shown.answer.splitlines() == [
+        "Try 4 9 10",
+        "Try (10+9)=19 4",
+        "Try ((10+9)+4)=23",
+        "Back to (10+9)=19 4",
+        "Try ((10+9)-4)=15",
+        "Back to 4 9 10",
+        "Try (9*4)=36 10",
+        "Try ((9*4)-10)=26",
+        "Answer: ((9*4)-10)",
+    ]
+    assert desk.recipe.keeps([shown])
+
+
+@pytest.mark.parametrize("part", ["reference_correction", "expert_correction", "supervise"])
+async def test_only_the_turn_that_went_wrong_is_replaced(sit, network, part):
+    desk, questions = sit("rft", None, revise=[part], advantage="raw", samples=1), []
+    desk.lab.player = errand(network, lambda turn, right: right[0 if turn == 1 else turn])
+
+    async def proposer(question):
+        questions.append(seen := json.loads(question.text))
+        if "draft" in seen and len(seen["turns"]) != 1:
+            return Answer(text='{"accept": true}')
+        return Answer(text='It {repeats} itself. {"turn": 2, "calls": [{"name": "b"}]}')
+
+    desk.lab.ask = proposer
+    ((amended,),) = await sample(desk)
+
+    assert amended.value == 1
+    assert [turn.shaped for turn in tokens(amended)] == [False, True, False]
+    assert len(questions) == {"reference_correction": 0, "expert_correction": 1, "supervise": 3}[part]
+
+
+@pytest.mark.parametrize("advice", ["No idea.", '{"turn": 9, "content": "yes"}', '{"turn": 1, "calls": 5}'])
+async def test_bad_advice_changes_nothing_and_runs_nothing(sit, advice):
+    desk = sit("rft", lambda _: "no", revise=["expert_correction"], advantage="raw", samples=1)
+
+    async def proposer(question):
+        return Answer(text=advice)
+
+    desk.lab.ask = proposer
+    assert (answers(await sample(desk)), len(desk.lab.played)) == ([["no"]], 1)
+
+
+@pytest.mark.parametrize(("ran_under", "harvested"), [(START, [["yes"]]), (SIBLING, [])])
+async def test_only_successes_under_the_same_harness_are_harvested(sit, ran_under, harvested):
+    desk = sit("rft", lambda request: "no" if request.temperature else "yes", revise=["harvest"])
+    await desk.lab.run([Trial(candidate=ran_under, task=TASK)])
+    assert answers(await sample(desk))[1:] == harvested
+
+
+@pytest.mark.parametrize(("levels", "most"), [([2, 2, 2], 4), ([3, 3, 3, 3], 12), ([1, 3], 3), ([2], 2)])
+def test_a_covering_array_shows_every_two_levels_together_in_few_rows(levels, most):
+    rows = covering(levels)
+    for one, other in combinations(range(len(levels)), 2):
+        assert {(row[one], row[other]) for row in rows} == {
+            *product(range(levels[one]), range(levels[other]))
+        }
+    assert max(levels) <= len(rows) <= most
+
+
+@pytest.mark.parametrize(("revise", "survives"), [([], False), (["vary"], True)])
+async def test_weights_that_were_trained_across_harnesses_survive_a_change(
+    network, tmp_path, revise, survives
+):
+    """One harness takes answers in lower case and the other in upper case."""
+    engine, blobs, task = LocalEngine(network), Blobs(tmp_path), TASK.but(reference="c")
+
+    async def play(trial, name, seed):
+        case, weights = trial.candidate.harness.files["prompt.md"], trial.candidate.weights
+        request = Request(
+            messages=(Message(role="user", content=task.input),),
+            grammar=f"start: /[{getattr('a-f', case)()}]/",
+            temperature=trial.temperature,
+            seed=seed,
+        )
+        reply = await engine.model(weights and blobs.path(weights))(request)
+        score = Score(value=float(reply.message.content.lower() == "c"))
+        steps = (ModelStep(request=request, reply=reply),)
+        return Episode(id=name, candidate="", task="t", seed=seed, steps=steps, score=score)
+
+    bench = Bench(blobs, 0, 16, lambda update: None, [task], lambda count: [task], play)
+    await bench.run([Trial(candidate=SIBLING, task=task)])
+    settings = {
+        "revise": revise,
+        "samples": 16,
+        "tasks_per_update": 1,
+        "learning_rate": 3e-3,
+        "temperature": 2,
+    }
+    (child,) = await Training(network, load_recipe("grpo", settings, tmp_path), "grpo", None)(START, bench)
+
+    scores = []
+    for harness in (START.harness, SIBLING.harness):
+        trial = Trial(candidate=child.but(harness=harness), task=task, temperature=1)
+        scores.append(sum(e.value for e in await bench.run([trial.but(sample=n) for n in range(20)])) > 10)
+    await engine.aclose()
+    assert scores == [True, survives]
