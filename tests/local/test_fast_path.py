@@ -9,7 +9,7 @@ import torch
 from support.local import ask, assert_faithful, saved, trained_adapter
 from support.tiny import FAMILIES
 
-from coadapt.models.local import kernels
+from coadapt.models.local import kernels, stepper
 from coadapt.models.local.adapter import export_peft
 from coadapt.models.local.engine import LocalEngine
 from coadapt.models.local.network import Network
@@ -68,9 +68,36 @@ async def test_a_window_shorter_than_the_sequence_is_kept(tiny, family, either_p
     assert "one request at a time" not in caplog.text
 
 
+@pytest.mark.parametrize(
+    ("family", "config"),
+    [
+        ("llama", {}),
+        ("llama", {"attention_bias": True, "mlp_bias": True, "sliding_window": 7}),
+        ("mistral", {"sliding_window": 7}),
+        ("qwen2", {"use_sliding_window": True, "sliding_window": 7, "max_window_layers": 1}),
+        ("qwen3", {}),
+    ],
+)
+async def test_a_stack_in_c_matches_transformers_and_peft(tiny, family, config, tmp_path, monkeypatch):
+    network = tiny(family, head_dim=16, intermediate_size=96, **config)
+    if not network.kernels:
+        pytest.skip("there is no C compiler")
+    monkeypatch.setattr(stepper, "fast_twin", None)
+    monkeypatch.setattr("coadapt.models.local.engine.PlainScheduler", None)
+    engine, adapter = LocalEngine(network), trained_adapter(network)
+
+    base = await answers(engine.model(), MIXED)
+    adapted = await answers(engine.model(saved(adapter, tmp_path)), MIXED)
+
+    reference = with_peft(network, adapter, tmp_path)
+    for before, after in zip(base, adapted, strict=True):
+        assert_faithful(network, before)
+        assert_faithful(network, after, reference)
+
+
 @pytest.mark.parametrize("family", ["llama", "qwen2", "gemma3_text"])
 async def test_the_loops_run_bfloat16_weights_almost_as_float32_would(tiny, family, tmp_path):
-    halved = Network.load(tiny(family).name, device="cpu", dtype=torch.bfloat16)
+    halved = Network.load(tiny(family, head_dim=16).name, device="cpu", dtype=torch.bfloat16)
     if not halved.kernels:
         pytest.skip("there is no C compiler")
     exact = Network(halved.name, copy.deepcopy(halved.model).float(), halved.tokenizer)

@@ -16,9 +16,9 @@ from torch import Tensor
 
 from coadapt.models.local.kernels import Kernels
 
-_ATTENTION = struct.Struct("Pll" * 3 + "5P 6l f 0P")  # The structure of `attention.c`, field for field.
+_ATTENTION = struct.Struct("Pll" * 3 + "5P 6l f 0P")  # The structure in `loops.h`, field for field.
 _TORCH_TILE = 32
-_KERNEL_STRIP = 8
+KERNEL_STRIP = 8
 
 
 class Run(NamedTuple):
@@ -42,6 +42,7 @@ class Batch:
     def __init__(self, runs: Sequence[Run], store: Tensor, kernels: Kernels | None) -> None:
         runs = sorted(runs)  # Runs with a common prefix become neighbours.
         self._store, self._kernels = store, kernels
+        self._queries_at_once = kernels.queries_at_once() if kernels else 0
         self._tiles: dict[tuple[int, int | None], Tiles] = {}
         self._depths = np.concatenate([np.arange(len(path) - len(new), len(path)) for path, new in runs])
         paths = np.full((len(runs), self._depths.max() + 1), -1, dtype=np.int32)
@@ -61,7 +62,7 @@ class Batch:
             0 <= layer < layers and qkv[1].shape == qkv[2].shape == (1, key_heads, len(self.ids), channels)
         ):
             raise ValueError("the keys and values are not of the configured shape")
-        if self._kernels and cap is None and channels % _KERNEL_STRIP == 0:
+        if self._kernels and cap is None and channels % KERNEL_STRIP == 0:
             return self._attend_compiled(self._kernels, layer, qkv, scale, window)
         query, key, value = (x[0].to(self._store.dtype) for x in qkv)
         store, tiles = self._store[layer], self._tiled(_TORCH_TILE, window)
@@ -81,22 +82,26 @@ class Batch:
             )
         return torch.cat(mixed, dim=1).transpose(0, 1)[None].to(qkv[0].dtype)
 
+    def task(self, layer: int, heads: int, scale: float, window: int | None, *tensors: Tensor) -> bytes:
+        """An `Attention` for C, which may fill in the `tensors` itself: queries, keys, values and result."""
+        _, key_heads, capacity, _, channels = self._store.shape
+        group = heads // key_heads
+        size = max(1, self._queries_at_once // group)
+        tiles = self._tiled(size, window)
+        inputs = [field for x in tensors[:3] for field in (x.data_ptr(), x.stride(1), x.stride(2))]
+        return _ATTENTION.pack(
+            *([*inputs, tensors[3].data_ptr()] if tensors else [0] * 10),
+            *(x.data_ptr() for x in (self._store[layer], self.slots, tiles.starts, tiles.keys)),
+            *(capacity, len(self.ids), size, key_heads, group, channels, scale),
+        )
+
     def _attend_compiled(
         self, kernels: Kernels, layer: int, qkv: Sequence[Tensor], scale: float, window: int | None
     ) -> Tensor:
         _, heads, tokens, channels = qkv[0].shape
-        _, key_heads, capacity, _, _ = self._store.shape
-        group = heads // key_heads
-        size = max(1, kernels.queries_at_once() // group)
-        tiles = self._tiled(size, window)
         inputs = [(x if x.stride(3) == 1 else x.contiguous()).float() for x in qkv]
         mixed = self._store.new_empty((1, tokens, heads, channels))
-        task = _ATTENTION.pack(
-            *(field for x in inputs for field in (x.data_ptr(), x.stride(1), x.stride(2))),
-            *(x.data_ptr() for x in (self._store[layer], mixed, self.slots, tiles.starts, tiles.keys)),
-            *(capacity, tokens, size, key_heads, group, channels, scale),
-        )
-        kernels.attend(task)
+        kernels.attend(self.task(layer, heads, scale, window, *inputs, mixed))
         return mixed.to(qkv[0].dtype)
 
     def _tiled(self, size: int, window: int | None) -> Tiles:

@@ -13,7 +13,7 @@ from coadapt.models.local import rows
 from coadapt.models.local.adapter import Adapter
 from coadapt.models.local.kernels import Kernels, library
 from coadapt.models.local.network import GAIN_OFFSETS, Network
-from coadapt.models.local.products import Packed, Plain, Product
+from coadapt.models.local.products import Packed, Plain, Product, Side
 
 Layer = Callable[[Tensor], Tensor]
 Swaps = dict[nn.Module, nn.Module]
@@ -111,11 +111,16 @@ def turn_by(model: Any, rotate: Callable[[Tensor, Tensor, Tensor], Tensor]) -> N
         layer.self_attn = Call(partial(ours, layer.self_attn))
 
 
+def side_of(product: Product, adapter: Adapter | None, name: str) -> Side | None:
+    """The adapter's factors for the layer `name`, as its product reads them."""
+    if not adapter:
+        return None
+    a, b = adapter.factors[name]
+    return product.side(a.T, adapter.scale * b.T)
+
+
 def _adapted(product: Product, bias: Tensor | None, adapter: Adapter | None, name: str) -> Layer:
-    side = None
-    if adapter:
-        a, b = adapter.factors[name]
-        side = product.side(a.T, adapter.scale * b.T)
+    side = side_of(product, adapter, name)
     if bias is None:
         return lambda x: product(x, side)[0]
     return lambda x: product(x, side)[0].add_(bias)

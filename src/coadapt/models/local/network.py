@@ -82,12 +82,15 @@ class Network:
         return torch.float32 if self.kernels else self.dtype
 
     def product(self, weight: Tensor, transposed: bool = False) -> Product:
-        """The fastest product with one of the model's matrices. All who ask share one packed copy."""
-        matrix, key = weight.T if transposed else weight, (id(weight), transposed)
-        if not (loops := self.kernels):
-            return Plain(matrix)
-        if key not in self._packed:
-            self._packed[key] = Packed(loops, matrix)
+        """The fastest product with one of the model's matrices."""
+        if self.kernels:
+            return self.packed(self.kernels, weight, transposed)
+        return Plain(weight.T if transposed else weight)
+
+    def packed(self, loops: Kernels, weight: Tensor, transposed: bool = False) -> Packed:
+        """All who ask share one packed copy."""
+        if (key := (id(weight), transposed)) not in self._packed:
+            self._packed[key] = Packed(loops, weight.T if transposed else weight)
         return self._packed[key]
 
     async def run(self, fn: Callable[..., T], *args: Any) -> T:

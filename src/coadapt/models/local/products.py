@@ -13,8 +13,8 @@ from torch.nn import functional
 
 from coadapt.models.local.kernels import Kernels
 
-# The structures and formats of `product.c`, field for field.
-_PRODUCT, _OUTER = struct.Struct("9P 7l f 0P"), struct.Struct("3P 3l")
+# The structures and formats of `loops.h` and `product.c`, field for field.
+_PRODUCT, _OUTER = struct.Struct("5P 2l 4P 5l f 0P"), struct.Struct("3P 3l")
 _FLOATS, _HALVES, _PAIRS = range(3)
 # Euclidean lengths of rounded rows. Their product is below 2^31, so by Cauchy-Schwarz no sum overflows.
 _INPUT_LENGTH, _WEIGHT_LENGTH = 32760, 65000
@@ -105,21 +105,22 @@ class Packed:
         if x.shape[-1] != self._inputs or x.dtype != torch.float32:
             raise ValueError("the input does not fit the weights")
         x, rows, whole = x.contiguous(), x.numel() // self._inputs, self._width == self._outputs
-        down, up = side or self._alone
         adds = onto is not None and whole and onto.is_contiguous()
         y = onto if onto is not None and adds else x.new_empty((*x.shape[:-1], self._width))
-        low = x.new_empty((rows, up.shape[0]))
+        low = x.new_empty((rows, len(side.up) if side else 0))
         words = x.new_empty(rows * (self._steps + 1)) if self._format == _PAIRS else x
-        self._kernels.multiply(
-            _PRODUCT.pack(
-                *[each.data_ptr() for each in (x, down, up, self._panels, self._scales, words)],
-                words.data_ptr() + 4 * rows * self._steps,
-                *(low.data_ptr(), y.data_ptr(), rows, self._inputs, self._steps, self._width),
-                *(up.shape[0], self._format, adds, _INPUT_LENGTH),
-            )
-        )
+        row_scales = words.data_ptr() + 4 * rows * self._steps
+        places = x.data_ptr(), words.data_ptr(), row_scales, low.data_ptr(), y.data_ptr()
+        self._kernels.multiply(self.task(side, (*places, rows, adds)))
         y = y if whole else y[..., : self._outputs]
         return y if onto is None or adds else onto.add_(y), low
+
+    def task(self, side: Side | None, rows: tuple[int, ...] = (0,) * 7) -> bytes:
+        """A `Product` for C, which may fill in the fields that concern the `rows` itself."""
+        down, up = side or self._alone
+        places = [each.data_ptr() for each in (down, up, self._panels, self._scales)]
+        sizes = self._inputs, self._steps, self._width, len(up)
+        return _PRODUCT.pack(*rows, *places, *sizes, self._format, _INPUT_LENGTH)
 
     def outer(self, low: Tensor, x: Tensor) -> Tensor:
         (rows, rank), width = low.shape, x.shape[1]

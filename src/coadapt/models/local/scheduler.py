@@ -2,16 +2,15 @@
 
 from collections import OrderedDict, defaultdict
 from collections.abc import Sequence
-from typing import Any
 
 from coadapt.core.errors import CoadaptError
 from coadapt.models.local.attention import Run
-from coadapt.models.local.branch import Weights, adapter_in, with_shifts
+from coadapt.models.local.branch import Weights
 from coadapt.models.local.cache import PrefixCache
 from coadapt.models.local.generation import Generation
 from coadapt.models.local.network import Network
 from coadapt.models.local.sampling import Distribution
-from coadapt.models.local.stepper import tried_stepper
+from coadapt.models.local.stepper import Body, tried_stepper
 
 # The most tokens in one pass. Products are at full speed well below it, and activations stay in the cache.
 _PASS_TOKENS = 384
@@ -31,10 +30,9 @@ class Scheduler:
     """
 
     def __init__(self, network: Network, memory_bytes: int) -> None:
-        self._network = network
         self._stepper, base = tried_stepper(network, memory_bytes)
         self._cache = PrefixCache(self._stepper.capacity)
-        self._bodies: OrderedDict[Weights, Any] = OrderedDict({None: base})
+        self._bodies: OrderedDict[Weights, Body] = OrderedDict({None: base})
         self._paths: dict[Generation, list[int]] = {}
         self._weights: Weights = None
         self._steps_left = 0
@@ -69,16 +67,14 @@ class Scheduler:
         elif others:
             self._steps_left -= 1
 
-    def _body(self, pending: Sequence[Generation]) -> Any:
+    def _body(self, pending: Sequence[Generation]) -> Body:
         if self._weights not in self._bodies:
-            adapter = adapter_in(self._weights, self._network)
+            body = self._stepper.body(self._weights)
             if len(self._bodies) == _KEPT_BODIES:
                 dropped = self._bodies.popitem(last=False)[0]
                 if all(generation.weights != dropped for generation in pending):
                     self._cache.forget(dropped)
-            self._bodies[self._weights] = with_shifts(
-                self._stepper.body(adapter), self._weights, self._network
-            )
+            self._bodies[self._weights] = body
         self._bodies.move_to_end(self._weights)
         return self._bodies[self._weights]
 

@@ -1,7 +1,8 @@
 """The tensor side of the engine: run new tokens through the model, and read logits off cached ones."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,14 @@ import transformers
 from torch import Tensor
 
 from coadapt.models.local import kernels
-from coadapt.models.local.adapter import Adapter
 from coadapt.models.local.attention import Batch, Run, cached_attention
-from coadapt.models.local.branch import Edit, edited
+from coadapt.models.local.branch import Edit, Shifted, Weights, adapter_in, edited, with_shifts
 from coadapt.models.local.layers import fast_twin
 from coadapt.models.local.network import Network
 from coadapt.models.local.sampling import Ids, Logits
+from coadapt.models.local.stack import Stack, stacks
+
+Body = Callable[[Batch], Tensor]
 
 _ATTENTION = "coadapt_cached"
 # Up to this many tokens to choose from, picking their rows out of the head beats reading all of it.
@@ -59,20 +62,20 @@ class Stepper:
         store[:, :, :held], hidden[:held] = self._store, self._hidden
         self._store, self._hidden = store, hidden
 
-    def body(self, adapter: Adapter | None) -> Any:
-        """The model without its head under `adapter`, for `compute`."""
-        body = fast_twin(self._network, adapter)
-        body.config._attn_implementation = _ATTENTION
-        return body
+    def body(self, weights: Weights) -> Body:
+        """The model without its head under `weights`, for `compute`."""
+        network, adapter = self._network, adapter_in(weights, self._network)
+        if self._kernels and stacks(network, self._kernels) and not isinstance(weights, Shifted):
+            return Stack(network, self._kernels, adapter)
+        twin = with_shifts(fast_twin(network, adapter), weights, network)
+        twin.config._attn_implementation = _ATTENTION
+        return partial(_through, twin)
 
-    def compute(self, body: Any, runs: Sequence[Run]) -> None:
+    def compute(self, body: Body, runs: Sequence[Run]) -> None:
         """Fill the slots of the runs' tokens, all in one pass."""
         with self._threads():
             batch = Batch(runs, self._store, self._kernels)
-            result = body(
-                input_ids=batch.ids[None], position_ids=batch.positions[None], use_cache=False, batch=batch
-            )
-            self._hidden[batch.slots] = result.last_hidden_state[0]
+            self._hidden[batch.slots] = body(batch)
 
     def logits(
         self, wanted: Sequence[tuple[int, Ids | None]], edits: Sequence[Edit | None] = ()
@@ -109,7 +112,13 @@ class Stepper:
         return scores.float().numpy(force=True)
 
 
-def tried_stepper(network: Network, memory_bytes: int) -> tuple[Stepper, Any]:
+def _through(twin: Any, batch: Batch) -> Tensor:
+    result = twin(input_ids=batch.ids[None], position_ids=batch.positions[None], use_cache=False, batch=batch)
+    hidden: Tensor = result.last_hidden_state[0]
+    return hidden
+
+
+def tried_stepper(network: Network, memory_bytes: int) -> tuple[Stepper, Body]:
     """A stepper and its body for the base weights, once a trial has shown that they match the model."""
     config = network.model.config
     if set(getattr(config, "layer_types", None) or ()) - {"full_attention", "sliding_attention"}:

@@ -4,34 +4,13 @@
  * softmax needs no sum across lanes. The channels of a head must be a multiple of STRIP.
  */
 
-#include "vector.h"
+#include "loops.h"
 
 /* Two vectors share each load of a key. A cache line is LINE floats. */
 enum { VECTORS = 2, QUERIES = VECTORS * LANES, STRIP = 8, CHUNK = 32, LINE = 16 };
 
 /* How many sums each of so many vectors can keep in registers. */
 INLINE int strip_for(const int vectors) { return vectors == 1 ? STRIP : STRIP_ROWS; }
-
-/* A cached token, and the tokens of a tile that see it: from `first` up to but not including `stop`. */
-typedef struct {
-    int32_t slot, first, stop;
-} Key;
-
-typedef struct {
-    const float *data;
-    long head_stride, token_stride;
-} Heads;
-
-/* `cache` is [head, slot, key or value, channel] and `y` is [token, head, group, channel].
- * Tile t is `tile` tokens, and its keys start at starts[t], in order of their `first`. */
-typedef struct {
-    Heads query, key, value;
-    float *cache, *y;
-    const int64_t *slots, *starts;
-    const Key *keys;
-    long capacity, tokens, tile, heads, group, channels;
-    float scale;
-} Attention;
 
 INLINE const float *at(Heads x, long head, long token) {
     return x.data + head * x.head_stride + token * x.token_stride;

@@ -4,24 +4,9 @@
  * stream at the speed of memory, even for a few rows.
  */
 
-#include "vector.h"
-
-/* HALVES has the upper 16 bits of left and right in one vector. PAIRS has two 16-bit integers in place of
- * each float, of weights and inputs alike: a step covers two inputs, and each row and output has a scale. */
-enum { FLOATS, HALVES, PAIRS };
+#include "loops.h"
 
 enum { FEW_ROWS = 96, GROUP_BYTES = 400000 };
-
-/* `down` is [inputs, rank], `up` [rank, width] and `low` [rows, rank], and the rank is a multiple of LANES.
- * For PAIRS, `words` [rows, steps] and `row_scales` are room for the rounded x. Otherwise `words` is x. */
-typedef struct {
-    const float *x, *down, *up;
-    const vec *weights, *output_scales;
-    word *words;
-    float *row_scales, *low, *y;
-    long rows, inputs, steps, width, rank, format, adds;
-    float length;
-} Product;
 
 #ifdef __AVX512VNNI__
 long multiplies_pairs(void) { return 1; }

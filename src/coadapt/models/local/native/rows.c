@@ -1,18 +1,8 @@
 /* Work on one row at a time, which torch would do in several passes over memory. rows.py says what each is. */
 
-#include "vector.h"
+#include "loops.h"
 
-enum { JOB_FLOATS = 16384, MOST_TENSORS = 6 };
-
-/* Each tensor's rows are `strides` apart, which is 0 for one that all the rows share. */
-typedef struct Rows Rows;
-typedef void OnRow(float *const *row, long width, float number);
-struct Rows {
-    float *tensors[MOST_TENSORS];
-    long strides[MOST_TENSORS], rows, width;
-    OnRow *on_row;
-    float number;
-};
+enum { JOB_FLOATS = 4096 };
 
 static void row_jobs(const void *task) {
     const Rows all = *(const Rows *)task;

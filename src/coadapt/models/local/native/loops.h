@@ -1,0 +1,60 @@
+/* The loops that a pass of the sampler is made of, and what each is given. Python packs these structures. */
+
+#include "vector.h"
+
+/* HALVES has the upper 16 bits of left and right in one vector. PAIRS has two 16-bit integers in place of
+ * each float, of weights and inputs alike: a step covers two inputs, and each row and output has a scale. */
+enum { FLOATS, HALVES, PAIRS };
+
+/* `down` is [inputs, rank], `up` [rank, width] and `low` [rows, rank], and the rank is a multiple of LANES.
+ * For PAIRS, `words` [rows, steps] and `row_scales` are room for the rounded x. Otherwise `words` is x. */
+typedef struct {
+    const float *x;
+    word *words;
+    float *row_scales, *low, *y;
+    long rows, adds;
+    const float *down, *up;
+    const vec *weights, *output_scales;
+    long inputs, steps, width, rank, format;
+    float length;
+} Product;
+
+void multiply(const Product *product);
+
+enum { MOST_TENSORS = 6 };
+
+/* Each tensor's rows are `strides` apart, which is 0 for one that all the rows share. */
+typedef struct Rows Rows;
+typedef void OnRow(float *const *row, long width, float number);
+struct Rows {
+    float *tensors[MOST_TENSORS];
+    long strides[MOST_TENSORS], rows, width;
+    OnRow *on_row;
+    float number;
+};
+
+void each_row(const Rows *rows);
+OnRow normalise, gate, rotate;
+
+/* A cached token, and the tokens of a tile that see it: from `first` up to but not including `stop`. */
+typedef struct {
+    int32_t slot, first, stop;
+} Key;
+
+typedef struct {
+    const float *data;
+    long head_stride, token_stride;
+} Heads;
+
+/* `cache` is [head, slot, key or value, channel] and `y` is [token, head, group, channel].
+ * Tile t is `tile` tokens, and its keys start at starts[t], in order of their `first`. */
+typedef struct {
+    Heads query, key, value;
+    float *y, *cache;
+    const int64_t *slots, *starts;
+    const Key *keys;
+    long capacity, tokens, tile, heads, group, channels;
+    float scale;
+} Attention;
+
+void attend(const Attention *attention);
