@@ -5,13 +5,9 @@ import pytest
 
 @pytest.fixture(scope="session")
 def smol():
-    from transformers import AutoTokenizer
+    from coadapt.models.local.network import Network
 
-    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    try:
-        return AutoTokenizer.from_pretrained(name, local_files_only=True)
-    except OSError:
-        return AutoTokenizer.from_pretrained(name)
+    return Network.load("HuggingFaceTB/SmolLM2-135M-Instruct", "cpu").tokenizer
 
 
 @pytest.fixture(scope="session")

@@ -4,8 +4,10 @@ import threading
 from pathlib import Path
 
 import pytest
+from support.tiny import tiny_model
 
 from coadapt.core.errors import BadInput, BadRequest
+from coadapt.models.local import hub
 from coadapt.models.local.grammar import masks
 from coadapt.models.local.network import Network
 
@@ -22,6 +24,27 @@ def test_a_cut_off_download_is_bad_input(network, tmp_path):
 
     with pytest.raises(BadInput, match="Cannot load the model"):
         Network.load(weights.parent)
+
+
+@pytest.mark.parametrize("family", ["llama", "qwen2"])
+def test_a_model_saved_without_its_tokenizer_is_bad_input(tmp_path, family):
+    for file in tiny_model(tmp_path, family).glob("tokenizer*"):
+        file.unlink()
+
+    with pytest.raises(BadInput, match=r"Cannot load the model.*tokenizer"):
+        Network.load(tmp_path)
+
+
+@pytest.mark.parametrize("family", ["llama", "qwen2"])
+@pytest.mark.parametrize("unfetched", ["tokenizer*", "tokenizer.json", "model.safetensors"])
+def test_an_interrupted_download_is_taken_up_again(tmp_path, monkeypatch, family, unfetched):
+    for file in tiny_model(tmp_path, family).glob(unfetched):
+        file.unlink()
+    monkeypatch.setattr(hub, "try_to_load_from_cache", lambda name, file: str(tmp_path / file))
+
+    network = Network.load("HuggingFaceTB/SmolLM2-135M-Instruct", "cpu")
+
+    assert network.tokenizer.encode("hello there") == [28120, 665]
 
 
 async def test_all_work_runs_on_one_thread_beside_the_event_loop(network):

@@ -78,13 +78,13 @@ class Classifier:
 
 
 def _read(name: str) -> tuple[Any, Any]:
-    def read(place: str) -> tuple[Any, Any]:
+    def read(place: str) -> Any:
         model, loading = transformers.AutoModelForSequenceClassification.from_pretrained(
             place, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
         )
         if missing := sorted(loading["missing_keys"]):
             raise ValueError(f"it has no trained {missing[0]}")
-        return model, transformers.AutoTokenizer.from_pretrained(place, trust_remote_code=False)
+        return model
 
     transformers.logging.disable_progress_bar()
     try:

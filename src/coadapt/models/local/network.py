@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -52,10 +52,13 @@ class Network:
         keep_freed_memory()
         transformers.logging.disable_progress_bar()
         place = torch.device(device) if device else best_device()
+        read = partial(
+            transformers.AutoModelForCausalLM.from_pretrained,
+            dtype=dtype or ("auto" if place.type == "cpu" else native_dtype(place)),
+            trust_remote_code=False,
+        )
         try:
-            model, tokenizer = _read(
-                str(name), dtype or ("auto" if place.type == "cpu" else native_dtype(place))
-            )
+            model, tokenizer = from_disk_or_hub(str(name), read)
         except (OSError, ValueError, SafetensorError) as error:
             reason = str(error).strip().partition("\n")[0].rstrip(".")
             raise BadInput(
@@ -63,6 +66,7 @@ class Network:
                 "transformers causal language model, or the `url` of a served one. If the download cache "
                 "is read-only, set HF_HOME."
             ) from error
+        tokenizer.name_or_path = str(name)
         network = cls(str(name), model.to(place), tokenizer)
         if dtype is None and not network.kernels and network.dtype != native_dtype(place):
             # Casting the model would round its rotary frequencies too.
@@ -122,16 +126,6 @@ class Network:
     def lexicon(self) -> llguidance.LLTokenizer:
         """The bytes of every token, in the form that grammars are matched against."""
         return llguidance.hf.from_tokenizer(self.tokenizer, eos_token=sorted(self.stop_ids))
-
-
-def _read(name: str, dtype: torch.dtype | str) -> tuple[Any, Any]:
-    def read(place: str) -> tuple[Any, Any]:
-        model = transformers.AutoModelForCausalLM.from_pretrained(place, dtype=dtype, trust_remote_code=False)
-        tokenizer = transformers.AutoTokenizer.from_pretrained(place, trust_remote_code=False)
-        tokenizer.name_or_path = name
-        return model, tokenizer
-
-    return from_disk_or_hub(name, read)
 
 
 def best_device() -> torch.device:
