@@ -15,8 +15,9 @@ from coadapt.models.local.grammar import Guide
 from coadapt.models.local.network import Network
 from coadapt.training import head
 from coadapt.training.lora import Lora
+from coadapt.training.plan import Plan
 from coadapt.training.policy import Policy
-from coadapt.training.trace import Tracer
+from coadapt.training.trace import Tracer, stem_of
 
 GRAMMAR = 'start: "The answer is " ("yes" | "no") ". Look up the order " /[a-z ]{1,8}/ " and refund."'
 
@@ -51,9 +52,9 @@ def forest(network):
     ]
 
 
-def tree_and_flat(network, memory_bytes=10**9):
+def tree_and_flat(network, memory_bytes=10**9, episodes=None, rank=4):
     """Log-probabilities and the gradient of a random sum of them, both ways, and the micro-batches."""
-    episodes, adapter = forest(network), moved_adapter(network)
+    episodes, adapter = episodes or forest(network), moved_adapter(network, rank)
     weights = torch.randn(len(episodes), 100, generator=torch.Generator().manual_seed(0))
     lora, tracer = Lora(adapter, network.device), Tracer(network)
     tree, flat, batches = torch.zeros_like(weights), torch.zeros_like(weights), []
@@ -108,6 +109,73 @@ def test_a_tighter_memory_cap_recomputes_then_splits_and_keeps_the_gradient(
     tree, flat, batches = tree_and_flat(network, memory_bytes)
     assert_agree(tree, flat)
     assert (len(batches), len(recomputed)) == (parts, parts * layers)
+
+
+STACKED = {"head_dim": 16, "intermediate_size": 96}
+
+
+@pytest.mark.parametrize(
+    ("family", "config", "rank"),
+    [
+        ("llama", {}, 16),
+        ("llama", {"attention_bias": True, "mlp_bias": True}, 4),
+        ("llama", {}, 130),
+        ("mistral", {"sliding_window": 16}, 4),
+        ("qwen2", {"use_sliding_window": True, "sliding_window": 16, "max_window_layers": 1}, 4),
+        ("qwen3", {}, 20),
+    ],
+)
+@pytest.mark.parametrize("memory_bytes", [10**9, 1])
+def test_layers_in_c_give_the_flat_gradient(load, family, config, rank, memory_bytes, monkeypatch):
+    network = load(family, **STACKED, **config)
+    if not network.kernels:
+        pytest.skip("there is no C compiler")
+    monkeypatch.delattr("coadapt.training.policy.Body")
+    network.model.set_attn_implementation("eager")
+    assert_agree(*tree_and_flat(network, memory_bytes, rank=rank)[:2])
+
+
+@pytest.mark.parametrize(
+    ("family", "config", "compiled"),
+    [
+        ("qwen3", STACKED, True),
+        ("mistral", STACKED | {"sliding_window": 16}, True),
+        ("gemma3_text", {}, True),
+        ("llama", {}, False),
+    ],
+)
+@pytest.mark.parametrize("recompute", [0, 2])
+def test_what_all_micro_batches_start_with_is_computed_once(
+    load, family, config, compiled, recompute, monkeypatch
+):
+    if not compiled:
+        monkeypatch.setattr(kernels, "library", lambda: None)
+    network = load(family, **config)
+    network.model.set_attn_implementation("eager")
+    episodes = forest(network)[:6]
+    traces = [Tracer(network)(turns) for turns in episodes]
+    chosen = Plan(0, 0, recompute, stem_of(traces), [[0, 1, 2], [3], [4, 5]])
+    monkeypatch.setattr("coadapt.training.policy.plan", lambda *_: chosen)
+
+    tree, flat, batches = tree_and_flat(network, episodes=episodes)
+
+    assert_agree(tree, flat)
+    assert [scores.tokens for scores in batches] == [90 + 70 + 3 + 59 + 1 + 8, 9 + 4 + 6 + 2, 9]
+
+
+def test_groups_are_taken_one_by_one_where_that_repeats_nothing(load):
+    network = load(**STACKED)
+    if not network.kernels:
+        pytest.skip("there is no C compiler")
+    length = 128 * network.kernels.threads()
+    prompts = [[1] * 200 + [task] * length for task in (3, 4, 5)]
+    traces = [Tracer(network)([turn(prompt, [reply, 2])]) for prompt in prompts for reply in (6, 7)]
+    policy = Policy(network, None, 10**9)
+
+    assert [scores.rows for scores in policy.micro_batches(traces)] == [[0, 1], [2, 3], [4, 5]]
+    assert sum(scores.tokens for scores in policy.micro_batches(traces)) == 200 + 3 * (length + 2)
+    assert policy.fits(traces)
+    assert len(list(policy.micro_batches(traces, fewest=True))) == 1
 
 
 def test_episodes_that_share_nothing_are_split_and_not_recomputed(network, monkeypatch):

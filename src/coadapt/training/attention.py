@@ -27,7 +27,10 @@ class Scoring(NamedTuple):
 
 
 def attend(tree: Tree, query: Tensor, key: Tensor, value: Tensor, scoring: Scoring) -> Tensor:
-    """The inputs and the result are [node, head, channel]. Several query heads may share a key head."""
+    """The inputs and the result are [node, head, channel]. Several query heads may share a key head.
+
+    Where there are fewer queries than nodes, they are the last nodes'.
+    """
     channels, query = query.shape[-1], query.unflatten(1, (key.shape[1], -1))
     padding = -channels % 32
     if query.is_cpu and scoring.cap is None and (loops := kernels.library()):
@@ -38,9 +41,9 @@ def attend(tree: Tree, query: Tensor, key: Tensor, value: Tensor, scoring: Scori
         mixed = apply(_Compiled, loops, tree, scoring, *qkv)
         return (mixed[..., :channels] if padding else mixed).flatten(1, 2).to(query.dtype)
     runs = [
-        chain[start:][:_PLAIN_QUERIES]
+        range(start, chain.stop)[:_PLAIN_QUERIES]
         for chain in tree.chains()
-        for start in range(0, len(chain), _PLAIN_QUERIES)
+        for start in range(max(chain.start, len(key) - len(query)), chain.stop, _PLAIN_QUERIES)
     ]
     # Scores are worked out again in the backward pass, since together they grow with the square of the depth.
     parts = [checkpoint(_plain, tree, run, scoring, query, key, value, use_reentrant=False) for run in runs]
@@ -53,9 +56,8 @@ def _plain(tree: Tree, run: range, scoring: Scoring, *qkv: Tensor) -> Tensor:
     path = torch.from_numpy(np.flatnonzero(tree.end[: run.stop] >= run.stop)).to(query.device)
     depth = torch.arange(len(path), device=query.device)
     distance = depth[-len(run) :, None] - depth
-    scores = torch.einsum(
-        "qhgc,khc->hgqk", scoring.scale * query[run.start : run.stop], key.index_select(0, path)
-    )
+    query = query[run.start - len(key) :][: len(run)]
+    scores = torch.einsum("qhgc,khc->hgqk", scoring.scale * query, key.index_select(0, path))
     if scoring.cap is not None:
         scores = (scores / scoring.cap).tanh() * scoring.cap
     scores = scores.masked_fill((distance < 0) | (distance >= (scoring.window or len(path))), -torch.inf)
@@ -65,7 +67,7 @@ def _plain(tree: Tree, run: range, scoring: Scoring, *qkv: Tensor) -> Tensor:
 
 class _Problem(ctypes.Structure):
     _fields_ = (
-        *[(name, c_long) for name in ("nodes", "heads", "group", "channels", "window")],
+        *[(name, c_long) for name in ("nodes", "asking", "heads", "group", "channels", "window")],
         ("scale", c_float),
         *[(name, c_void_p) for name in ("parent", "depth", "end", "query", "key", "value", "mixed", "total")],
     )
@@ -74,7 +76,9 @@ class _Problem(ctypes.Structure):
     def of(cls, tree: Tree, scoring: Scoring, *tensors: Tensor) -> "_Problem":
         links = [array.ctypes.data for array in (tree.parent, tree.depth, tree.end)]
         window = min(scoring.window or len(tree), len(tree))
-        return cls(*tensors[0].shape, window, scoring.scale, *links, *(x.data_ptr() for x in tensors))
+        return cls(
+            len(tree), *tensors[0].shape, window, scoring.scale, *links, *(x.data_ptr() for x in tensors)
+        )
 
 
 class _Compiled(torch.autograd.Function):

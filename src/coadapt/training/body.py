@@ -5,6 +5,7 @@ the modules that the sampler uses are never touched.
 """
 
 import logging
+import math
 import weakref
 from collections.abc import Callable
 from functools import partial
@@ -30,11 +31,15 @@ from coadapt.models.local.network import GAIN_OFFSETS, Network
 from coadapt.training.attention import Scoring, attend
 from coadapt.training.layers import Adapted, Frozen, Gated, Norm, rotate
 from coadapt.training.lora import Lora
+from coadapt.training.stem import Stem
 from coadapt.training.tree import Indices, Tree
 
 
 class Body:
     """Under the adapter in `lora`, or as the base model where that is None."""
+
+    enough_tokens = math.inf
+    """How many tokens a micro-batch needs for full speed. Here each pass has its own cost in Python."""
 
     def __init__(self, network: Network, lora: Lora | None) -> None:
         self._network = network
@@ -43,6 +48,8 @@ class Body:
         self._wanted, self._recompute = torch.arange(0), 0
         self.shares_prefixes = self._model.config.model_type in GAIN_OFFSETS
         self.depth = len(self._layers)
+        entries = [x for name, x in network.linears.items() if name.endswith((".k_proj", ".v_proj"))]
+        self.entry_bytes = sum(linear.out_features for linear in entries) * network.precision.itemsize
         for index, layer in enumerate(self._layers):
             _wrap(layer, self._run_layer, index)
         if self.shares_prefixes:
@@ -53,15 +60,21 @@ class Body:
                 "so it is trained on flat sequences, which is slower."
             )
 
-    def __call__(self, tree: Tree, nodes: Indices, recompute: int) -> Tensor:
+    def refresh(self) -> None:
+        """There is nothing to do, as every pass reads the adapter itself."""
+
+    def __call__(self, tree: Tree, nodes: Indices, recompute: int, stem: Stem) -> Tensor:
         """The final hidden state at each of `nodes`. The first `recompute` layers save only their input."""
         self._recompute = recompute
         if not self.shares_prefixes:
             flat = torch.cat([self._hidden(tree.tokens[leaf]) for leaf in tree.leaves])
             _, first_place = np.unique(np.concatenate(tree.leaves), return_index=True)
             return flat.index_select(0, self._tensor(first_place[nodes]))
-        self._wanted = self._tensor(np.unique(nodes))
-        hidden = self._hidden(tree.tokens, position_ids=self._tensor(tree.depth)[None], tree=tree)
+        nodes, positions = nodes - stem.length, self._tensor(tree.depth[stem.length :])[None]
+        wanted = self._tensor(np.unique(nodes))
+        hidden = self._hidden(
+            tree.tokens[stem.length :], position_ids=positions, tree=tree, stem=stem, wanted=wanted
+        )
         return hidden.index_select(0, self._tensor(nodes))
 
     def token_bytes(self, recompute: int) -> int:
@@ -100,9 +113,13 @@ class Body:
             turn_by(self._model, partial(rotate, kernels))
 
     def _run_layer(self, index: int, forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        if index < self._recompute:
-            return checkpoint(partial(forward, **kwargs), *args, use_reentrant=False)
-        return forward(*args, **kwargs)
+        wanted = kwargs.pop("wanted", None)
+
+        def run(*args: Any) -> Any:
+            self._wanted = wanted  # A stem is recomputed after other passes have run.
+            return forward(*args, **kwargs)
+
+        return checkpoint(run, *args, use_reentrant=False) if index < self._recompute else run(*args)
 
     def _run_where_wanted(self, forward: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
         """After the last attention, nothing reads the positions that are not trained."""
@@ -135,8 +152,8 @@ def _twin(network: Network, lora: Lora | None) -> Any:
     return twin(network.model.base_model, swaps).eval()
 
 
-def _attend(_: object, *tensors: Tensor, tree: Tree, scaling: float, **given: Any) -> tuple[Tensor, None]:
+def _attend(layer: Any, *tensors: Tensor, tree: Tree, stem: Stem, **given: Any) -> tuple[Tensor, None]:
     """transformers' attention interface. It builds no mask for an implementation that it does not know."""
     query, key, value = (tensor.squeeze(0).transpose(0, 1) for tensor in tensors[:3])
-    scoring = Scoring(scaling, given.get("sliding_window"), given.get("softcap"))
-    return attend(tree, query, key, value, scoring)[None], None
+    scoring = Scoring(given["scaling"], given.get("sliding_window"), given.get("softcap"))
+    return attend(tree, query, *stem.joined(layer.layer_idx, key, value), scoring)[None], None

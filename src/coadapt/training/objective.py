@@ -91,7 +91,7 @@ def backward(policy: Policy, terms: Sequence[Term], rows: Rows, weight: Tensor) 
     """
     sums, couples = Sums(torch.zeros_like(rows.batch.logp)), any(term.couples for term in terms)
     held = rows.seen_by(policy).batch if couples and not policy.fits(rows.traces) else None
-    for scores in policy.micro_batches(rows.traces):
+    for scores in policy.micro_batches(rows.traces, fewest=couples and held is None):
         own = rows.batch.select(scores.rows, scores.logp.shape[1]).but(
             logp=scores.logp, entropy=scores.entropy
         )

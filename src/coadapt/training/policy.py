@@ -8,12 +8,16 @@ import torch
 from torch import Tensor
 
 from coadapt.models.local.network import Network
+from coadapt.models.local.stack import stacks
 from coadapt.training.body import Body
 from coadapt.training.head import Draw, Head
 from coadapt.training.lora import Lora
+from coadapt.training.plan import plan
 from coadapt.training.scalar import SCALAR, ScalarHead
+from coadapt.training.stacked import StackedBody
+from coadapt.training.stem import Growing, Grown, Stem
 from coadapt.training.trace import Trace, split
-from coadapt.training.tree import Tree
+from coadapt.training.tree import Ids, Tree
 
 
 class Scores(NamedTuple):
@@ -36,7 +40,9 @@ class Policy:
     """
 
     def __init__(self, network: Network, lora: Lora | None, memory_bytes: int) -> None:
-        self._body = Body(network, lora)
+        kernels = network.kernels
+        stacked = StackedBody(network, kernels, lora) if kernels and stacks(network) else None
+        self._body = stacked or Body(network, lora)
         self._head = ScalarHead(lora) if lora and SCALAR in lora.gradients else Head(network)
         self._device, self._memory_bytes = network.device, memory_bytes
         if not self._body.shares_prefixes and isinstance(self._head, Head):
@@ -50,38 +56,36 @@ class Policy:
     def look(self, traces: Sequence[Trace]) -> tuple[Tensor, Tensor]:
         """The log-probabilities and the entropies, each [episode, token] and without a gradient."""
         logp, entropy = torch.zeros(2, len(traces), width_of(traces), device=self._device)
-        for rows in self._split(traces, self._body.depth)[0]:
-            scores = self._score(traces, rows, recompute=0)
+        most_tokens = self._memory_bytes // self._body.token_bytes(self._body.depth)
+        self._body.refresh()
+        for rows in split(traces, most_tokens, self._body.shares_prefixes)[0]:
+            scores = self._score(traces, rows, 0, Stem())
             logp[rows, : scores.logp.shape[1]] = scores.logp
             entropy[rows, : scores.logp.shape[1]] = scores.entropy
         return logp, entropy
 
     def fits(self, traces: Sequence[Trace]) -> bool:
-        """Whether `micro_batches` would give just one."""
-        return len(self._plan(traces)[1]) == 1
+        """Whether the `fewest` micro-batches are just one."""
+        return len(plan(self._body, traces, self._memory_bytes, fewest=True).batches) == 1
 
-    def micro_batches(self, traces: Sequence[Trace]) -> Iterator[Scores]:
-        """Scores with a gradient, within the memory cap. Finish each backward pass before taking the next."""
-        recompute, batches = self._plan(traces)
+    def micro_batches(self, traces: Sequence[Trace], fewest: bool = False) -> Iterator[Scores]:
+        """Scores with a gradient, within the memory cap. Finish each backward pass before taking the next.
+
+        The gradient is whole only when the iterator has ended.
+        """
+        *_, recompute, shared, batches = plan(self._body, traces, self._memory_bytes, fewest)
+        self._body.refresh()
+        stem = self._grown(shared, recompute) if shared and len(batches) > 1 else Stem()
         for rows in batches:
-            yield self._score(traces, rows, recompute)
+            scores = self._score(traces, rows, recompute, stem)
+            yield scores._replace(tokens=scores.tokens - (0 if rows is batches[0] else stem.length))
+        stem.backward()
 
-    def _plan(self, traces: Sequence[Trace]) -> tuple[int, list[list[int]]]:
-        """The cheapest way to fit: splitting repeats shared prefixes, and recomputing a layer adds a pass."""
-        depth, plans = self._body.depth, []
-        for recompute in sorted({depth * eighths // 8 for eighths in range(9)}):
-            batches, sizes = self._split(traces, recompute)
-            excess = max(max(sizes) * self._body.token_bytes(recompute) - self._memory_bytes, 0)
-            plans.append((excess, sum(sizes) * (2 * depth + recompute), recompute, batches))
-            if len(batches) == 1 and not excess:
-                break
-        return min(plans)[2:]
+    def _grown(self, tokens: Ids, recompute: int) -> Stem:
+        self._body(Tree.of([tokens]), np.array([len(tokens) - 1]), recompute, growing := Growing())
+        return Grown(growing)
 
-    def _split(self, traces: Sequence[Trace], recompute: int) -> tuple[list[list[int]], list[int]]:
-        most_tokens = self._memory_bytes // self._body.token_bytes(recompute)
-        return split(traces, most_tokens, self._body.shares_prefixes)
-
-    def _score(self, traces: Sequence[Trace], rows: list[int], recompute: int) -> Scores:
+    def _score(self, traces: Sequence[Trace], rows: list[int], recompute: int, stem: Stem) -> Scores:
         chosen = [traces[row] for row in rows]
         tree, width = Tree.of(line.inputs for trace in chosen for line in trace), width_of(chosen)
         taken, tokens, places, sampled = [], [], [], []
@@ -97,7 +101,7 @@ class Policy:
 
         draws = {draw: index for index, draw in enumerate(sorted(set(taken)))}
         draw, token, place = torch.tensor([[draws[d] for d in taken], tokens, places], device=self._device)
-        hidden = self._body(tree, np.array([draw.node for draw in draws]), recompute)
+        hidden = self._body(tree, np.array([draw.node for draw in draws]), recompute, stem)
         logp, entropy = self._head(hidden, list(draws), draw, token)
 
         def spread(values: Tensor) -> Tensor:

@@ -67,7 +67,7 @@ class _Shared(Policy):
     def fits(self, traces: Sequence[Trace]) -> bool:
         return False
 
-    def micro_batches(self, traces: Sequence[Trace]) -> Iterator[Scores]:
+    def micro_batches(self, traces: Sequence[Trace], fewest: bool = False) -> Iterator[Scores]:
         if rows := self._team.share(traces):
             for scores in super().micro_batches([traces[row] for row in rows]):
                 yield scores._replace(rows=[rows[row] for row in scores.rows])

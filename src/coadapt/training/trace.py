@@ -1,5 +1,6 @@
 """An episode as the trainer reads it: the places at which the model had a choice."""
 
+import math
 from bisect import bisect
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,6 +12,8 @@ from coadapt.core.chat import Tokens
 from coadapt.models.local.grammar import masks
 from coadapt.models.local.network import Network
 from coadapt.training.tree import Ids, shared_length
+
+_KEPT_FOR_EACH_REPEATED = 16
 
 
 class Choice(NamedTuple):
@@ -75,20 +78,32 @@ class Tracer:
         return self._masks[key]
 
 
-def split(traces: Sequence[Trace], most_tokens: int, shared: bool) -> tuple[list[list[int]], list[int]]:
+def stem_of(traces: Sequence[Trace]) -> Ids:
+    """The tokens that every line starts with, short of the first place at which there was a choice."""
+    lines = [line for trace in traces for line in trace]
+    first, last = min(line.inputs for line in lines), max(line.inputs for line in lines)
+    return first[: min(shared_length(first, last), *(line.choices[0].position for line in lines))]
+
+
+def split(
+    traces: Sequence[Trace], most_tokens: float, shared: bool, stem: int = 0, enough: float = math.inf
+) -> tuple[list[list[int]], list[int]]:
     """The indices of `traces` in micro-batches of at most `most_tokens`, and the tokens in each.
 
     Neighbours in sorted order share most, so they stay together. An episode is never divided, even where it
-    is too large alone. Unless prefixes are `shared`, a sequence that forks is paid for from its start.
+    is too large alone. Unless prefixes are `shared`, a sequence that forks is paid for from its start. The
+    first `stem` tokens are free. A batch with `enough` tokens ends where the next would repeat few of them.
     """
     batches: list[list[int]] = []
     sizes: list[int] = []
     held: list[Ids] = []
     for index in sorted(range(len(traces)), key=lambda index: [line.inputs for line in traces[index]]):
-        added = _insert(held, traces[index], shared)
-        if not batches or (added and sizes[-1] + added > most_tokens):
-            held = []
-            added = _insert(held, traces[index], shared)
+        own: list[Ids] = []
+        added, alone = _insert(held, traces[index], shared), _insert(own, traces[index], shared) - stem
+        size = sizes[-1] if sizes else 0
+        full = added and size + added > most_tokens
+        if not batches or full or size >= max(enough, _KEPT_FOR_EACH_REPEATED * (alone - added)):
+            held, added = own, alone
             batches.append([])
             sizes.append(0)
         batches[-1].append(index)

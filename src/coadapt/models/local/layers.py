@@ -111,12 +111,12 @@ def turn_by(model: Any, rotate: Callable[[Tensor, Tensor, Tensor], Tensor]) -> N
         layer.self_attn = Call(partial(ours, layer.self_attn))
 
 
-def side_of(product: Product, adapter: Adapter | None, name: str) -> Side | None:
-    """The adapter's factors for the layer `name`, as its product reads them."""
+def side_of(product: Product, adapter: Adapter | None, name: str, transposed: bool = False) -> Side | None:
+    """The adapter's factors for the layer `name`, as its product reads them. The first has the scale."""
     if not adapter:
         return None
     a, b = adapter.factors[name]
-    return product.side(a.T, adapter.scale * b.T)
+    return product.side(adapter.scale * b, a) if transposed else product.side(adapter.scale * a.T, b.T)
 
 
 def _adapted(product: Product, bias: Tensor | None, adapter: Adapter | None, name: str) -> Layer:

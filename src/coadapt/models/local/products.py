@@ -13,8 +13,8 @@ from torch.nn import functional
 
 from coadapt.models.local.kernels import Kernels
 
-# The structures and formats of `loops.h` and `product.c`, field for field.
-_PRODUCT, _OUTER = struct.Struct("5P 2l 4P 5l f 0P"), struct.Struct("3P 3l")
+# The structures and formats of `loops.h`, field for field.
+_PRODUCT, _OUTER = struct.Struct("6P l 4P 5l f 0P"), struct.Struct("3P 3l")
 _FLOATS, _HALVES, _PAIRS = range(3)
 # Euclidean lengths of rounded rows. Their product is below 2^31, so by Cauchy-Schwarz no sum overflows.
 _INPUT_LENGTH, _WEIGHT_LENGTH = 32760, 65000
@@ -110,8 +110,8 @@ class Packed:
         low = x.new_empty((rows, len(side.up) if side else 0))
         words = x.new_empty(rows * (self._steps + 1)) if self._format == _PAIRS else x
         row_scales = words.data_ptr() + 4 * rows * self._steps
-        places = x.data_ptr(), words.data_ptr(), row_scales, low.data_ptr(), y.data_ptr()
-        self._kernels.multiply(self.task(side, (*places, rows, adds)))
+        places = x.data_ptr(), y.data_ptr() if adds else 0, words.data_ptr(), row_scales
+        self._kernels.multiply(self.task(side, (*places, low.data_ptr(), y.data_ptr(), rows)))
         y = y if whole else y[..., : self._outputs]
         return y if onto is None or adds else onto.add_(y), low
 
@@ -127,9 +127,7 @@ class Packed:
         if width % (2 * self._lanes) or not x.is_contiguous():
             return low.T @ x
         total = x.new_zeros(rank, width)
-        self._kernels.add_outer(
-            _OUTER.pack(low.data_ptr(), x.data_ptr(), total.data_ptr(), rows, rank, width)
-        )
+        self._kernels.outer(_OUTER.pack(low.data_ptr(), x.data_ptr(), total.data_ptr(), rows, rank, width))
         return total
 
     def _pack(self, weight: Tensor, panels: Tensor, scales: Tensor) -> None:

@@ -1,66 +1,98 @@
-"""All of a pass in one call to C, for the families whose layers are laid out as Llama's are.
+"""Whole layers in C, for the families whose layers are laid out as Llama's are.
 
-It runs the loops that `fast_twin` does, on the same weights. With a few tokens to a pass, stepping through
-the layers in Python would take a third of the time, and leave every core but one idle.
+It runs the loops that `fast_twin` does, on the same weights. Stepping through a layer in Python would leave
+every core but one idle between the loops, and send each result through memory.
 """
 
-import ctypes
 import struct
+from ctypes import c_long, c_void_p
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from coadapt.models.local import rows
 from coadapt.models.local.adapter import Adapter
 from coadapt.models.local.attention import KERNEL_STRIP, Batch
-from coadapt.models.local.kernels import Kernels
+from coadapt.models.local.kernels import Kernels, address
 from coadapt.models.local.layers import gates_by_silu, side_of
 from coadapt.models.local.network import Network
 
 _FAMILIES = {"llama", "mistral", "qwen2", "qwen3"}
-_PASS, _POINTER = struct.Struct("11P 2l f 0P"), struct.Struct("P")  # As in `stack.c`, field for field.
-_ROOMS = 8
+_WIDEST_PANEL = 32
+# The structures of `layer.h`, field for field.
+_MOST_GIVEN = 11
+_POINTER, _SIZES = struct.Struct("P"), struct.Struct("3l f 0P")
+_TOKENS = struct.Struct(f"2P {_MOST_GIVEN}P 2P {_MOST_GIVEN}l 2l")
 
 
-def stacks(network: Network, kernels: Kernels) -> bool:
+def stacks(network: Network) -> bool:
     """Whether `Stack` can run this model. The outputs of its layers must need no padding."""
     if network.model.config.model_type not in _FAMILIES:
         return False
-    layer, panel = network.model.base_model.layers[0], 2 * kernels.lanes()
+    layer = network.model.base_model.layers[0]
     return (
         gates_by_silu(layer.mlp)
         and layer.self_attn.head_dim % KERNEL_STRIP == 0
-        and all(linear.out_features % panel == 0 for linear in network.linears.values())
+        and all(linear.out_features % _WIDEST_PANEL == 0 for linear in network.linears.values())
     )
 
 
 class Stack:
-    """The model up to its head, under `adapter`."""
+    """The model up to its head, under `adapter` as it now is. A `transposed` one is for backward stages."""
 
-    def __init__(self, network: Network, kernels: Kernels, adapter: Adapter | None) -> None:
-        self._network, self._kernels, self._adapter = network, kernels, adapter
+    def __init__(
+        self, network: Network, kernels: Kernels, adapter: Adapter | None, transposed: bool = False
+    ) -> None:
+        self._network, self._kernels, self._adapter, self._transposed = network, kernels, adapter, transposed
         self._model, self._config = network.model.base_model, network.model.config
         self._names = {linear: name for name, linear in network.linears.items()}
+        self.rank = adapter.rank + -adapter.rank % kernels.lanes() if adapter else 0
+        self._widest = max(self.rank, *(linear.out_features for linear in self._names))
         self._held: list[Tensor] = []
-        self._layers = b"".join(self._layer(layer) for layer in self._model.layers)
-        self._sights = [(layer.self_attn.scaling, _window(layer.self_attn)) for layer in self._model.layers]
-        self._gain = self._model.norm.weight.float()
-        ranks = adapter.rank + kernels.lanes() if adapter else 0
-        self._widest = max(ranks, *(linear.out_features for linear in self._names))
+        described = b"".join(map(self._layer, self._model.layers))
+        self._layers = torch.frombuffer(bytearray(described), dtype=torch.uint8)
+        self.sights = [(layer.self_attn.scaling, _window(layer.self_attn)) for layer in self._model.layers]
+        self.gain = self._model.norm.weight.float()
 
     def __call__(self, batch: Batch) -> Tensor:
         """The last hidden states, as [token, channel]."""
-        hidden = self._model.embed_tokens(batch.ids).float()
-        angles = [angle.contiguous() for angle in self._model.rotary_emb(hidden, batch.positions[None])]
-        rooms = [hidden.new_empty(len(hidden), self._widest) for _ in range(_ROOMS)]
-        heads, epsilon = self._config.num_attention_heads, self._config.rms_norm_eps
+        hidden, *angles = self.embed(batch.ids, batch.positions)
+        heads = self._config.num_attention_heads
+        attending = hidden.new_empty(4, len(hidden), heads * angles[0].shape[1])
+        tensors = hidden, *angles, *attending, self._room()
         self._kernels.run_layers(
-            _PASS.pack(*(x.data_ptr() for x in (hidden, *angles, *rooms)), *hidden.shape, epsilon),
-            self._layers,
-            b"".join(batch.task(index, heads, *sight) for index, sight in enumerate(self._sights)),
-            ctypes.c_long(len(self._sights)),
+            c_void_p(self._layers.data_ptr()),
+            b"".join(batch.task(index, heads, *sight) for index, sight in enumerate(self.sights)),
+            c_long(len(self.sights)),
+            *(c_void_p(tensor.data_ptr()) for tensor in tensors),
         )
-        return rows.normalise(self._kernels, hidden, self._gain, epsilon)
+        return rows.normalise(self._kernels, hidden, self.gain, self._config.rms_norm_eps)
+
+    def embed(self, ids: Tensor, positions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The first hidden states, and the cosines and sines that the positions turn by."""
+        hidden = self._model.embed_tokens(ids).float()
+        cosine, sine = self._model.rotary_emb(hidden, positions[None])
+        return hidden, cosine[0].contiguous(), sine[0].contiguous()
+
+    def run(self, stage: str, layer: int, *given: Tensor, sums: Tensor | None = None) -> None:
+        """A stage of one layer. What it is `given` is contiguous and [token, width], or else empty."""
+        spare, room = [0] * (_MOST_GIVEN - len(given)), self._room()
+        self._kernels.in_blocks(
+            _TOKENS.pack(
+                address(self._kernels, stage),
+                self._layers.data_ptr() + layer * len(self._layers) // len(self.sights),
+                *(tensor.data_ptr() if tensor.numel() else 0 for tensor in given),
+                *spare,
+                *(room.data_ptr(), 0 if sums is None else sums.data_ptr()),
+                *(tensor.shape[1] for tensor in given),
+                *spare,
+                *(len(given[0]), 0 if sums is None else sums.shape[1]),
+            )
+        )
+
+    def _room(self) -> Tensor:
+        return torch.empty(self._kernels.room_floats(c_long(self._widest)))
 
     def _layer(self, layer: Any) -> bytes:
         attention, mlp = layer.self_attn, layer.mlp
@@ -69,13 +101,14 @@ class Stack:
         of_heads = [getattr(attention, name, None) for name in ("q_norm", "k_norm")]
         norms = [layer.input_layernorm, *of_heads, layer.post_attention_layernorm]
         gains = [self._pointer(norm.weight if norm else None) for norm in norms]
-        return b"".join([*map(self._linear, linears), *gains])
+        sizes = self._config.hidden_size, attention.head_dim, self._widest, self._config.rms_norm_eps
+        return b"".join([*map(self._linear, linears), *gains, _SIZES.pack(*sizes)])
 
     def _linear(self, linear: nn.Linear) -> bytes:
-        product = self._network.packed(self._kernels, linear.weight)
-        side = side_of(product, self._adapter, self._names[linear])
+        product = self._network.packed(self._kernels, linear.weight, self._transposed)
+        side = side_of(product, self._adapter, self._names[linear], self._transposed)
         self._held += side or ()
-        return product.task(side) + self._pointer(linear.bias)
+        return product.task(side) + self._pointer(None if self._transposed else linear.bias)
 
     def _pointer(self, vector: Tensor | None) -> bytes:
         """To the vector in float32, which lives as long as this stack does."""

@@ -65,7 +65,7 @@ class Stepper:
     def body(self, weights: Weights) -> Body:
         """The model without its head under `weights`, for `compute`."""
         network, adapter = self._network, adapter_in(weights, self._network)
-        if self._kernels and stacks(network, self._kernels) and not isinstance(weights, Shifted):
+        if self._kernels and stacks(network) and not isinstance(weights, Shifted):
             return Stack(network, self._kernels, adapter)
         twin = with_shifts(fast_twin(network, adapter), weights, network)
         twin.config._attn_implementation = _ATTENTION

@@ -1,4 +1,4 @@
-/* The loops that a pass of the sampler is made of, and what each is given. Python packs these structures. */
+/* The loops that a pass through the model is made of, and what each is given. Python packs these structures. */
 
 #include "vector.h"
 
@@ -7,12 +7,13 @@
 enum { FLOATS, HALVES, PAIRS };
 
 /* `down` is [inputs, rank], `up` [rank, width] and `low` [rows, rank], and the rank is a multiple of LANES.
- * For PAIRS, `words` [rows, steps] and `row_scales` are room for the rounded x. Otherwise `words` is x. */
+ * For PAIRS, `words` [rows, steps] and `row_scales` are room for the rounded x. Otherwise `words` is x.
+ * `onto` is added to y unless it is null, and may be y itself. */
 typedef struct {
-    const float *x;
+    const float *x, *onto;
     word *words;
     float *row_scales, *low, *y;
-    long rows, adds;
+    long rows;
     const float *down, *up;
     const vec *weights, *output_scales;
     long inputs, steps, width, rank, format;
@@ -20,6 +21,15 @@ typedef struct {
 } Product;
 
 void multiply(const Product *product);
+
+/* sum[rank, width] = low' x, which is the gradient of a factor. The width is a multiple of WIDTH. */
+typedef struct {
+    const float *low, *x;
+    float *sum;
+    long rows, rank, width;
+} Outer;
+
+void outer(const Outer *task);
 
 enum { MOST_TENSORS = 6 };
 
@@ -34,7 +44,7 @@ struct Rows {
 };
 
 void each_row(const Rows *rows);
-OnRow normalise, gate, rotate;
+OnRow normalise, normalise_back, gate, gate_back, rotate;
 
 /* A cached token, and the tokens of a tile that see it: from `first` up to but not including `stop`. */
 typedef struct {

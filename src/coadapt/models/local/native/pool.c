@@ -15,9 +15,13 @@ static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 static atomic_long round_number, claimed, working, sleeping;
 static Work *_Atomic open_work;
 static const void *open_task;
+static long helpers;
+static _Thread_local long own_number, in_job, *claimed_alone;
 
 long lanes(void) { return LANES; }
-long claim(void) { return claimed++; }
+long threads(void) { return helpers + 1; }
+long this_thread(void) { return own_number; }
+long claim(void) { return claimed_alone ? (*claimed_alone)++ : claimed++; }
 
 static int64_t now_ns(void) {
     struct timespec time;
@@ -45,7 +49,8 @@ static void add_and_wake(atomic_long *counter, long amount) {
     pthread_cond_broadcast(&changed);
 }
 
-static void *help(void *unused) {
+static void *help(void *number) {
+    own_number = (long)number, in_job = 1;
     for (long seen = 0;; wait_while(&round_number, seen, 1)) {
         seen = round_number;
         working++; /* Before looking: a caller that has closed its work and sees no helper may return. */
@@ -53,22 +58,30 @@ static void *help(void *unused) {
         if (work) work(open_task);
         add_and_wake(&working, -1);
     }
-    return unused;
+    return NULL;
 }
 
 void start_helpers(long count) {
     pthread_t thread;
-    while (count-- > 0)
-        if (!pthread_create(&thread, NULL, help, NULL)) pthread_detach(thread);
+    for (; helpers < count && !pthread_create(&thread, NULL, help, (void *)(helpers + 1)); helpers++)
+        pthread_detach(thread);
+}
+
+static void alone(Work *work, const void *task) {
+    long count = 0, *outer = claimed_alone;
+    claimed_alone = &count;
+    work(task);
+    claimed_alone = outer;
 }
 
 void in_parallel(Work *work, const void *task) {
+    if (in_job) return alone(work, task);
     pthread_mutex_lock(&one_caller);
     claimed = 0;
     open_task = task;
     open_work = work;
     add_and_wake(&round_number, 1);
-    work(task);
+    in_job = 1, work(task), in_job = 0;
     open_work = NULL;
     for (long left; (left = working);) wait_while(&working, left, 0);
     pthread_mutex_unlock(&one_caller);

@@ -30,6 +30,7 @@ INLINE Product from_row(Product p, long row, long most) {
     p.rows = MIN(most, p.rows - row);
     p.x += row * p.inputs, p.words += row * p.steps, p.row_scales += row;
     p.low += row * p.rank, p.y += row * p.width;
+    if (p.onto) p.onto += row * p.width;
     return p;
 }
 
@@ -105,7 +106,8 @@ INLINE void multiply_tile(const int height, const int format, Product p, const c
     UNROLLED (int r = 0; r < height; r++) {
         if (r >= p.rows) break;
         vec *out = (vec *)(p.y + r * p.width);
-        if (p.adds) out[0] += left[r], out[1] += right[r];
+        const vec *onto = (const vec *)(p.onto + r * p.width);
+        if (p.onto) out[0] = onto[0] + left[r], out[1] = onto[1] + right[r];
         else out[0] = left[r], out[1] = right[r];
     }
 }
@@ -132,6 +134,7 @@ INLINE void multiply_jobs_in(const int format, const Product all) {
                 Product p = from_row(block, row, ROWS);
                 p.weights += panel * size, p.output_scales += 2 * panel;
                 p.up += panel * WIDTH, p.y += panel * WIDTH;
+                if (p.onto) p.onto += panel * WIDTH;
                 multiply_rows(format, p, ahead, pace);
             }
     }
@@ -144,18 +147,11 @@ static void multiply_jobs(const void *task) {
     else multiply_jobs_in(PAIRS, *all);
 }
 
-/* Writes y, or adds to it if `adds`. */
 void multiply(const Product *product) {
     if (!product->rows) return;
     if (product->rank || product->format == PAIRS) in_parallel(prepare_jobs, product);
     in_parallel(multiply_jobs, product);
 }
-
-typedef struct {
-    const float *low, *x;
-    float *sum;
-    long rows, rank, width;
-} Outer;
 
 /* A job is a few strips of columns. It goes down all the rows, so the sums have one order in every run. */
 static void outer_jobs(const void *task) {
@@ -164,9 +160,8 @@ static void outer_jobs(const void *task) {
     for (long first; (first = claim() * COLUMNS) < p.width;)
         for (long row = 0; row < p.rows; row += BAND)
             for (long column = first; column < MIN(first + COLUMNS, p.width); column += WIDTH)
-                strip_product(p.sum + column, 1, p.low + row * p.rank, 1, p.rank, p.x + row * p.width + column,
-                              p.width, p.rank, MIN(BAND, p.rows - row));
+                strip_product(p.sum + column, row > 0, p.low + row * p.rank, 1, p.rank,
+                              p.x + row * p.width + column, p.width, p.rank, MIN(BAND, p.rows - row));
 }
 
-/* sum[rank, width] += low' x, which is the gradient of a factor. The width is a multiple of WIDTH. */
-void add_outer(const Outer *outer) { in_parallel(outer_jobs, outer); }
+void outer(const Outer *task) { in_parallel(outer_jobs, task); }

@@ -11,10 +11,10 @@ enum { CHUNK = 32 };
 #define ALIGNED __attribute__((aligned(64)))
 #define UNSEEN -1e30f
 
-/* Queries are [node, head, group, channel], and keys and values [node, head, channel]. The channels
- * are a multiple of WIDTH. `total` is each query's log-sum-exp. The tree is as in training/tree.py. */
+/* Keys and values are [node, head, channel]. Queries are [node, head, group, channel], for the last `asking` nodes.
+ * The channels are a multiple of WIDTH. `total` is each query's log-sum-exp. The tree is as in training/tree.py. */
 typedef struct {
-    long nodes, heads, group, channels, window;
+    long nodes, asking, heads, group, channels, window;
     float scale;
     const int64_t *parent, *depth, *end;
     const float *query, *key, *value;
@@ -40,12 +40,13 @@ INLINE void copy(float *to, const float *from, long channels) {
 }
 
 INLINE Tile tile_at(const Problem *p, long head, long start) {
-    Tile tile = {.head = head, .first = start / p->group, .count = MIN(WIDTH, p->nodes * p->group - start)};
+    const long stem = p->nodes - p->asking;
+    Tile tile = {.head = head, .first = stem + start / p->group, .count = MIN(WIDTH, p->asking * p->group - start)};
     for (long lane = 0; lane < WIDTH; lane++) {
-        long query = start + MIN(lane, tile.count - 1), node = tile.next = query / p->group;
+        long query = start + MIN(lane, tile.count - 1), node = tile.next = stem + query / p->group;
         tile.node[lane / LANES][lane % LANES] = node;
         tile.depth[lane / LANES][lane % LANES] = p->depth[node];
-        tile.row[lane] = (node * p->heads + head) * p->group + query % p->group;
+        tile.row[lane] = ((node - stem) * p->heads + head) * p->group + query % p->group;
     }
     return tile;
 }
@@ -157,7 +158,7 @@ INLINE void backward_tile(const Problem *p, Tile tile, const float *grad, float 
 
 static void forward_jobs(const void *task) {
     const Problem p = *(const Problem *)task;
-    long tiles = CEIL(p.nodes * p.group, WIDTH);
+    long tiles = CEIL(p.asking * p.group, WIDTH);
     for (long job; (job = claim()) < p.heads * tiles;)
         forward_tile(&p, tile_at(&p, job / tiles, job % tiles * WIDTH));
 }
@@ -169,7 +170,7 @@ static void backward_jobs(const void *task) {
     const Problem p = *pull.problem;
     for (long job; (job = claim()) < p.heads * pull.hands;) {
         long head = job / pull.hands, hand = job % pull.hands, own = hand * p.nodes * p.heads * p.channels;
-        for (long start = hand * WIDTH; start < p.nodes * p.group; start += pull.hands * WIDTH)
+        for (long start = hand * WIDTH; start < p.asking * p.group; start += pull.hands * WIDTH)
             backward_tile(&p, tile_at(&p, head, start), pull.grad, pull.to_query, pull.to_key + own,
                           pull.to_value + own);
     }

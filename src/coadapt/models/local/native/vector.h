@@ -26,10 +26,11 @@ typedef int32_t ivec __attribute__((vector_size(4 * LANES), aligned(4), may_alia
 #define CEIL(a, b) (((a) + (b) - 1) / (b))
 #define PREFETCH(address) __builtin_prefetch(address, 0, 2)
 
-/* Run `work` on this thread and on each helper that is free in time. It numbers its jobs by `claim`. */
+/* Run `work` on this thread and on each helper that is free in time. It numbers its jobs by `claim`.
+ * Work that is started from within a job runs on that job's thread alone. The caller is thread 0. */
 typedef void Work(const void *task);
 void in_parallel(Work *work, const void *task);
-long claim(void);
+long claim(void), threads(void), this_thread(void);
 
 INLINE vec splat(float x) { return x - (vec){0}; }
 /* The compiler would otherwise load x again at each use, and the loads would outlast the arithmetic. */
