@@ -12,6 +12,7 @@ from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 from coadapt.models.local import kernels
+from coadapt.models.local.memory import floats
 from coadapt.training.layers import apply
 from coadapt.training.tree import Tree
 
@@ -84,7 +85,7 @@ class _Problem(ctypes.Structure):
 class _Compiled(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, loops: kernels.Kernels, tree: Tree, scoring: Scoring, *qkv: Tensor) -> Tensor:
-        mixed, total = torch.empty_like(qkv[0]), qkv[0].new_empty(qkv[0].shape[:-1])
+        mixed, total = floats(*qkv[0].shape), floats(*qkv[0].shape[:-1])
         loops.attend_tree(byref(_Problem.of(tree, scoring, *qkv, mixed, total)))
         ctx.given = (loops, tree, scoring)
         ctx.save_for_backward(*qkv, mixed, total)
@@ -95,7 +96,7 @@ class _Compiled(torch.autograd.Function):
         (loops, tree, scoring), saved, grad = ctx.given, ctx.saved_tensors, grad.contiguous()
         query, key = saved[:2]
         hands = math.lcm(torch.get_num_threads(), key.shape[1]) // key.shape[1]
-        to_query, (to_key, to_value) = torch.empty_like(query), key.new_zeros(2, hands, *key.shape)
+        to_query, (to_key, to_value) = floats(*query.shape), key.new_zeros(2, hands, *key.shape)
         pointers = [c_void_p(tensor.data_ptr()) for tensor in (grad, to_query, to_key, to_value)]
         loops.attend_tree_back(byref(_Problem.of(tree, scoring, *saved)), *pointers, c_long(hands))
         return None, None, None, to_query, to_key.sum(0), to_value.sum(0)

@@ -12,6 +12,7 @@ from torch.utils.checkpoint import checkpoint
 
 from coadapt.models.local.kernels import Kernels
 from coadapt.models.local.network import Network
+from coadapt.models.local.memory import floats
 from coadapt.models.local.stack import Stack
 from coadapt.training.attention import Scoring, attend
 from coadapt.training.layers import Norm, apply
@@ -103,14 +104,14 @@ class _Stages:
         pairs = [self._lora.gradients[f"{self._prefix}.layers.{layer}.{name}"] for name in _LEARNED[stage]]
         gradients, rank = [gradient for a, b in pairs for gradient in (a, b.T)], self.forward.rank
         sizes = [rank * gradient.shape[1] for gradient in gradients]
-        sums = torch.empty(self._kernels.blocks_of(c_long(len(given[0]))), sum(sizes))
+        sums = floats(self._kernels.blocks_of(c_long(len(given[0]))), sum(sizes))
         self._backward.run(stage, layer, *given, sums=sums)
         for gradient, total in zip(gradients, sums.sum(0).split(sizes), strict=True):
             gradient.add_(total.view(rank, -1)[: len(gradient)])
 
 
 def _like(tokens: Tensor, *widths: int) -> Sequence[Tensor]:
-    return [tokens.new_empty(len(tokens), width) for width in widths]
+    return [floats(len(tokens), width) for width in widths]
 
 
 class _Enter(torch.autograd.Function):
@@ -128,7 +129,7 @@ class _Enter(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor, *to_heads: Tensor) -> tuple[Tensor | None, ...]:
-        (stages, layer), to_hidden = ctx.place, grad.new_empty(grad.shape)
+        (stages, layer), to_hidden = ctx.place, floats(*grad.shape)
         grads = [x.flatten(1).contiguous() for x in (*to_heads, grad)]
         stages.learn("enter_back", layer, *ctx.saved_tensors, *grads, to_hidden)
         return None, None, to_hidden, None, None

@@ -3,7 +3,6 @@
 A backward pass is the same product with everything transposed, so the sampler and the trainer share it.
 """
 
-import mmap
 import struct
 from typing import NamedTuple, Protocol
 
@@ -12,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from coadapt.models.local.kernels import Kernels
+from coadapt.models.local.memory import mapped
 
 # The structures and formats of `loops.h`, field for field.
 _PRODUCT, _OUTER = struct.Struct("6P l 4P 5l f 0P"), struct.Struct("3P 3l")
@@ -83,7 +83,7 @@ class Packed:
         else:
             self._format, self._steps = _HALVES if halves else _FLOATS, self._inputs
         count, panel_bytes = self._width // (2 * self._lanes), 4 * self._lanes * self._steps
-        self._panels = _mapped(count * panel_bytes * (1 if self._format == _HALVES else 2)).view(count, -1)
+        self._panels = mapped(count * panel_bytes * (1 if self._format == _HALVES else 2)).view(count, -1)
         self._scales = torch.empty(count, 2, self._lanes)
         at_once = max(_PACKED_AT_ONCE // (2 * self._lanes * self._inputs), 1)
         for part in zip(
@@ -142,11 +142,6 @@ class Packed:
             scales.copy_(torch.maximum(sides.norm(dim=3) / _WEIGHT_LENGTH, largest / _INPUT_LENGTH) + 1e-20)
             words = (sides / scales[..., None]).round_().to(torch.int16).view(torch.int32).permute(0, 3, 1, 2)
         panels.view(words.dtype).view(words.shape).copy_(words)
-
-
-def _mapped(size: int) -> Tensor:
-    """Bytes that will stay. On the heap they would pin the gaps that passing tensors leave around them."""
-    return torch.frombuffer(mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE), dtype=torch.uint8)
 
 
 def _padded(matrix: Tensor, rows: int, columns: int) -> Tensor:

@@ -16,6 +16,7 @@ from coadapt.models.local.adapter import Adapter
 from coadapt.models.local.attention import KERNEL_STRIP, Batch
 from coadapt.models.local.kernels import Kernels, address
 from coadapt.models.local.layers import gates_by_silu, side_of
+from coadapt.models.local.memory import floats
 from coadapt.models.local.network import Network
 
 _FAMILIES = {"llama", "mistral", "qwen2", "qwen3"}
@@ -92,7 +93,7 @@ class Stack:
         )
 
     def _room(self) -> Tensor:
-        return torch.empty(self._kernels.room_floats(c_long(self._widest)))
+        return floats(self._kernels.room_floats(c_long(self._widest)))
 
     def _layer(self, layer: Any) -> bytes:
         attention, mlp = layer.self_attn, layer.mlp

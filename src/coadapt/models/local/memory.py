@@ -1,0 +1,23 @@
+"""Memory for the compiled loops, taken so that the process holds little more than it uses."""
+
+import math
+import mmap
+
+import numpy as np
+import torch
+from torch import Tensor
+
+_LINE = 64
+
+
+def floats(*shape: int) -> Tensor:
+    """Like `torch.empty`. That asks for aligned memory, whose gaps glibc cannot fill, and holds twice as much."""
+    size = 4 * math.prod(shape)
+    raw = np.empty(size + _LINE, dtype=np.uint8)
+    start = -raw.ctypes.data % _LINE
+    return torch.from_numpy(raw[start : start + size].view(np.float32).reshape(shape))
+
+
+def mapped(size: int) -> Tensor:
+    """Bytes that will stay. On the heap they would pin the gaps that passing tensors leave around them."""
+    return torch.frombuffer(mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE), dtype=torch.uint8)
