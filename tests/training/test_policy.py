@@ -216,8 +216,9 @@ def test_bfloat16_stays_near_the_flat_gradient(load, compiled, monkeypatch):
     assert torch.cosine_similarity(tree[1], flat[1], dim=0) > 0.99
 
 
-def test_rounded_products_give_nearly_the_float32_gradient(load):
-    halved = load(dtype=torch.bfloat16)
+@pytest.mark.parametrize("config", [{}, STACKED])
+def test_rounded_products_give_nearly_the_float32_gradient(load, config):
+    halved = load(dtype=torch.bfloat16, **config)
     if not halved.kernels:
         pytest.skip("there is no C compiler")
     rounded, _, _ = tree_and_flat(halved)

@@ -95,8 +95,8 @@ class _Compiled(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         (loops, tree, scoring), saved, grad = ctx.given, ctx.saved_tensors, grad.contiguous()
         query, key = saved[:2]
-        hands = math.lcm(torch.get_num_threads(), key.shape[1]) // key.shape[1]
-        to_query, (to_key, to_value) = floats(*query.shape), key.new_zeros(2, hands, *key.shape)
+        hands = math.lcm(loops.threads(), key.shape[1]) // key.shape[1]
+        to_query, (to_key, to_value) = floats(*query.shape), floats(2, hands, *key.shape)
         pointers = [c_void_p(tensor.data_ptr()) for tensor in (grad, to_query, to_key, to_value)]
         loops.attend_tree_back(byref(_Problem.of(tree, scoring, *saved)), *pointers, c_long(hands))
-        return None, None, None, to_query, to_key.sum(0), to_value.sum(0)
+        return None, None, None, to_query, to_key[0], to_value[0]

@@ -2,12 +2,14 @@
 
 import math
 import mmap
+import threading
 
 import numpy as np
 import torch
 from torch import Tensor
 
 _LINE = 64
+_of_thread = threading.local()
 
 
 def floats(*shape: int) -> Tensor:
@@ -16,6 +18,14 @@ def floats(*shape: int) -> Tensor:
     raw = np.empty(size + _LINE, dtype=np.uint8)
     start = -raw.ctypes.data % _LINE
     return torch.from_numpy(raw[start : start + size].view(np.float32).reshape(shape))
+
+
+def scratch(count: int) -> Tensor:
+    """At least so many floats, which are this thread's until it next asks. They are likely to be in the cache."""
+    if len(getattr(_of_thread, "scratch", ())) < count:
+        _of_thread.scratch = floats(count)
+    room: Tensor = _of_thread.scratch
+    return room
 
 
 def mapped(size: int) -> Tensor:

@@ -16,14 +16,14 @@ from coadapt.models.local.adapter import Adapter
 from coadapt.models.local.attention import KERNEL_STRIP, Batch
 from coadapt.models.local.kernels import Kernels, address
 from coadapt.models.local.layers import gates_by_silu, side_of
-from coadapt.models.local.memory import floats
+from coadapt.models.local.memory import scratch
 from coadapt.models.local.network import Network
 
 _FAMILIES = {"llama", "mistral", "qwen2", "qwen3"}
 _WIDEST_PANEL = 32
 # The structures of `layer.h`, field for field.
-_MOST_GIVEN = 11
-_POINTER, _SIZES = struct.Struct("P"), struct.Struct("3l f 0P")
+_MOST_GIVEN = 9
+_POINTER, _SIZES = struct.Struct("P"), struct.Struct("4l f 0P")
 _TOKENS = struct.Struct(f"2P {_MOST_GIVEN}P 2P {_MOST_GIVEN}l 2l")
 
 
@@ -39,6 +39,11 @@ def stacks(network: Network) -> bool:
     )
 
 
+def keeps_halves(network: Network) -> bool:
+    """Whether an MLP's gates and ups are kept in bfloat16 for the backward pass."""
+    return network.dtype == torch.bfloat16
+
+
 class Stack:
     """The model up to its head, under `adapter` as it now is. A `transposed` one is for backward stages."""
 
@@ -50,25 +55,26 @@ class Stack:
         self._names = {linear: name for name, linear in network.linears.items()}
         self.rank = adapter.rank + -adapter.rank % kernels.lanes() if adapter else 0
         self._widest = max(self.rank, *(linear.out_features for linear in self._names))
+        self._room = kernels.room_floats(c_long(self._widest))
         self._held: list[Tensor] = []
-        described = b"".join(map(self._layer, self._model.layers))
-        self._layers = torch.frombuffer(bytearray(described), dtype=torch.uint8)
+        described = bytearray().join(map(self._layer, self._model.layers))
+        self._layers = torch.frombuffer(described, dtype=torch.uint8).view(len(self._model.layers), -1)
         self.sights = [(layer.self_attn.scaling, _window(layer.self_attn)) for layer in self._model.layers]
-        self.gain = self._model.norm.weight.float()
+        self._gain = self._model.norm.weight.float()
 
     def __call__(self, batch: Batch) -> Tensor:
         """The last hidden states, as [token, channel]."""
         hidden, *angles = self.embed(batch.ids, batch.positions)
         heads = self._config.num_attention_heads
         attending = hidden.new_empty(4, len(hidden), heads * angles[0].shape[1])
-        tensors = hidden, *angles, *attending, self._room()
+        tensors = hidden, *angles, *attending, scratch(self._room)
         self._kernels.run_layers(
             c_void_p(self._layers.data_ptr()),
             b"".join(batch.task(index, heads, *sight) for index, sight in enumerate(self.sights)),
             c_long(len(self.sights)),
             *(c_void_p(tensor.data_ptr()) for tensor in tensors),
         )
-        return rows.normalise(self._kernels, hidden, self.gain, self._config.rms_norm_eps)
+        return rows.normalise(self._kernels, hidden, self._gain, self._config.rms_norm_eps)
 
     def embed(self, ids: Tensor, positions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The first hidden states, and the cosines and sines that the positions turn by."""
@@ -77,23 +83,19 @@ class Stack:
         return hidden, cosine[0].contiguous(), sine[0].contiguous()
 
     def run(self, stage: str, layer: int, *given: Tensor, sums: Tensor | None = None) -> None:
-        """A stage of one layer. What it is `given` is contiguous and [token, width], or else empty."""
-        spare, room = [0] * (_MOST_GIVEN - len(given)), self._room()
+        """A stage of one layer. What it is `given` is contiguous, and has a row for each token."""
+        spare = [0] * (_MOST_GIVEN - len(given))
         self._kernels.in_blocks(
             _TOKENS.pack(
-                address(self._kernels, stage),
-                self._layers.data_ptr() + layer * len(self._layers) // len(self.sights),
-                *(tensor.data_ptr() if tensor.numel() else 0 for tensor in given),
+                *(address(self._kernels, stage), self._layers.data_ptr() + layer * self._layers.stride(0)),
+                *(tensor.data_ptr() for tensor in given),
                 *spare,
-                *(room.data_ptr(), 0 if sums is None else sums.data_ptr()),
-                *(tensor.shape[1] for tensor in given),
+                *(scratch(self._room).data_ptr(), 0 if sums is None else sums.data_ptr()),
+                *(tensor.numel() // tensor.size(0) for tensor in given),
                 *spare,
-                *(len(given[0]), 0 if sums is None else sums.shape[1]),
+                *(given[0].size(0), 0 if sums is None else sums.size(1)),
             )
         )
-
-    def _room(self) -> Tensor:
-        return floats(self._kernels.room_floats(c_long(self._widest)))
 
     def _layer(self, layer: Any) -> bytes:
         attention, mlp = layer.self_attn, layer.mlp
@@ -102,8 +104,8 @@ class Stack:
         of_heads = [getattr(attention, name, None) for name in ("q_norm", "k_norm")]
         norms = [layer.input_layernorm, *of_heads, layer.post_attention_layernorm]
         gains = [self._pointer(norm.weight if norm else None) for norm in norms]
-        sizes = self._config.hidden_size, attention.head_dim, self._widest, self._config.rms_norm_eps
-        return b"".join([*map(self._linear, linears), *gains, _SIZES.pack(*sizes)])
+        sizes = self._config.hidden_size, attention.head_dim, self._widest, keeps_halves(self._network)
+        return b"".join([*map(self._linear, linears), *gains, _SIZES.pack(*sizes, self._config.rms_norm_eps)])
 
     def _linear(self, linear: nn.Linear) -> bytes:
         product = self._network.packed(self._kernels, linear.weight, self._transposed)

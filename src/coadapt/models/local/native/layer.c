@@ -33,8 +33,8 @@ void in_blocks(const Tokens *tokens) {
 void project(const Tokens *t, const Linear *linear, const float *x, float *low, const float *onto, float *y) {
     Product product = linear->product;
     product.x = x, product.onto = onto, product.low = low, product.y = y, product.rows = t->count;
-    product.words = (word *)(product.format == PAIRS ? room(t, ROOMS - 3) : x);
-    product.row_scales = room(t, ROOMS - 2);
+    product.words = (word *)(product.format == PAIRS ? room(t, WORDS) : x);
+    product.row_scales = room(t, SCALES);
     multiply(&product);
     for (long row = 0; linear->bias && row < t->count; row++)
         for (long i = 0; i < product.width; i++) y[row * product.width + i] += linear->bias[i];
@@ -51,35 +51,35 @@ void turn(const Tokens *t, float *x, float *cosine, float *sine, float *y, long 
                      sign * channels});
 }
 
-/* From the layer's input to its queries, keys and values. `raw` ones are those that are yet to be normalised. */
+/* From the layer's input to its queries, keys and values. */
 void enter(Tokens *t) {
-    float *input = t->given[0], *cosine = t->given[1], *sine = t->given[2], *lows = t->given[3];
-    float **raw = t->given + 4, **turned = t->given + 6, *value = t->given[8], *x = room(t, 0);
+    float *input = t->given[1], *cosine = t->given[2], *sine = t->given[3], **heads = t->given + 4, *x = room(t, 0);
     const Layer *layer = t->layer;
     const Linear *linears[] = {&layer->query, &layer->key};
     float *gains[] = {layer->query_gain, layer->key_gain};
     norm(t, input, layer->attention_gain, x, t->count, layer->width);
     for (long i = 0; i < 2; i++) {
         long width = linears[i]->product.width;
-        float *y = raw[i] ? raw[i] : room(t, 1);
-        project(t, linears[i], x, low_in(t, lows, i), NULL, y);
-        if (gains[i]) norm(t, y, gains[i], room(t, 2), t->count * width / layer->channels, layer->channels);
-        turn(t, gains[i] ? room(t, 2) : y, cosine, sine, turned[i], width, 1);
+        float *raw = gains[i] ? kept(t, width, room(t, 1)) : room(t, 2);
+        project(t, linears[i], x, kept_low(t), NULL, raw);
+        if (gains[i]) norm(t, raw, gains[i], room(t, 2), t->count * width / layer->channels, layer->channels);
+        turn(t, room(t, 2), cosine, sine, heads[i], width, 1);
     }
-    project(t, &layer->value, x, low_in(t, lows, 2), NULL, value);
+    project(t, &layer->value, x, kept_low(t), NULL, heads[2]);
 }
 
 /* From the layer's input and what attention has `mixed` to its output. `middle` is the state before the MLP. */
 void leave(Tokens *t) {
-    float *input = t->given[0], *mixed = t->given[1], *lows = t->given[2], *middle = t->given[3];
-    float *gates = t->given[4] ? t->given[4] : room(t, 1), *ups = t->given[5] ? t->given[5] : room(t, 2);
-    float *output = t->given[6], *x = room(t, 0);
+    float *input = t->given[1], *mixed = t->given[2], *output = t->given[3], *x = room(t, 0);
     const Layer *layer = t->layer;
-    const long width = layer->gate.product.width;
-    project(t, &layer->out, mixed, low_in(t, lows, 0), input, middle);
+    const long w = layer->gate.product.width;
+    float *middle = kept(t, layer->width, output), *halves = layer->halves ? kept(t, w, NULL) : NULL;
+    float *gates = halves ? room(t, 1) : kept(t, w, room(t, 1)), *ups = halves ? room(t, 2) : kept(t, w, room(t, 2));
+    project(t, &layer->out, mixed, kept_low(t), input, middle);
     norm(t, middle, layer->mlp_gain, x, t->count, layer->width);
-    project(t, &layer->gate, x, low_in(t, lows, 1), NULL, gates);
-    project(t, &layer->up, x, low_in(t, lows, 2), NULL, ups);
-    each_row(&(Rows){{gates, ups, x}, {width, width, width}, t->count, width, gate});
-    project(t, &layer->down, x, low_in(t, lows, 3), middle, output);
+    project(t, &layer->gate, x, kept_low(t), NULL, gates);
+    project(t, &layer->up, x, kept_low(t), NULL, ups);
+    if (halves) each_row(&(Rows){{gates, ups, halves}, {w, w, w}, t->count, w, halve});
+    each_row(&(Rows){{gates, ups, x}, {w, w, w}, t->count, w, gate});
+    project(t, &layer->down, x, kept_low(t), middle, output);
 }

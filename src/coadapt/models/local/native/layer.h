@@ -8,19 +8,21 @@ typedef struct {
     const float *bias;
 } Linear;
 
-/* The gains of queries and keys are null in a model that does not normalise them. */
+/* The gains of queries and keys are null in a model that does not normalise them. A model of 16-bit weights
+ * keeps its gates and ups for the backward pass in `halves`. */
 typedef struct {
     Linear query, key, value, out, gate, up, down;
     float *attention_gain, *query_gain, *key_gain, *mlp_gain;
-    long width, channels, widest;
+    long width, channels, widest, halves;
     float epsilon;
 } Layer;
 
-/* A thread works on up to BLOCK tokens at once, in ROOMS arrays that each have `widest` floats for a token. */
-enum { BLOCK = 96, ROOMS = 7, MOST_GIVEN = 11 };
+/* A thread works on up to BLOCK tokens at once, in ROOMS arrays that each have `widest` floats for a token.
+ * Those from SPARE on belong to `project`. */
+enum { BLOCK = 96, SPARE = 4, WORDS, SCALES, ROOMS, MOST_GIVEN = 9 };
 
-/* Each given tensor is [token, its width], or null. `room` is [thread, BLOCK, ROOMS, widest] in size.
- * A backward stage writes its factors' gradients to `sums`, which is [block, sums_width]. */
+/* Each given tensor is [token, its width]. The first is what a forward stage keeps for its backward one, in an
+ * order of its own, or null. A backward stage writes its factors' gradients to `sums`, a row for each block. */
 typedef struct Tokens Tokens;
 typedef void Stage(Tokens *tokens);
 struct Tokens {
@@ -33,13 +35,15 @@ struct Tokens {
 void in_blocks(const Tokens *tokens);
 Stage enter, leave;
 
-/* The last three rooms belong to `project`. */
 INLINE float *room(const Tokens *t, long index) { return t->room + index * t->count * t->layer->widest; }
 
-/* x A', or its gradient, for the `index`th product of a stage. It is kept in `lows` unless that is null. */
-INLINE float *low_in(const Tokens *t, float *lows, long index) {
-    return lows ? lows + index * t->count * t->layer->query.product.rank : room(t, ROOMS - 1);
+/* The next `width` floats for each token of what is kept, or `otherwise` where nothing is. */
+INLINE float *kept(Tokens *t, long width, float *otherwise) {
+    return t->given[0] ? (t->given[0] += t->count * width) - t->count * width : otherwise;
 }
+
+/* For a product's x A'. */
+INLINE float *kept_low(Tokens *t) { return kept(t, t->layer->out.product.rank, room(t, SPARE)); }
 
 void project(const Tokens *t, const Linear *linear, const float *x, float *low, const float *onto, float *y);
 void norm(const Tokens *t, float *x, float *gain, float *y, long rows, long width);

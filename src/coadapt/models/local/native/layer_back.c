@@ -4,13 +4,13 @@
 
 /* The gradient of a product's input, from `grad` of its output. */
 static void pull(const Tokens *t, const Linear *linear, const float *grad, const float *onto, float *to_x) {
-    project(t, linear, grad, low_in(t, NULL, 0), onto, to_x);
+    project(t, linear, grad, room(t, SPARE), onto, to_x);
 }
 
 /* After `pull`: the gradients of A and B', which go next in `sums`. */
 static void learn(Tokens *t, const Linear *linear, const float *x, const float *low, const float *grad) {
     const long rank = linear->product.rank, inputs = linear->product.width, outputs = linear->product.inputs;
-    outer(&(Outer){low_in(t, NULL, 0), x, t->sums, t->count, rank, inputs});
+    outer(&(Outer){room(t, SPARE), x, t->sums, t->count, rank, inputs});
     outer(&(Outer){low, grad, t->sums + rank * inputs, t->count, rank, outputs});
     t->sums += rank * (inputs + outputs);
 }
@@ -28,40 +28,73 @@ static void rejoin(const Tokens *t, float *x, float *gain, float *through, const
 
 /* `grad` is the gradient that the input has from `leave`. It learns query, key and value, in that order. */
 void enter_back(Tokens *t) {
-    float *input = t->given[0], *cosine = t->given[1], *sine = t->given[2], *lows = t->given[3];
-    float **raw = t->given + 4, **grads = t->given + 6, *grad = t->given[9], *to_input = t->given[10];
-    float *x = room(t, 0), *to_x = room(t, 3);
+    float *input = t->given[1], *cosine = t->given[2], *sine = t->given[3], **to_heads = t->given + 4;
+    float *grad = t->given[7], *to_input = t->given[8], *x = room(t, 0), *to_x = room(t, 3);
     const Layer *layer = t->layer;
     const Linear *linears[] = {&layer->query, &layer->key, &layer->value};
     float *gains[] = {layer->query_gain, layer->key_gain, NULL};
     norm(t, input, layer->attention_gain, x, t->count, layer->width);
     for (long i = 0; i < 3; i++) {
         long width = linears[i]->product.inputs, heads = t->count * width / layer->channels;
-        float *to_y = grads[i];
-        if (i < 2) turn(t, grads[i], cosine, sine, to_y = room(t, 1), width, -1);
-        if (gains[i]) norm_back(t, raw[i], gains[i], room(t, 1), to_y = room(t, 2), heads, layer->channels);
+        float *to_y = to_heads[i];
+        if (i < 2) turn(t, to_heads[i], cosine, sine, to_y = room(t, 1), width, -1);
+        if (gains[i]) norm_back(t, kept(t, width, NULL), gains[i], room(t, 1), to_y = room(t, 2), heads, layer->channels);
         pull(t, linears[i], to_y, i ? to_x : NULL, to_x);
-        learn(t, linears[i], x, low_in(t, lows, i), to_y);
+        learn(t, linears[i], x, kept_low(t), to_y);
     }
     rejoin(t, input, layer->attention_gain, to_x, grad, to_input);
 }
 
 /* It learns down, up, gate and out, in that order. */
 void leave_back(Tokens *t) {
-    float *mixed = t->given[0], *lows = t->given[1], *middle = t->given[2], *gates = t->given[3];
-    float *ups = t->given[4], *grad = t->given[5], *to_input = t->given[6], *to_mixed = t->given[7];
+    float *mixed = t->given[1], *grad = t->given[2], *to_input = t->given[3], *to_mixed = t->given[4];
     float *x = room(t, 0), *to_gates = room(t, 1), *to_ups = room(t, 2), *to_x = room(t, 3);
     const Layer *layer = t->layer;
     const long w = layer->gate.product.inputs;
+    float *middle = kept(t, layer->width, NULL), *gates = kept(t, w, NULL), *ups = to_ups;
+    if (layer->halves) each_row(&(Rows){{gates, to_gates, to_ups}, {w, w, w}, t->count, w, unhalve}), gates = to_gates;
+    else ups = kept(t, w, NULL);
+    float *out_low = kept_low(t), *gate_low = kept_low(t), *up_low = kept_low(t), *down_low = kept_low(t);
     pull(t, &layer->down, grad, NULL, x);
     each_row(&(Rows){{gates, ups, x, to_gates, to_ups}, {w, w, w, w, w}, t->count, w, gate_back});
-    learn(t, &layer->down, x, low_in(t, lows, 3), grad);
+    learn(t, &layer->down, x, down_low, grad);
     norm(t, middle, layer->mlp_gain, x, t->count, layer->width);
     pull(t, &layer->up, to_ups, NULL, to_x);
-    learn(t, &layer->up, x, low_in(t, lows, 2), to_ups);
+    learn(t, &layer->up, x, up_low, to_ups);
     pull(t, &layer->gate, to_gates, to_x, to_x);
-    learn(t, &layer->gate, x, low_in(t, lows, 1), to_gates);
+    learn(t, &layer->gate, x, gate_low, to_gates);
     rejoin(t, middle, layer->mlp_gain, to_x, grad, to_input);
     pull(t, &layer->out, to_input, NULL, to_mixed);
-    learn(t, &layer->out, mixed, low_in(t, lows, 0), to_input);
+    learn(t, &layer->out, mixed, out_low, to_input);
 }
+
+/* The gradient of A or of B', with its strides. A block's share of it is [padded rank, width], from `start` on. */
+typedef struct {
+    float *gradient;
+    long start, rank, width, across, along;
+} Factor;
+
+typedef struct {
+    const Factor *factors;
+    const float *sums;
+    long count, blocks, sums_width;
+} Shares;
+
+static void share_jobs(const void *task) {
+    enum { PARTS = 4 };
+    const Shares s = *(const Shares *)task;
+    for (long job; (job = claim()) < s.count * PARTS;) {
+        const Factor f = s.factors[job / PARTS];
+        const long part = CEIL(f.width, PARTS * LANES) * LANES, first = job % PARTS * part;
+        for (long r = 0; r < f.rank; r++)
+            for (long c = first; c < MIN(first + part, f.width); c += LANES) {
+                vec total = {0};
+                for (long b = 0; b < s.blocks; b++) total += *(vec *)(s.sums + b * s.sums_width + f.start + r * f.width + c);
+                if (f.along == 1) *(vec *)(f.gradient + r * f.across + c) += total;
+                else for (long i = 0; i < LANES; i++) f.gradient[r * f.across + (c + i) * f.along] += total[i];
+            }
+    }
+}
+
+/* Block by block, so the sums have one order in every run. */
+void add_shares(const Shares *shares) { in_parallel(share_jobs, shares); }

@@ -44,7 +44,7 @@ struct Rows {
 };
 
 void each_row(const Rows *rows);
-OnRow normalise, normalise_back, gate, gate_back, rotate;
+OnRow normalise, normalise_back, gate, gate_back, halve, unhalve, rotate;
 
 /* A cached token, and the tokens of a tile that see it: from `first` up to but not including `stop`. */
 typedef struct {

@@ -62,6 +62,18 @@ void gate_back(float *const *row, long width, float unused) {
     }
 }
 
+/* Two rows, rounded to bfloat16, in the place of one. The width is a multiple of LANES. */
+void halve(float *const *row, long width, float unused) {
+    const ivec *upper = (ivec *)row[0], *lower = (ivec *)row[1];
+    for (long i = 0; i < width / LANES; i++)
+        ((ivec *)row[2])[i] = ((upper[i] + 0x8000) & ~0xffff) | ((lower[i] + 0x8000) >> 16 & 0xffff);
+}
+
+void unhalve(float *const *row, long width, float unused) {
+    const ivec *both = (ivec *)row[0];
+    for (long i = 0; i < width / LANES; i++) ((ivec *)row[1])[i] = both[i] & ~0xffff, ((ivec *)row[2])[i] = both[i] << 16;
+}
+
 /* A row is all the heads of one token, and the number is the channels of a head, negated to turn back. */
 void rotate(float *const *row, long width, float number) {
     const float *cosine = row[1], *sine = row[2], sign = copysignf(1, number);

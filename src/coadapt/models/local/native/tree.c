@@ -21,7 +21,7 @@ typedef struct {
     float *mixed, *total;
 } Problem;
 
-/* `to_key` and `to_value` have a zeroed copy for each of the `hands`. */
+/* `to_key` and `to_value` have a copy for each of the `hands`, and end up in the first. */
 typedef struct {
     const Problem *problem;
     const float *grad;
@@ -170,15 +170,32 @@ static void backward_jobs(const void *task) {
     const Problem p = *pull.problem;
     for (long job; (job = claim()) < p.heads * pull.hands;) {
         long head = job / pull.hands, hand = job % pull.hands, own = hand * p.nodes * p.heads * p.channels;
+        for (long node = 0; node < p.nodes; node++) {
+            long at = own + (node * p.heads + head) * p.channels;
+            memset(pull.to_key + at, 0, p.channels * sizeof(float));
+            memset(pull.to_value + at, 0, p.channels * sizeof(float));
+        }
         for (long start = hand * WIDTH; start < p.asking * p.group; start += pull.hands * WIDTH)
             backward_tile(&p, tile_at(&p, head, start), pull.grad, pull.to_query, pull.to_key + own,
                           pull.to_value + own);
     }
 }
 
+static void adding_jobs(const void *task) {
+    const Pull pull = *(const Pull *)task;
+    const long size = pull.problem->nodes * pull.problem->heads * pull.problem->channels;
+    for (long job; (job = claim()) < 2;)
+        for (long hand = 1; hand < pull.hands; hand++) {
+            float *to = job ? pull.to_value : pull.to_key;
+            for (long i = 0; i < size; i++) to[i] += to[hand * size + i];
+        }
+}
+
 void attend_tree(const Problem *p) { in_parallel(forward_jobs, p); }
 
 void attend_tree_back(const Problem *p, const float *grad, float *to_query, float *to_key, float *to_value,
                       long hands) {
-    in_parallel(backward_jobs, &(Pull){p, grad, to_query, to_key, to_value, hands});
+    const Pull pull = {p, grad, to_query, to_key, to_value, hands};
+    in_parallel(backward_jobs, &pull);
+    in_parallel(adding_jobs, &pull);
 }
