@@ -29,7 +29,7 @@ class StackedBody:
         model = network.model.base_model
         self._widths = Widths(network, lora.adapter.rank if lora else 0)
         self._norm = Norm(model.norm.weight.float(), model.config.rms_norm_eps, kernels)
-        self.depth = len(model.layers)
+        self.depth: int = len(model.layers)
         self.enough_tokens: float = _ENOUGH_FOR_A_THREAD * kernels.threads()
         self.entry_bytes = 4 * 2 * self._widths.keys * self.depth
 

@@ -12,6 +12,7 @@ from coadapt.models.local.kernels import Kernels
 from coadapt.models.local.memory import floats
 from coadapt.models.local.network import Network
 from coadapt.models.local.stack import Stack, keeps_halves
+from coadapt.training.layers import apply
 from coadapt.training.lora import Lora
 
 # As in `layer_back.c`: its structures, and the order in which each stage writes its gradients.
@@ -33,8 +34,8 @@ class Widths:
         self.keys: int = attention.k_proj.out_features
         self.channels: int = attention.head_dim
         gated: int = layer.mlp.gate_proj.out_features * (1 if keeps_halves(network) else 2)
-        self.entering = 3 * rank + (self.queries + self.keys if hasattr(attention, "q_norm") else 0)
-        self.leaving = 4 * rank + self.hidden + gated
+        self.entering: int = 3 * rank + (self.queries + self.keys if hasattr(attention, "q_norm") else 0)
+        self.leaving: int = 4 * rank + self.hidden + gated
 
 
 class Stages:
@@ -47,19 +48,19 @@ class Stages:
         if lora and torch.is_grad_enabled():
             self._transposed = Stack(network, kernels, adapter, transposed=True)
             self._factors = {
-                (stage, layer): _described(lora, [f"model.layers.{layer}.{x}" for x in names], self.stack.rank)
+                (stage, layer): _described(
+                    lora, [f"model.layers.{layer}.{x}" for x in names], self.stack.rank
+                )
                 for stage, names in _LEARNED.items()
                 for layer in range(len(self.stack.sights))
             }
 
     def enter(self, layer: int, hidden: Tensor, cosine: Tensor, sine: Tensor) -> tuple[Tensor, ...]:
         """`hidden` again, for `leave`, and then the queries, keys and values as [token, head, channel]."""
-        results: tuple[Tensor, ...] = _Enter.apply(self, layer, hidden, cosine, sine)
-        return results
+        return tuple(apply(_Enter, self, layer, hidden, cosine, sine))
 
     def leave(self, layer: int, hidden: Tensor, mixed: Tensor) -> Tensor:
-        output: Tensor = _Leave.apply(self, layer, hidden, mixed.contiguous())
-        return output
+        return apply(_Leave, self, layer, hidden, mixed.contiguous())
 
     def learn(self, stage: str, layer: int, *given: Tensor) -> None:
         """Run a backward stage, and add what its blocks of tokens have found to the factors' gradients."""
@@ -72,10 +73,13 @@ class Stages:
 
 def _described(lora: Lora, names: list[str], rank: int) -> tuple[Tensor, int]:
     """A `Factor` for A and for B' of each layer, and how many floats a block's shares of them all take."""
-    gradients = [gradient for name in names for gradient in (lora.gradients[name].a, lora.gradients[name].b.T)]
+    gradients = [
+        gradient for name in names for gradient in (lora.gradients[name].a, lora.gradients[name].b.T)
+    ]
     *starts, width = accumulate((rank * gradient.size(1) for gradient in gradients), initial=0)
     factors = bytearray().join(
-        _FACTOR.pack(x.data_ptr(), start, *x.shape, *x.stride()) for x, start in zip(gradients, starts, strict=True)
+        _FACTOR.pack(x.data_ptr(), start, *x.shape, *x.stride())
+        for x, start in zip(gradients, starts, strict=True)
     )
     return torch.frombuffer(factors, dtype=torch.uint8), width
 
@@ -87,7 +91,9 @@ class _Enter(torch.autograd.Function):
     def forward(ctx: Any, stages: Stages, layer: int, hidden: Tensor, *angles: Tensor) -> tuple[Tensor, ...]:
         widths, count = stages.widths, hidden.size(0)
         saved = floats(count, widths.entering), hidden, *angles
-        heads = [floats(count, x // widths.channels, widths.channels) for x in (widths.queries, *[widths.keys] * 2)]
+        heads = [
+            floats(count, x // widths.channels, widths.channels) for x in (widths.queries, *[widths.keys] * 2)
+        ]
         stages.stack.run("enter", layer, *saved, *heads)
         ctx.place = stages, layer
         ctx.save_for_backward(*saved)

@@ -91,8 +91,9 @@ class Batch:
         inputs = [field for x in tensors[:3] for field in (x.data_ptr(), x.stride(1), x.stride(2))]
         return _ATTENTION.pack(
             *([*inputs, tensors[3].data_ptr()] if tensors else [0] * 10),
-            *(x.data_ptr() for x in (self._store[layer], self.slots, tiles.starts, tiles.keys)),
-            *(capacity, len(self.ids), size, key_heads, group, channels, scale),
+            self._store.data_ptr() + layer * self._store.stride(0) * self._store.itemsize,
+            *(x.data_ptr() for x in (self.slots, tiles.starts, tiles.keys)),
+            *(capacity, len(self._depths), size, key_heads, group, channels, scale),
         )
 
     def _attend_compiled(

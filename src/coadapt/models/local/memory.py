@@ -13,7 +13,7 @@ _of_thread = threading.local()
 
 
 def floats(*shape: int) -> Tensor:
-    """Like `torch.empty`. That asks for aligned memory, whose gaps glibc cannot fill, and holds twice as much."""
+    """Like `torch.empty`, but glibc can refill the gaps that these leave. It cannot for aligned blocks."""
     size = 4 * math.prod(shape)
     raw = np.empty(size + _LINE, dtype=np.uint8)
     start = -raw.ctypes.data % _LINE
@@ -21,7 +21,7 @@ def floats(*shape: int) -> Tensor:
 
 
 def scratch(count: int) -> Tensor:
-    """At least so many floats, which are this thread's until it next asks. They are likely to be in the cache."""
+    """At least so many floats, likely in the cache. They are this thread's until it next asks."""
     if len(getattr(_of_thread, "scratch", ())) < count:
         _of_thread.scratch = floats(count)
     room: Tensor = _of_thread.scratch

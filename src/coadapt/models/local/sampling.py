@@ -1,12 +1,14 @@
 """From logits to a token: softmax(logits / temperature) over the allowed ids, cut to a nucleus if asked."""
 
 import math
+from ctypes import c_float, c_long, c_void_p
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from coadapt.core.errors import RunFailed
+from coadapt.models.local.kernels import Kernels
 
 Ids = NDArray[np.intp]
 Logits = NDArray[np.float32]
@@ -16,20 +18,28 @@ _COLDEST = 1e-30
 
 
 class Distribution:
-    """`logits` belong to `ids`, or to the whole vocabulary. Temperature 0 is greedy, and is scored at 1."""
+    """`logits` belong to `ids`, or to the whole vocabulary. Temperature 0 is greedy, and is scored at 1.
 
-    def __init__(self, logits: Logits, ids: Ids | None, temperature: float, top_p: float) -> None:
-        self._ids, self._greedy = ids, temperature == 0
-        self._best = int(logits.argmax())
-        self._scores: Logits = logits - logits[self._best]
-        if temperature not in (0, 1):
-            self._scores /= max(temperature, _COLDEST)
-        self._weights = np.exp(self._scores)
-        if top_p < 1 and not self._greedy:
-            order = np.argsort(-self._weights, kind="stable")
-            mass = self._weights[order].cumsum(dtype=np.float64)
-            self._weights[order[mass.searchsorted(top_p * mass[-1]) + 1 :]] = 0
-        self._log_total = math.log(self._weights.sum())
+    A draw finds its block of tokens first: a running sum over all of them would cost more than all the rest.
+    """
+
+    def __init__(
+        self,
+        logits: Logits,
+        ids: Ids | None,
+        temperature: float,
+        top_p: float,
+        kernels: Kernels | None = None,
+    ) -> None:
+        self._logits, self._ids, self._greedy = logits, ids, temperature == 0
+        self._best, self._coldness = int(logits.argmax()), 1 / max(temperature or 1, _COLDEST)
+        self._nucleus = 1 if self._greedy else top_p
+        if kernels and self._nucleus == 1:
+            blocks = _block_weights(kernels, logits, logits[self._best], self._coldness)
+        else:
+            blocks = np.add.reduceat(self._weights, np.arange(0, len(logits), _BLOCK))
+        self._blocks = blocks.cumsum(dtype=np.float64)
+        self._log_total = math.log(self._blocks[-1])
 
     def draw(self, uniform: float) -> tuple[int, float]:
         """The token at `uniform` in [0, 1) along the cumulative distribution, and its log-probability."""
@@ -39,31 +49,45 @@ class Distribution:
             )
         if self._greedy:
             return self._entry(self._best)
-        # Find the block first: a running sum over the whole vocabulary would cost more than all the rest.
         target = uniform * self._blocks[-1]
         block = int(self._blocks.searchsorted(target, side="right"))
-        below = self._blocks[block - 1] if block else 0.0
-        inside = self._weights[block * _BLOCK : (block + 1) * _BLOCK].cumsum(dtype=np.float64)
+        below, part = self._blocks[block - 1] if block else 0.0, slice(block * _BLOCK, (block + 1) * _BLOCK)
+        weights = np.exp(self._scored(part)) if self._nucleus == 1 else self._weights[part]
+        inside = weights.cumsum(dtype=np.float64)
         share = min((target - below) / (self._blocks[block] - below), 1 - 1e-12)
-        return self._entry(block * _BLOCK + int(inside.searchsorted(share * inside[-1], side="right")))
+        return self._entry(part.start + int(inside.searchsorted(share * inside[-1], side="right")))
 
-    @property
+    @cached_property
     def scores(self) -> Logits:
         """The logits over the temperature, less their maximum. They are shared, so leave them unchanged."""
-        return self._scores
+        return self._scored(slice(None))
 
     def top(self, count: int) -> list[tuple[int, float]]:
         """The likeliest tokens and their log-probabilities, best first."""
         count = min(count, int(np.count_nonzero(self._weights)))
-        best = np.argpartition(-self._scores, count - 1)[:count]
-        return [self._entry(int(index)) for index in best[np.argsort(-self._scores[best])]]
+        best = np.argpartition(-self.scores, count - 1)[:count]
+        return [self._entry(int(index)) for index in best[np.argsort(-self.scores[best])]]
 
     @cached_property
-    def _blocks(self) -> NDArray[np.float64]:
-        return np.add.reduceat(self._weights, np.arange(0, len(self._weights), _BLOCK)).cumsum(
-            dtype=np.float64
-        )
+    def _weights(self) -> Logits:
+        weights = np.exp(self.scores)
+        if self._nucleus < 1:
+            order = np.argsort(-weights, kind="stable")
+            mass = weights[order].cumsum(dtype=np.float64)
+            weights[order[mass.searchsorted(self._nucleus * mass[-1]) + 1 :]] = 0
+        return weights
+
+    def _scored(self, part: slice | int) -> Logits:
+        scores: Logits = (self._logits[part] - self._logits[self._best]) * self._coldness
+        return scores
 
     def _entry(self, index: int) -> tuple[int, float]:
         token = index if self._ids is None else int(self._ids[index])
-        return token, float(self._scores[index]) - self._log_total
+        return token, float(self._scored(index)) - self._log_total
+
+
+def _block_weights(kernels: Kernels, logits: Logits, top: float, coldness: float) -> Logits:
+    logits, sums = np.ascontiguousarray(logits, np.float32), np.empty(-(-len(logits) // _BLOCK), np.float32)
+    places = c_void_p(logits.ctypes.data), c_void_p(sums.ctypes.data)
+    kernels.weigh_blocks(*places, c_long(len(logits)), c_long(_BLOCK), c_float(top), c_float(coldness))
+    return sums

@@ -31,6 +31,7 @@ class Scheduler:
 
     def __init__(self, network: Network, memory_bytes: int) -> None:
         self._stepper, base = tried_stepper(network, memory_bytes)
+        self._kernels = network.kernels
         self._cache = PrefixCache(self._stepper.capacity)
         self._bodies: OrderedDict[Weights, Body] = OrderedDict({None: base})
         self._paths: dict[Generation, list[int]] = {}
@@ -70,10 +71,11 @@ class Scheduler:
     def _body(self, pending: Sequence[Generation]) -> Body:
         if self._weights not in self._bodies:
             body = self._stepper.body(self._weights)
+            # New weights mostly replace the old, whose tokens would keep the cache growing into fresh memory.
+            for idle in self._bodies.keys() - {generation.weights for generation in pending}:
+                self._cache.forget(idle)
             if len(self._bodies) == _KEPT_BODIES:
-                dropped = self._bodies.popitem(last=False)[0]
-                if all(generation.weights != dropped for generation in pending):
-                    self._cache.forget(dropped)
+                self._bodies.popitem(last=False)
             self._bodies[self._weights] = body
         self._bodies.move_to_end(self._weights)
         return self._bodies[self._weights]
@@ -134,7 +136,8 @@ class Scheduler:
         wanted = [(slot, guide.choices() if guide else None) for slot, guide, _, _, _ in alike]
         rows = self._stepper.logits(wanted, [key[-1] for key in alike])
         for group, (_, ids), logits in zip(alike.values(), wanted, rows, strict=True):
-            distribution = Distribution(logits, ids, group[0].request.temperature, group[0].request.top_p)
+            request = group[0].request
+            distribution = Distribution(logits, ids, request.temperature, request.top_p, self._kernels)
             for generation in group:
                 generation.advance(distribution)
 

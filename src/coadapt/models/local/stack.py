@@ -50,14 +50,14 @@ class Stack:
     def __init__(
         self, network: Network, kernels: Kernels, adapter: Adapter | None, transposed: bool = False
     ) -> None:
-        self._network, self._kernels, self._adapter, self._transposed = network, kernels, adapter, transposed
+        self._network, self._kernels, self._transposed = network, kernels, transposed
         self._model, self._config = network.model.base_model, network.model.config
         self._names = {linear: name for name, linear in network.linears.items()}
         self.rank = adapter.rank + -adapter.rank % kernels.lanes() if adapter else 0
         self._widest = max(self.rank, *(linear.out_features for linear in self._names))
         self._room = kernels.room_floats(c_long(self._widest))
         self._held: list[Tensor] = []
-        described = bytearray().join(map(self._layer, self._model.layers))
+        described = bytearray().join(self._layer(layer, adapter) for layer in self._model.layers)
         self._layers = torch.frombuffer(described, dtype=torch.uint8).view(len(self._model.layers), -1)
         self.sights = [(layer.self_attn.scaling, _window(layer.self_attn)) for layer in self._model.layers]
         self._gain = self._model.norm.weight.float()
@@ -97,7 +97,7 @@ class Stack:
             )
         )
 
-    def _layer(self, layer: Any) -> bytes:
+    def _layer(self, layer: Any, adapter: Adapter | None) -> bytes:
         attention, mlp = layer.self_attn, layer.mlp
         linears = [attention.q_proj, attention.k_proj, attention.v_proj, attention.o_proj]
         linears += [mlp.gate_proj, mlp.up_proj, mlp.down_proj]
@@ -105,11 +105,17 @@ class Stack:
         norms = [layer.input_layernorm, *of_heads, layer.post_attention_layernorm]
         gains = [self._pointer(norm.weight if norm else None) for norm in norms]
         sizes = self._config.hidden_size, attention.head_dim, self._widest, keeps_halves(self._network)
-        return b"".join([*map(self._linear, linears), *gains, _SIZES.pack(*sizes, self._config.rms_norm_eps)])
+        return b"".join(
+            [
+                *(self._linear(x, adapter) for x in linears),
+                *gains,
+                _SIZES.pack(*sizes, self._config.rms_norm_eps),
+            ]
+        )
 
-    def _linear(self, linear: nn.Linear) -> bytes:
+    def _linear(self, linear: nn.Linear, adapter: Adapter | None) -> bytes:
         product = self._network.packed(self._kernels, linear.weight, self._transposed)
-        side = side_of(product, self._adapter, self._names[linear], self._transposed)
+        side = side_of(product, adapter, self._names[linear], self._transposed)
         self._held += side or ()
         return product.task(side) + self._pointer(None if self._transposed else linear.bias)
 

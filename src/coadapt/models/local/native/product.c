@@ -71,6 +71,8 @@ static void prepare_jobs(const void *task) {
     }
 }
 
+INLINE void fetch_panel_row(const float *row) { PREFETCH(row), PREFETCH(row + LANES); }
+
 /* Up to `height` rows times one panel. Meanwhile `ahead` moves through the next panel, to fetch it. */
 INLINE void multiply_tile(const int height, const int format, Product p, const char *ahead, long pace) {
     vec left[ROWS], right[ROWS];
@@ -78,8 +80,10 @@ INLINE void multiply_tile(const int height, const int format, Product p, const c
     UNROLLED (int r = 0; r < height; r++) {
         left[r] = right[r] = splat(0.f);
         in[r] = p.words + MIN(r, p.rows - 1) * p.steps;
-        PREFETCH(p.y + r * p.width), PREFETCH(p.y + r * p.width + LANES);
+        fetch_panel_row(p.y + r * p.width);
+        if (p.onto) fetch_panel_row(p.onto + r * p.width);
     }
+    for (long i = 0; i < p.rank; i++) fetch_panel_row(p.up + i * p.width);
     for (long i = 0; i < p.steps; i++, ahead += pace) {
         PREFETCH(ahead);
         if (format != HALVES) PREFETCH(ahead + pace / 2);

@@ -101,3 +101,12 @@ void soften(float *const *row, long width, float unused) {
     *log_total = top * coldness + logf(total);
     *entropy = logf(total) - sum_of(moments) * share;
 }
+
+/* The sum of e^((logit - top) coldness) over each block of `size` logits. */
+void weigh_blocks(const float *logits, float *sums, long count, long size, float top, float coldness) {
+    for (long width; (width = MIN(size, count)) > 0; logits += size, count -= size) {
+        vec totals = splat(0.f);
+        EACH_VECTOR totals += exponential((load(logits + i, n, -INFINITY) - top) * coldness);
+        *sums++ = sum_of(totals);
+    }
+}

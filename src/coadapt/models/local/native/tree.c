@@ -70,6 +70,9 @@ INLINE void score_keys(const Problem *p, const Tile *tile, const long *nodes, lo
                        const float *query, vec *score) {
     const long C = p->channels;
     strip_product((float *)score, 0, key, C, 1, query, WIDTH, count, C);
+    /* The keys run backwards, so these are all ancestors of the whole tile if it lies below the first of them. */
+    const long last = tile->node[1][LANES - 1];
+    if (nodes[0] <= tile->first && p->end[nodes[0]] > last && nodes[count - 1] >= 0 && p->window == p->nodes) return;
     for (long i = 0; i < 2 * count; i++) {
         int32_t node = nodes[i / 2], end = node < 0 ? 0 : p->end[node];
         int32_t horizon = node < 0 ? 0 : p->depth[node] + p->window;
@@ -78,10 +81,29 @@ INLINE void score_keys(const Problem *p, const Tile *tile, const long *nodes, lo
     }
 }
 
+/* From the tile's rows of [row, channel] to [channel, lane]. */
 INLINE void into_lanes(const Problem *p, float *lanes, const float *rows, const Tile *tile, float scale) {
     const long C = p->channels;
-    for (long lane = 0; lane < WIDTH; lane++)
-        for (long c = 0; c < C; c++) lanes[c * WIDTH + lane] = scale * rows[tile->row[lane] * C + c];
+    for (long half = 0; half < 2; half++)
+        for (long c = 0; c < C; c += LANES) {
+            vec square[LANES];
+            UNROLLED (int i = 0; i < LANES; i++) square[i] = *(const vec *)(rows + tile->row[half * LANES + i] * C + c);
+            transpose(square);
+            UNROLLED (int i = 0; i < LANES; i++) ((vec *)lanes)[2 * (c + i) + half] = scale * square[i];
+        }
+}
+
+/* The way back, with a scale for each lane. */
+INLINE void out_of_lanes(const Problem *p, float *rows, const float *lanes, const Tile *tile, const vec *scale) {
+    const long C = p->channels;
+    for (long half = 0; half < 2; half++)
+        for (long c = 0; c < C; c += LANES) {
+            vec square[LANES];
+            UNROLLED (int i = 0; i < LANES; i++) square[i] = scale[half] * ((const vec *)lanes)[2 * (c + i) + half];
+            transpose(square);
+            UNROLLED (int i = 0; i < LANES; i++)
+                if (half * LANES + i < tile->count) *(vec *)(rows + tile->row[half * LANES + i] * C + c) = square[i];
+        }
 }
 
 INLINE void forward_tile(const Problem *p, Tile tile) {
@@ -104,24 +126,25 @@ INLINE void forward_tile(const Problem *p, Tile tile) {
         }
         strip_product(mixed, 1, value, 1, C, (float *)score, WIDTH, C, count);
     }
-    for (long lane = 0; lane < tile.count; lane++) {
-        float total = sum[lane / LANES][lane % LANES], share = 1 / total;
-        p->total[tile.row[lane]] = top[lane / LANES][lane % LANES] + logf(total);
-        for (long c = 0; c < C; c++) p->mixed[tile.row[lane] * C + c] = share * mixed[c * WIDTH + lane];
-    }
+    for (long lane = 0; lane < tile.count; lane++)
+        p->total[tile.row[lane]] = top[lane / LANES][lane % LANES] + logf(sum[lane / LANES][lane % LANES]);
+    out_of_lanes(p, p->mixed, mixed, &tile, (vec[]){1.f / sum[0], 1.f / sum[1]});
 }
 
 /* to[node] += weight[key, lane] rows[lane, channel], for each of `nodes`. */
 INLINE void spread(const Problem *p, const Tile *tile, const long *nodes, long count, const vec *weight,
                    const float *rows, float *to) {
     const long C = p->channels;
-    ALIGNED float sums[CHUNK * C];
-    for (long c = 0; c < C; c += WIDTH)
-        strip_product(sums + c, 0, (const float *)weight, WIDTH, 1, rows + c, C, count, tile->count);
-    for (long i = 0; i < count && nodes[i] >= 0; i++) {
-        vec *row = (vec *)(to + (nodes[i] * p->heads + tile->head) * C);
-        for (long c = 0; c < C / LANES; c++) row[c] += ((vec *)(sums + i * C))[c];
-    }
+    for (long top = 0; top < count; top += STRIP_ROWS)
+        for (long c = 0; c < C; c += WIDTH) {
+            vec sum[STRIP_ROWS][2] = {0};
+            add_strip(sum, (const float *)(weight + 2 * top), WIDTH, 1, rows + c, C, tile->count);
+            UNROLLED (int i = 0; i < STRIP_ROWS; i++) {
+                if (nodes[top + i] < 0) break;
+                vec *row = (vec *)(to + (nodes[top + i] * p->heads + tile->head) * C + c);
+                row[0] += sum[i][0], row[1] += sum[i][1];
+            }
+        }
 }
 
 INLINE void backward_tile(const Problem *p, Tile tile, const float *grad, float *to_query, float *to_key,
@@ -152,8 +175,7 @@ INLINE void backward_tile(const Problem *p, Tile tile, const float *grad, float 
         spread(p, &tile, nodes, count, slope, query_rows, to_key);
         spread(p, &tile, nodes, count, weight, pull_rows, to_value);
     }
-    for (long lane = 0; lane < tile.count; lane++)
-        for (long c = 0; c < C; c++) to_query[tile.row[lane] * C + c] = sum[c * WIDTH + lane];
+    out_of_lanes(p, to_query, sum, &tile, (vec[]){splat(1.f), splat(1.f)});
 }
 
 static void forward_jobs(const void *task) {

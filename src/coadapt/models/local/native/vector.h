@@ -72,6 +72,37 @@ INLINE float dot(const float *a, const float *b, long width) {
     return total + sum_of(even + odd);
 }
 
+#ifdef __clang__
+INLINE vec shuffled(vec a, vec b, ivec from) {
+    vec y;
+    for (int i = 0; i < LANES; i++) y[i] = from[i] < LANES ? a[from[i]] : b[from[i] - LANES];
+    return y;
+}
+#else
+#define shuffled __builtin_shuffle
+#endif
+
+/* Each round interleaves the first half of the vectors with the second. */
+INLINE void transpose(vec square[LANES]) {
+    ivec from;
+    UNROLLED (int i = 0; i < LANES; i++) from[i] = i / 2 + i % 2 * LANES;
+    UNROLLED (int round = 0; round < __builtin_ctz(LANES); round++) {
+        vec next[LANES];
+        UNROLLED (int i = 0; i < LANES; i++)
+            next[i] = shuffled(square[i / 2], square[i / 2 + LANES / 2], from + i % 2 * (LANES / 2));
+        UNROLLED (int i = 0; i < LANES; i++) square[i] = next[i];
+    }
+}
+
+/* One strip of the product below, which stays in registers. */
+INLINE void add_strip(vec sum[STRIP_ROWS][2], const float *a, long across, long along, const float *b, long stride,
+                      long depth) {
+    for (long k = 0; k < depth; k++) {
+        const vec *from = (const vec *)(b + k * stride), row[] = {in_register(from[0]), in_register(from[1])};
+        UNROLLED (int i = 0; i < 2 * STRIP_ROWS; i++) sum[i / 2][i % 2] += a[i / 2 * across + k * along] * row[i % 2];
+    }
+}
+
 /* out[rows, WIDTH] = a[rows, depth] b[depth, WIDTH], plus what was there if `add`. `out` and `b` both have
  * rows `stride` apart, a[r, k] is at r * across + k * along, and `rows` is a multiple of STRIP_ROWS. */
 INLINE void strip_product(float *out, const int add, const float *a, long across, long along, const float *b,
@@ -80,11 +111,7 @@ INLINE void strip_product(float *out, const int add, const float *a, long across
         vec sum[STRIP_ROWS][2];
         UNROLLED (int i = 0; i < 2 * STRIP_ROWS; i++)
             sum[i / 2][i % 2] = add ? ((vec *)(out + i / 2 * stride))[i % 2] : (vec){0};
-        for (long k = 0; k < depth; k++) {
-            const vec *from = (const vec *)(b + k * stride), row[] = {in_register(from[0]), in_register(from[1])};
-            UNROLLED (int i = 0; i < 2 * STRIP_ROWS; i++)
-                sum[i / 2][i % 2] += a[i / 2 * across + k * along] * row[i % 2];
-        }
+        add_strip(sum, a, across, along, b, stride, depth);
         UNROLLED (int i = 0; i < 2 * STRIP_ROWS; i++)
             ((vec *)(out + i / 2 * stride))[i % 2] = sum[i / 2][i % 2];
     }
