@@ -1,7 +1,7 @@
 """Whole layers in C, for the families whose layers are laid out as Llama's are.
 
 It runs the loops that `fast_twin` does, on the same weights. Stepping through a layer in Python would leave
-every core but one idle between the loops, and send each result through memory.
+every core but one idle between the loops.
 """
 
 import struct
@@ -35,6 +35,7 @@ def stacks(network: Network) -> bool:
     return (
         gates_by_silu(layer.mlp)
         and layer.self_attn.head_dim % KERNEL_STRIP == 0
+        and layer.self_attn.head_dim == 2 * len(network.model.base_model.rotary_emb.inv_freq)
         and all(linear.out_features % _WIDEST_PANEL == 0 for linear in network.linears.values())
     )
 
@@ -105,13 +106,8 @@ class Stack:
         norms = [layer.input_layernorm, *of_heads, layer.post_attention_layernorm]
         gains = [self._pointer(norm.weight if norm else None) for norm in norms]
         sizes = self._config.hidden_size, attention.head_dim, self._widest, keeps_halves(self._network)
-        return b"".join(
-            [
-                *(self._linear(x, adapter) for x in linears),
-                *gains,
-                _SIZES.pack(*sizes, self._config.rms_norm_eps),
-            ]
-        )
+        products = [self._linear(linear, adapter) for linear in linears]
+        return b"".join([*products, *gains, _SIZES.pack(*sizes, self._config.rms_norm_eps)])
 
     def _linear(self, linear: nn.Linear, adapter: Adapter | None) -> bytes:
         product = self._network.packed(self._kernels, linear.weight, self._transposed)

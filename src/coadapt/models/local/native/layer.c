@@ -12,7 +12,7 @@ static long block_size(long count) {
 long blocks_of(long count) { return CEIL(count, block_size(count)); }
 long room_floats(long widest) { return threads() * BLOCK * ROOMS * widest; }
 
-/* A thread takes a block through the whole stage, so what passes between its steps stays in that core's cache. */
+/* A thread takes a block through the whole stage, so no thread waits for another between its steps. */
 static void block_jobs(const void *task) {
     const Tokens *all = task;
     for (long size = block_size(all->count), block; (block = claim()) * size < all->count;) {

@@ -38,7 +38,8 @@ void enter_back(Tokens *t) {
         long width = linears[i]->product.inputs, heads = t->count * width / layer->channels;
         float *to_y = to_heads[i];
         if (i < 2) turn(t, to_heads[i], cosine, sine, to_y = room(t, 1), width, -1);
-        if (gains[i]) norm_back(t, kept(t, width, NULL), gains[i], room(t, 1), to_y = room(t, 2), heads, layer->channels);
+        float *raw = gains[i] ? kept(t, width, NULL) : NULL;
+        if (raw) norm_back(t, raw, gains[i], room(t, 1), to_y = room(t, 2), heads, layer->channels);
         pull(t, linears[i], to_y, i ? to_x : NULL, to_x);
         learn(t, linears[i], x, kept_low(t), to_y);
     }
@@ -51,9 +52,9 @@ void leave_back(Tokens *t) {
     float *x = room(t, 0), *to_gates = room(t, 1), *to_ups = room(t, 2), *to_x = room(t, 3);
     const Layer *layer = t->layer;
     const long w = layer->gate.product.inputs;
-    float *middle = kept(t, layer->width, NULL), *gates = kept(t, w, NULL), *ups = to_ups;
-    if (layer->halves) each_row(&(Rows){{gates, to_gates, to_ups}, {w, w, w}, t->count, w, unhalve}), gates = to_gates;
-    else ups = kept(t, w, NULL);
+    float *middle = kept(t, layer->width, NULL), *halves = layer->halves ? kept(t, w, NULL) : NULL;
+    float *gates = halves ? to_gates : kept(t, w, NULL), *ups = halves ? to_ups : kept(t, w, NULL);
+    if (halves) each_row(&(Rows){{halves, gates, ups}, {w, w, w}, t->count, w, unhalve});
     float *out_low = kept_low(t), *gate_low = kept_low(t), *up_low = kept_low(t), *down_low = kept_low(t);
     pull(t, &layer->down, grad, NULL, x);
     each_row(&(Rows){{gates, ups, x, to_gates, to_ups}, {w, w, w, w, w}, t->count, w, gate_back});
@@ -88,8 +89,9 @@ static void share_jobs(const void *task) {
         const long part = CEIL(f.width, PARTS * LANES) * LANES, first = job % PARTS * part;
         for (long r = 0; r < f.rank; r++)
             for (long c = first; c < MIN(first + part, f.width); c += LANES) {
+                const float *share = s.sums + f.start + r * f.width + c;
                 vec total = {0};
-                for (long b = 0; b < s.blocks; b++) total += *(vec *)(s.sums + b * s.sums_width + f.start + r * f.width + c);
+                for (long block = 0; block < s.blocks; block++) total += *(const vec *)(share + block * s.sums_width);
                 if (f.along == 1) *(vec *)(f.gradient + r * f.across + c) += total;
                 else for (long i = 0; i < LANES; i++) f.gradient[r * f.across + (c + i) * f.along] += total[i];
             }

@@ -71,7 +71,8 @@ void halve(float *const *row, long width, float unused) {
 
 void unhalve(float *const *row, long width, float unused) {
     const ivec *both = (ivec *)row[0];
-    for (long i = 0; i < width / LANES; i++) ((ivec *)row[1])[i] = both[i] & ~0xffff, ((ivec *)row[2])[i] = both[i] << 16;
+    ivec *upper = (ivec *)row[1], *lower = (ivec *)row[2];
+    for (long i = 0; i < width / LANES; i++) upper[i] = both[i] & ~0xffff, lower[i] = both[i] << 16;
 }
 
 /* A row is all the heads of one token, and the number is the channels of a head, negated to turn back. */
