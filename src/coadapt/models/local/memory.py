@@ -1,5 +1,6 @@
 """Memory for the compiled loops, taken so that the process holds little more than it uses."""
 
+import ctypes
 import math
 import mmap
 import threading
@@ -14,10 +15,9 @@ _of_thread = threading.local()
 
 def floats(*shape: int) -> Tensor:
     """Like `torch.empty`, but glibc can refill the gaps that these leave. It cannot for aligned blocks."""
-    size = 4 * math.prod(shape)
-    raw = np.empty(size + _LINE, dtype=np.uint8)
-    start = -raw.ctypes.data % _LINE
-    return torch.from_numpy(raw[start : start + size].view(np.float32).reshape(shape))
+    raw = np.empty(4 * math.prod(shape) + _LINE, dtype=np.uint8)
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % _LINE
+    return torch.from_numpy(np.ndarray(shape, np.float32, raw, start))
 
 
 def scratch(count: int) -> Tensor:

@@ -6,6 +6,10 @@
 #include <stdint.h>
 #include <string.h>
 
+#ifdef __ELF__ /* Another library in the process may have a `norm` of its own, which would take the place of ours. */
+#pragma GCC visibility push(protected)
+#endif
+
 /* ROWS is how many rows of a product keep their two sums in registers, and STRIP_ROWS divides LANES too. */
 #if defined(__AVX512F__)
 enum { LANES = 16, ROWS = 12, STRIP_ROWS = 8 };
