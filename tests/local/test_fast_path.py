@@ -79,7 +79,7 @@ async def test_a_window_shorter_than_the_sequence_is_kept(tiny, family, either_p
     ],
 )
 async def test_a_stack_in_c_matches_transformers_and_peft(tiny, family, config, tmp_path, monkeypatch):
-    network = tiny(family, head_dim=16, intermediate_size=96, **config)
+    network = tiny(family, head_dim=32, intermediate_size=96, **config)
     if not network.kernels:
         pytest.skip("there is no C compiler")
     monkeypatch.setattr(stepper, "fast_twin", None)
@@ -97,7 +97,7 @@ async def test_a_stack_in_c_matches_transformers_and_peft(tiny, family, config, 
 
 @pytest.mark.parametrize("family", ["llama", "qwen2", "gemma3_text"])
 async def test_the_loops_run_bfloat16_weights_almost_as_float32_would(tiny, family, tmp_path):
-    halved = Network.load(tiny(family, head_dim=16).name, device="cpu", dtype=torch.bfloat16)
+    halved = Network.load(tiny(family, head_dim=32).name, device="cpu", dtype=torch.bfloat16)
     if not halved.kernels:
         pytest.skip("there is no C compiler")
     exact = Network(halved.name, copy.deepcopy(halved.model).float(), halved.tokenizer)

@@ -111,7 +111,7 @@ def test_a_tighter_memory_cap_recomputes_then_splits_and_keeps_the_gradient(
     assert (len(batches), len(recomputed)) == (parts, parts * layers)
 
 
-STACKED = {"head_dim": 16, "intermediate_size": 96}
+STACKED = {"head_dim": 32, "intermediate_size": 96}
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """Attention over a prefix tree: a token attends to its ancestors, and no n-by-n mask is ever built."""
 
 import ctypes
-import math
+from collections.abc import Sequence
 from ctypes import byref, c_float, c_long, c_void_p
 from typing import Any, NamedTuple
 
@@ -66,7 +66,9 @@ def _plain(tree: Tree, run: range, scoring: Scoring, *qkv: Tensor) -> Tensor:
     return torch.einsum("hgqk,khc->qhgc", weights, value.index_select(0, path))
 
 
-class _Problem(ctypes.Structure):
+class Problem(ctypes.Structure):
+    """As in `loops.h`."""
+
     _fields_ = (
         *[(name, c_long) for name in ("nodes", "asking", "heads", "group", "channels", "window")],
         ("scale", c_float),
@@ -74,19 +76,18 @@ class _Problem(ctypes.Structure):
     )
 
     @classmethod
-    def of(cls, tree: Tree, scoring: Scoring, *tensors: Tensor) -> "_Problem":
+    def of(cls, tree: Tree, scoring: Scoring, shape: Sequence[int], *tensors: Tensor) -> "Problem":
+        """`shape` is that of the queries."""
         links = [array.ctypes.data for array in (tree.parent, tree.depth, tree.end)]
         window = min(scoring.window or len(tree), len(tree))
-        return cls(
-            len(tree), *tensors[0].shape, window, scoring.scale, *links, *(x.data_ptr() for x in tensors)
-        )
+        return cls(len(tree), *shape, window, scoring.scale, *links, *(x.data_ptr() for x in tensors))
 
 
 class _Compiled(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, loops: kernels.Kernels, tree: Tree, scoring: Scoring, *qkv: Tensor) -> Tensor:
         mixed, total = floats(*qkv[0].shape), floats(*qkv[0].shape[:-1])
-        loops.attend_tree(byref(_Problem.of(tree, scoring, *qkv, mixed, total)))
+        loops.attend_tree(byref(Problem.of(tree, scoring, mixed.shape, *qkv, mixed, total)))
         ctx.given = (loops, tree, scoring)
         ctx.save_for_backward(*qkv, mixed, total)
         return mixed
@@ -95,8 +96,8 @@ class _Compiled(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         (loops, tree, scoring), saved, grad = ctx.given, ctx.saved_tensors, grad.contiguous()
         query, key = saved[:2]
-        hands = math.lcm(loops.threads(), key.shape[1]) // key.shape[1]
+        hands = loops.hands_for(c_long(key.shape[1]))
         to_query, (to_key, to_value) = floats(*query.shape), floats(2, hands, *key.shape)
         pointers = [c_void_p(tensor.data_ptr()) for tensor in (grad, to_query, to_key, to_value)]
-        loops.attend_tree_back(byref(_Problem.of(tree, scoring, *saved)), *pointers, c_long(hands))
+        loops.attend_tree_back(byref(Problem.of(tree, scoring, query.shape, *saved)), *pointers)
         return None, None, None, to_query, to_key[0], to_value[0]

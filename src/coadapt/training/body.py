@@ -156,4 +156,8 @@ def _attend(layer: Any, *tensors: Tensor, tree: Tree, stem: Stem, **given: Any) 
     """transformers' attention interface. It builds no mask for an implementation that it does not know."""
     query, key, value = (tensor.squeeze(0).transpose(0, 1) for tensor in tensors[:3])
     scoring = Scoring(given["scaling"], given.get("sliding_window"), given.get("softcap"))
-    return attend(tree, query, *stem.joined(layer.layer_idx, key, value), scoring)[None], None
+    if stem.growing:
+        stem.keep(layer.layer_idx, torch.stack((key, value)))
+    elif (entry := stem.entry(layer.layer_idx)) is not None:
+        key, value = torch.cat((entry[0], key)), torch.cat((entry[1], value))
+    return attend(tree, query, key, value, scoring)[None], None

@@ -12,7 +12,7 @@ from coadapt.models.local.stack import stacks
 from coadapt.training.body import Body
 from coadapt.training.head import Draw, Head
 from coadapt.training.lora import Lora
-from coadapt.training.plan import plan
+from coadapt.training.plan import Plan, plan
 from coadapt.training.scalar import SCALAR, ScalarHead
 from coadapt.training.stacked import StackedBody
 from coadapt.training.stem import Growing, Grown, Stem
@@ -56,8 +56,8 @@ class Policy:
     def look(self, traces: Sequence[Trace]) -> tuple[Tensor, Tensor]:
         """The log-probabilities and the entropies, each [episode, token] and without a gradient."""
         logp, entropy = torch.zeros(2, len(traces), width_of(traces), device=self._device)
-        most_tokens = self._memory_bytes // self._body.token_bytes(self._body.depth)
         self._body.refresh()
+        most_tokens = self._memory_bytes // self._body.token_bytes(self._body.depth)
         for rows in split(traces, most_tokens, self._body.shares_prefixes)[0]:
             scores = self._score(traces, rows, 0, Stem())
             logp[rows, : scores.logp.shape[1]] = scores.logp
@@ -66,20 +66,23 @@ class Policy:
 
     def fits(self, traces: Sequence[Trace]) -> bool:
         """Whether the `fewest` micro-batches are just one."""
-        return len(plan(self._body, traces, self._memory_bytes, fewest=True).batches) == 1
+        return len(self._plan(traces, fewest=True).batches) == 1
 
     def micro_batches(self, traces: Sequence[Trace], fewest: bool = False) -> Iterator[Scores]:
         """Scores with a gradient, within the memory cap. Finish each backward pass before taking the next.
 
         The gradient is whole only when the iterator has ended.
         """
-        *_, recompute, shared, batches = plan(self._body, traces, self._memory_bytes, fewest)
-        self._body.refresh()
+        *_, recompute, shared, batches = self._plan(traces, fewest)
         stem = self._grown(shared, recompute) if shared and len(batches) > 1 else Stem()
         for rows in batches:
             scores = self._score(traces, rows, recompute, stem)
             yield scores._replace(tokens=scores.tokens - (0 if rows is batches[0] else stem.length))
         stem.backward()
+
+    def _plan(self, traces: Sequence[Trace], fewest: bool) -> Plan:
+        self._body.refresh()
+        return plan(self._body, traces, self._memory_bytes, fewest)
 
     def _grown(self, tokens: Ids, recompute: int) -> Stem:
         self._body(Tree.of([tokens]), np.array([len(tokens) - 1]), recompute, growing := Growing())

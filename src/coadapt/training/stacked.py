@@ -1,21 +1,26 @@
-"""The model below its head, run on a prefix tree in the C stages of `Stack`. `Body` is its slower twin."""
+"""The model below its head, run on a prefix tree with each layer one call to C. `Body` is its slower twin."""
 
+import struct
+from ctypes import addressof, byref, c_long, c_void_p
+from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from coadapt.models.local.kernels import Kernels
+from coadapt.models.local.memory import floats
 from coadapt.models.local.network import Network
-from coadapt.training.attention import Scoring, attend
-from coadapt.training.layers import Norm
+from coadapt.models.local.stack import LINEARS, Stack
+from coadapt.training.attention import Problem, Scoring
+from coadapt.training.layers import Norm, apply
 from coadapt.training.lora import Lora
-from coadapt.training.stages import Stages, Widths
 from coadapt.training.stem import Stem
 from coadapt.training.tree import Indices, Tree
 
+_STEP, _BACK = struct.Struct("7P"), struct.Struct("2P l 5P")  # As in `learn.c`, field for field.
 _ENOUGH_FOR_A_THREAD = 128
 
 
@@ -26,41 +31,94 @@ class StackedBody:
 
     def __init__(self, network: Network, kernels: Kernels, lora: Lora | None) -> None:
         self._network, self._kernels, self._lora = network, kernels, lora
-        model = network.model.base_model
-        self._widths = Widths(network, lora.adapter.rank if lora else 0)
-        self._norm = Norm(model.norm.weight.float(), model.config.rms_norm_eps, kernels)
+        model, config = network.model.base_model, network.model.config
+        self._norm = Norm(model.norm.weight.float(), config.rms_norm_eps, kernels)
+        heads, channels = config.num_key_value_heads, model.layers[0].self_attn.head_dim
+        self._query_shape = heads, config.num_attention_heads // heads, channels
         self.depth: int = len(model.layers)
         self.enough_tokens: float = _ENOUGH_FOR_A_THREAD * kernels.threads()
-        self.entry_bytes = 4 * 2 * self._widths.keys * self.depth
+        self.entry_bytes: int = 4 * 2 * heads * channels * self.depth
 
     def refresh(self) -> None:
-        """Take the adapter as it now is."""
-        self._stages = Stages(self._network, self._kernels, self._lora)
+        """Take the adapter as it now is. This comes before any other call."""
+        stack = partial(Stack, self._network, self._kernels, self._lora.adapter if self._lora else None)
+        self._stack = stack()
+        self._transposed = stack(transposed=True) if self._lora and torch.is_grad_enabled() else None
 
     def __call__(self, tree: Tree, nodes: Indices, recompute: int, stem: Stem) -> Tensor:
         """The final hidden state at each of `nodes`. The first `recompute` layers save only their input."""
-        wanted, places = map(torch.from_numpy, np.unique(nodes - stem.length, return_inverse=True))
         ids, positions = (torch.from_numpy(x[stem.length :]) for x in (tree.tokens, tree.depth))
-        stages = self._stages
-        hidden, *angles = stages.stack.embed(ids, positions)
-
-        def layer(index: int, hidden: Tensor) -> Tensor:
-            hidden, query, key, value = stages.enter(index, hidden, *angles)
-            mixed = attend(tree, query, *stem.joined(index, key, value), Scoring(*stages.stack.sights[index]))
-            if index == self.depth - 1:  # After the last attention, nothing reads the other positions.
-                hidden, mixed = hidden.index_select(0, wanted), mixed.index_select(0, wanted)
-            return stages.leave(index, hidden, mixed)
-
+        hidden, cosine, sine = self._stack.embed(ids, positions)
+        shape = len(ids), *self._query_shape
+        this = _Pass(self._kernels, self._stack, self._transposed, self._lora, tree, shape, cosine, sine)
         # The factors are no leaves of autograd's, so the input has to be one for a backward pass to happen.
-        hidden.requires_grad_()
+        hidden.requires_grad_(self._transposed is not None)
         for index in range(self.depth):
-            run = partial(checkpoint, layer, use_reentrant=False) if index < recompute else layer
-            hidden = run(index, hidden)
-        normalised: Tensor = self._norm(hidden)
-        return normalised.index_select(0, places)
+            run = partial(checkpoint, apply, use_reentrant=False) if index < recompute else apply
+            hidden, entry = run(_Layer, this, index, hidden, stem.entry(index), stem.growing)
+            stem.keep(index, entry)
+        normalised: Tensor = self._norm(hidden.index_select(0, torch.from_numpy(nodes - stem.length)))
+        return normalised
 
     def token_bytes(self, recompute: int) -> int:
         """About how much memory one token holds in a backward pass, two layers' working space included."""
-        widths = self._widths
-        saved = widths.hidden + widths.entering + 2 * (widths.queries + widths.keys) + widths.leaving
-        return 4 * ((self.depth + 2 - recompute) * saved + recompute * widths.hidden)
+        saved: int = self._kernels.saved_floats(c_void_p(self._stack.layer(0)), c_long(1), c_long(1))
+        hidden: int = self._network.model.config.hidden_size
+        return 4 * ((self.depth + 2 - recompute) * saved + self.depth * hidden)
+
+
+@dataclass(frozen=True)
+class _Pass:
+    """What all the layers of one pass share. `shape` is that of its queries."""
+
+    kernels: Kernels
+    stack: Stack
+    transposed: Stack | None
+    lora: Lora | None
+    tree: Tree
+    shape: tuple[int, ...]
+    cosine: Tensor
+    sine: Tensor
+
+    def given(self, index: int, hidden: Tensor, saved: Tensor, stem: Tensor | None) -> tuple[bytes, Any]:
+        """The `Step` and the `Problem` that a layer takes in either direction."""
+        places = map(_address, (hidden, self.cosine, self.sine, saved))
+        step = _STEP.pack(self.stack.layer(index), *places, self.stack.room(), _address(stem))
+        return step, byref(Problem.of(self.tree, Scoring(*self.stack.sights[index]), self.shape))
+
+
+class _Layer(torch.autograd.Function):
+    """From hidden states and the stem's entry to the next states, and the pass's own entry if wanted."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, this: _Pass, index: int, hidden: Tensor, stem: Tensor | None, gives_entry: bool
+    ) -> tuple[Tensor, Tensor | None]:
+        count, heads, _, channels = this.shape
+        layer = c_void_p(this.stack.layer(index))
+        saved = floats(this.kernels.saved_floats(layer, c_long(count), c_long(len(this.tree))))
+        output, entry = floats(*hidden.shape), floats(2, count, heads, channels) if gives_entry else None
+        results = c_void_p(_address(output)), c_void_p(_address(entry))
+        this.kernels.layer_forward(*this.given(index, hidden, saved, stem), *results)
+        ctx.place = this, index
+        ctx.save_for_backward(hidden, saved, stem)
+        return output, entry
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor, to_entry: Tensor | None) -> tuple[Tensor | None, ...]:
+        (this, index), (hidden, saved, stem) = ctx.place, ctx.saved_tensors
+        step, problem = this.given(index, hidden, saved, stem)
+        pairs = [this.lora.gradients[f"model.layers.{index}.{name}"] for name in LINEARS]
+        to_factors = (c_void_p * (2 * len(pairs)))(*(x.data_ptr() for pair in pairs for x in pair))
+        spare = floats(this.kernels.spare_floats(c_void_p(this.stack.layer(index)), problem))
+        grads = [x if x is None else x.contiguous() for x in (grad, to_entry)]
+        results = [x if x is None else floats(*x.shape) for x in (hidden, stem)]
+        back = this.transposed.layer(index), addressof(to_factors), this.lora.adapter.rank
+        this.kernels.layer_backward(
+            step, problem, _BACK.pack(*back, *map(_address, (spare, *grads, *results)))
+        )
+        return None, None, *results, None
+
+
+def _address(tensor: Tensor | None) -> int:
+    return 0 if tensor is None else tensor.data_ptr()

@@ -7,18 +7,20 @@ gradients of every micro-batch, and are then followed back.
 import torch
 from torch import Tensor
 
-Entry = tuple[Tensor, Tensor]
-"""Keys and values, each [node, head, channel]."""
-
 
 class Stem:
-    """The first `length` nodes of a tree, which a pass need not compute. This one has none."""
+    """The first `length` nodes of a tree, which a pass need not compute. This one has none.
 
-    length = 0
+    A layer's entry is its keys and values, as [key or value, node, head, channel].
+    """
 
-    def joined(self, layer: int, key: Tensor, value: Tensor) -> Entry:
-        """Those of the whole tree, from those that the pass has computed."""
-        return key, value
+    length, growing = 0, False
+
+    def entry(self, layer: int) -> Tensor | None:
+        return None
+
+    def keep(self, layer: int, entry: Tensor) -> None:
+        """While it is `growing`, the pass hands in each layer's entry."""
 
     def backward(self) -> None:
         """Call it once, after the last micro-batch's backward pass."""
@@ -27,23 +29,24 @@ class Stem:
 class Growing(Stem):
     """For the pass over the stem's own tokens."""
 
-    def __init__(self) -> None:
-        self.entries: dict[int, Entry] = {}
+    growing = True
 
-    def joined(self, layer: int, key: Tensor, value: Tensor) -> Entry:
-        self.entries.setdefault(layer, (key, value))  # A layer that is recomputed comes here twice.
-        return key, value
+    def __init__(self) -> None:
+        self.entries: dict[int, Tensor] = {}
+
+    def keep(self, layer: int, entry: Tensor) -> None:
+        self.entries.setdefault(layer, entry)  # A layer that is recomputed comes here twice.
 
 
 class Grown(Stem):
     def __init__(self, growing: Growing) -> None:
-        self._attached = [x for layer in sorted(growing.entries) for x in growing.entries[layer]]
-        self._cut = [x.detach().requires_grad_() for x in self._attached]
-        self.length = len(self._cut[0])
+        self._attached = [growing.entries[layer] for layer in sorted(growing.entries)]
+        self._cut = [entry.detach().requires_grad_() for entry in self._attached]
+        self.length = self._cut[0].size(1)
 
-    def joined(self, layer: int, key: Tensor, value: Tensor) -> Entry:
-        return torch.cat((self._cut[2 * layer], key)), torch.cat((self._cut[2 * layer + 1], value))
+    def entry(self, layer: int) -> Tensor:
+        return self._cut[layer]
 
     def backward(self) -> None:
         if self._cut[0].grad is not None:
-            torch.autograd.backward(self._attached, [x.grad for x in self._cut])
+            torch.autograd.backward(self._attached, [entry.grad for entry in self._cut])

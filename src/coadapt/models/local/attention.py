@@ -18,7 +18,7 @@ from coadapt.models.local.kernels import Kernels
 
 _ATTENTION = struct.Struct("Pll" * 3 + "5P 6l f 0P")  # The structure in `loops.h`, field for field.
 _TORCH_TILE = 32
-KERNEL_STRIP = 8
+_KERNEL_STRIP = 8
 
 
 class Run(NamedTuple):
@@ -62,7 +62,7 @@ class Batch:
             0 <= layer < layers and qkv[1].shape == qkv[2].shape == (1, key_heads, len(self.ids), channels)
         ):
             raise ValueError("the keys and values are not of the configured shape")
-        if self._kernels and cap is None and channels % KERNEL_STRIP == 0:
+        if self._kernels and cap is None and channels % _KERNEL_STRIP == 0:
             return self._attend_compiled(self._kernels, layer, qkv, scale, window)
         query, key, value = (x[0].to(self._store.dtype) for x in qkv)
         store, tiles = self._store[layer], self._tiled(_TORCH_TILE, window)

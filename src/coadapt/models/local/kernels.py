@@ -60,12 +60,6 @@ def _compile(*arguments: str) -> bytes:
     return subprocess.run(command, check=True, capture_output=True, timeout=_COMPILE_DEADLINE_S).stdout
 
 
-@cache
-def address(kernels: Kernels, name: str) -> int | None:
-    """Of the C function `name`."""
-    return ctypes.cast(kernels[name], ctypes.c_void_p).value
-
-
 @contextmanager
 def torch_on_one_thread() -> Iterator[None]:
     """Leave the other cores to the loops' own threads. What torch does between the loops is small."""

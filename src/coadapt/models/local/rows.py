@@ -1,11 +1,13 @@
 """The loops of `rows.c`, on float32 tensors whose last axis is the row."""
 
+import ctypes
 import struct
+from functools import cache
 
 import torch
 from torch import Tensor
 
-from coadapt.models.local.kernels import Kernels, address
+from coadapt.models.local.kernels import Kernels
 
 _MOST_TENSORS = 6
 _ROWS = struct.Struct(f"{_MOST_TENSORS}P {_MOST_TENSORS}l 2l P f 0P")
@@ -63,4 +65,9 @@ def _each_row(kernels: Kernels, name: str, number: float, *tensors: Tensor) -> N
     places = [tensor.data_ptr() for tensor in tensors]
     strides = [tensor.shape[-1] if tensor.ndim > 1 else 0 for tensor in tensors]
     shape = tensors[0].numel() // width, width
-    kernels.each_row(_ROWS.pack(*places, *spare, *strides, *spare, *shape, address(kernels, name), number))
+    kernels.each_row(_ROWS.pack(*places, *spare, *strides, *spare, *shape, _address(kernels, name), number))
+
+
+@cache
+def _address(kernels: Kernels, name: str) -> int | None:
+    return ctypes.cast(kernels[name], ctypes.c_void_p).value

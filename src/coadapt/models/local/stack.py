@@ -13,40 +13,36 @@ from torch import Tensor, nn
 
 from coadapt.models.local import rows
 from coadapt.models.local.adapter import Adapter
-from coadapt.models.local.attention import KERNEL_STRIP, Batch
-from coadapt.models.local.kernels import Kernels, address
+from coadapt.models.local.attention import Batch
+from coadapt.models.local.kernels import Kernels
 from coadapt.models.local.layers import gates_by_silu, side_of
 from coadapt.models.local.memory import scratch
 from coadapt.models.local.network import Network
 
+LINEARS = [*(f"self_attn.{x}_proj" for x in "qkvo"), *(f"mlp.{x}_proj" for x in ("gate", "up", "down"))]
+"""In the order of a `Layer`."""
+
 _FAMILIES = {"llama", "mistral", "qwen2", "qwen3"}
-_WIDEST_PANEL = 32
+_WIDEST_STRIP = 32
 # The structures of `layer.h`, field for field.
-_MOST_GIVEN = 9
 _POINTER, _SIZES = struct.Struct("P"), struct.Struct("4l f 0P")
-_TOKENS = struct.Struct(f"2P {_MOST_GIVEN}P 2P {_MOST_GIVEN}l 2l")
 
 
 def stacks(network: Network) -> bool:
-    """Whether `Stack` can run this model. The outputs of its layers must need no padding."""
+    """Whether `Stack` can run this model. Its heads and the outputs of its layers must need no padding."""
     if network.model.config.model_type not in _FAMILIES:
         return False
     layer = network.model.base_model.layers[0]
     return (
         gates_by_silu(layer.mlp)
-        and layer.self_attn.head_dim % KERNEL_STRIP == 0
+        and layer.self_attn.head_dim % _WIDEST_STRIP == 0
         and layer.self_attn.head_dim == 2 * len(network.model.base_model.rotary_emb.inv_freq)
-        and all(linear.out_features % _WIDEST_PANEL == 0 for linear in network.linears.values())
+        and all(linear.out_features % _WIDEST_STRIP == 0 for linear in network.linears.values())
     )
 
 
-def keeps_halves(network: Network) -> bool:
-    """Whether an MLP's gates and ups are kept in bfloat16 for the backward pass."""
-    return network.dtype == torch.bfloat16
-
-
 class Stack:
-    """The model up to its head, under `adapter` as it now is. A `transposed` one is for backward stages."""
+    """The model up to its head, under `adapter` as it now is. A `transposed` one is for backward passes."""
 
     def __init__(
         self, network: Network, kernels: Kernels, adapter: Adapter | None, transposed: bool = False
@@ -54,8 +50,8 @@ class Stack:
         self._network, self._kernels, self._transposed = network, kernels, transposed
         self._model, self._config = network.model.base_model, network.model.config
         self._names = {linear: name for name, linear in network.linears.items()}
-        self.rank = adapter.rank + -adapter.rank % kernels.lanes() if adapter else 0
-        self._widest = max(self.rank, *(linear.out_features for linear in self._names))
+        padded_rank = adapter.rank + -adapter.rank % kernels.lanes() if adapter else 0
+        self._widest = max(padded_rank, *(linear.out_features for linear in self._names))
         self._room = kernels.room_floats(c_long(self._widest))
         self._held: list[Tensor] = []
         described = bytearray().join(self._layer(layer, adapter) for layer in self._model.layers)
@@ -68,12 +64,12 @@ class Stack:
         hidden, *angles = self.embed(batch.ids, batch.positions)
         heads = self._config.num_attention_heads
         attending = hidden.new_empty(4, len(hidden), heads * angles[0].shape[1])
-        tensors = hidden, *angles, *attending, scratch(self._room)
         self._kernels.run_layers(
-            c_void_p(self._layers.data_ptr()),
+            c_void_p(self.layer(0)),
             b"".join(batch.task(index, heads, *sight) for index, sight in enumerate(self.sights)),
             c_long(len(self.sights)),
-            *(c_void_p(tensor.data_ptr()) for tensor in tensors),
+            *(c_void_p(tensor.data_ptr()) for tensor in (hidden, *angles, *attending)),
+            c_void_p(self.room()),
         )
         return rows.normalise(self._kernels, hidden, self._gain, self._config.rms_norm_eps)
 
@@ -83,30 +79,22 @@ class Stack:
         cosine, sine = self._model.rotary_emb(hidden, positions[None])
         return hidden, cosine[0].contiguous(), sine[0].contiguous()
 
-    def run(self, stage: str, layer: int, *given: Tensor, sums: Tensor | None = None) -> None:
-        """A stage of one layer. What it is `given` is contiguous, and has a row for each token."""
-        spare = [0] * (_MOST_GIVEN - len(given))
-        self._kernels.in_blocks(
-            _TOKENS.pack(
-                *(address(self._kernels, stage), self._layers.data_ptr() + layer * self._layers.stride(0)),
-                *(tensor.data_ptr() for tensor in given),
-                *spare,
-                *(scratch(self._room).data_ptr(), 0 if sums is None else sums.data_ptr()),
-                *(tensor.numel() // tensor.size(0) for tensor in given),
-                *spare,
-                *(given[0].size(0), 0 if sums is None else sums.size(1)),
-            )
-        )
+    def layer(self, index: int) -> int:
+        """The address of its `Layer`."""
+        return self._layers.data_ptr() + index * self._layers.stride(0)
+
+    def room(self) -> int:
+        """The address of the threads' working space."""
+        return scratch(self._room).data_ptr()
 
     def _layer(self, layer: Any, adapter: Adapter | None) -> bytes:
-        attention, mlp = layer.self_attn, layer.mlp
-        linears = [attention.q_proj, attention.k_proj, attention.v_proj, attention.o_proj]
-        linears += [mlp.gate_proj, mlp.up_proj, mlp.down_proj]
+        attention = layer.self_attn
         of_heads = [getattr(attention, name, None) for name in ("q_norm", "k_norm")]
         norms = [layer.input_layernorm, *of_heads, layer.post_attention_layernorm]
         gains = [self._pointer(norm.weight if norm else None) for norm in norms]
-        sizes = self._config.hidden_size, attention.head_dim, self._widest, keeps_halves(self._network)
-        products = [self._linear(linear, adapter) for linear in linears]
+        halves = self._network.dtype == torch.bfloat16
+        sizes = self._config.hidden_size, attention.head_dim, self._widest, halves
+        products = [self._linear(layer.get_submodule(name), adapter) for name in LINEARS]
         return b"".join([*products, *gains, _SIZES.pack(*sizes, self._config.rms_norm_eps)])
 
     def _linear(self, linear: nn.Linear, adapter: Adapter | None) -> bytes:

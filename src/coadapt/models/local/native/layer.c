@@ -18,7 +18,7 @@ static void block_jobs(const void *task) {
     for (long size = block_size(all->count), block; (block = claim()) * size < all->count;) {
         Tokens t = *all;
         t.count = MIN(size, all->count - block * size);
-        t.room += this_thread() * BLOCK * ROOMS * t.layer->widest, t.sums += block * t.sums_width;
+        t.room += this_thread() * BLOCK * ROOMS * t.layer->widest, t.shares += block * share_start(t.layer, LINEARS);
         for (long i = 0; i < MOST_GIVEN; i++) t.given[i] += block * size * t.widths[i];
         t.stage(&t);
     }
@@ -55,13 +55,12 @@ void turn(const Tokens *t, float *x, float *cosine, float *sine, float *y, long 
 void enter(Tokens *t) {
     float *input = t->given[1], *cosine = t->given[2], *sine = t->given[3], **heads = t->given + 4, *x = room(t, 0);
     const Layer *layer = t->layer;
-    const Linear *linears[] = {&layer->query, &layer->key};
     float *gains[] = {layer->query_gain, layer->key_gain};
     norm(t, input, layer->attention_gain, x, t->count, layer->width);
     for (long i = 0; i < 2; i++) {
-        long width = linears[i]->product.width;
+        long width = layer->linears[i].product.width;
         float *raw = gains[i] ? kept(t, width, room(t, 1)) : room(t, 2);
-        project(t, linears[i], x, kept_low(t), NULL, raw);
+        project(t, layer->linears + i, x, kept_low(t), NULL, raw);
         if (gains[i]) norm(t, raw, gains[i], room(t, 2), t->count * width / layer->channels, layer->channels);
         turn(t, room(t, 2), cosine, sine, heads[i], width, 1);
     }

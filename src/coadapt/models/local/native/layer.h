@@ -10,8 +10,14 @@ typedef struct {
 
 /* The gains of queries and keys are null in a model that does not normalise them. A model of 16-bit weights
  * keeps its gates and ups for the backward pass in `halves`. */
+enum { LINEARS = 7 };
 typedef struct {
-    Linear query, key, value, out, gate, up, down;
+    union {
+        struct {
+            Linear query, key, value, out, gate, up, down;
+        };
+        Linear linears[LINEARS];
+    };
     float *attention_gain, *query_gain, *key_gain, *mlp_gain;
     long width, channels, widest, halves;
     float epsilon;
@@ -22,18 +28,28 @@ typedef struct {
 enum { BLOCK = 96, SPARE = 4, WORDS, SCALES, ROOMS, MOST_GIVEN = 9 };
 
 /* Each given tensor is [token, its width]. The first is what a forward stage keeps for its backward one, in an
- * order of its own, or null. A backward stage writes its factors' gradients to `sums`, a row for each block. */
+ * order of its own, or null. A backward stage writes its factors' gradients to `shares`, a row for each block. */
 typedef struct Tokens Tokens;
 typedef void Stage(Tokens *tokens);
 struct Tokens {
     Stage *stage;
     const Layer *layer;
-    float *given[MOST_GIVEN], *room, *sums;
-    long widths[MOST_GIVEN], count, sums_width;
+    float *given[MOST_GIVEN];
+    long widths[MOST_GIVEN], count;
+    float *room, *shares;
 };
 
+long blocks_of(long count);
 void in_blocks(const Tokens *tokens);
-Stage enter, leave;
+Stage enter, leave, enter_back, leave_back;
+
+/* Where the gradients of a product's A and B' start in a row of `shares`. With LINEARS, it is the row's width. */
+INLINE long share_start(const Layer *layer, long linear) {
+    long start = 0;
+    for (const Linear *x = layer->linears; x < layer->linears + linear; x++)
+        start += x->product.rank * (x->product.inputs + x->product.width);
+    return start;
+}
 
 INLINE float *room(const Tokens *t, long index) { return t->room + index * t->count * t->layer->widest; }
 

@@ -7,12 +7,12 @@ static void pull(const Tokens *t, const Linear *linear, const float *grad, const
     project(t, linear, grad, room(t, SPARE), onto, to_x);
 }
 
-/* After `pull`: the gradients of A and B', which go next in `sums`. */
-static void learn(Tokens *t, const Linear *linear, const float *x, const float *low, const float *grad) {
+/* After `pull`: the gradients of A and B'. */
+static void learn(const Tokens *t, const Linear *linear, const float *x, const float *low, const float *grad) {
     const long rank = linear->product.rank, inputs = linear->product.width, outputs = linear->product.inputs;
-    outer(&(Outer){room(t, SPARE), x, t->sums, t->count, rank, inputs});
-    outer(&(Outer){low, grad, t->sums + rank * inputs, t->count, rank, outputs});
-    t->sums += rank * (inputs + outputs);
+    float *share = t->shares + share_start(t->layer, linear - t->layer->linears);
+    outer(&(Outer){room(t, SPARE), x, share, t->count, rank, inputs});
+    outer(&(Outer){low, grad, share + rank * inputs, t->count, rank, outputs});
 }
 
 static void norm_back(const Tokens *t, float *x, float *gain, float *grad, float *to_x, long rows, long width) {
@@ -26,27 +26,25 @@ static void rejoin(const Tokens *t, float *x, float *gain, float *through, const
     for (long i = 0; i < t->count * t->layer->width; i++) to_x[i] += past[i];
 }
 
-/* `grad` is the gradient that the input has from `leave`. It learns query, key and value, in that order. */
+/* `grad` is the gradient that the input has from `leave`. */
 void enter_back(Tokens *t) {
     float *input = t->given[1], *cosine = t->given[2], *sine = t->given[3], **to_heads = t->given + 4;
     float *grad = t->given[7], *to_input = t->given[8], *x = room(t, 0), *to_x = room(t, 3);
     const Layer *layer = t->layer;
-    const Linear *linears[] = {&layer->query, &layer->key, &layer->value};
     float *gains[] = {layer->query_gain, layer->key_gain, NULL};
     norm(t, input, layer->attention_gain, x, t->count, layer->width);
     for (long i = 0; i < 3; i++) {
-        long width = linears[i]->product.inputs, heads = t->count * width / layer->channels;
+        long width = layer->linears[i].product.inputs, heads = t->count * width / layer->channels;
         float *to_y = to_heads[i];
         if (i < 2) turn(t, to_heads[i], cosine, sine, to_y = room(t, 1), width, -1);
         float *raw = gains[i] ? kept(t, width, NULL) : NULL;
         if (raw) norm_back(t, raw, gains[i], room(t, 1), to_y = room(t, 2), heads, layer->channels);
-        pull(t, linears[i], to_y, i ? to_x : NULL, to_x);
-        learn(t, linears[i], x, kept_low(t), to_y);
+        pull(t, layer->linears + i, to_y, i ? to_x : NULL, to_x);
+        learn(t, layer->linears + i, x, kept_low(t), to_y);
     }
     rejoin(t, input, layer->attention_gain, to_x, grad, to_input);
 }
 
-/* It learns down, up, gate and out, in that order. */
 void leave_back(Tokens *t) {
     float *mixed = t->given[1], *grad = t->given[2], *to_input = t->given[3], *to_mixed = t->given[4];
     float *x = room(t, 0), *to_gates = room(t, 1), *to_ups = room(t, 2), *to_x = room(t, 3);
@@ -68,35 +66,3 @@ void leave_back(Tokens *t) {
     pull(t, &layer->out, to_input, NULL, to_mixed);
     learn(t, &layer->out, mixed, out_low, to_input);
 }
-
-/* The gradient of A or of B', with its strides. A block's share of it is [padded rank, width], from `start` on. */
-typedef struct {
-    float *gradient;
-    long start, rank, width, across, along;
-} Factor;
-
-typedef struct {
-    const Factor *factors;
-    const float *sums;
-    long count, blocks, sums_width;
-} Shares;
-
-static void share_jobs(const void *task) {
-    enum { PARTS = 4 };
-    const Shares s = *(const Shares *)task;
-    for (long job; (job = claim()) < s.count * PARTS;) {
-        const Factor f = s.factors[job / PARTS];
-        const long part = CEIL(f.width, PARTS * LANES) * LANES, first = job % PARTS * part;
-        for (long r = 0; r < f.rank; r++)
-            for (long c = first; c < MIN(first + part, f.width); c += LANES) {
-                const float *share = s.sums + f.start + r * f.width + c;
-                vec total = {0};
-                for (long block = 0; block < s.blocks; block++) total += *(const vec *)(share + block * s.sums_width);
-                if (f.along == 1) *(vec *)(f.gradient + r * f.across + c) += total;
-                else for (long i = 0; i < LANES; i++) f.gradient[r * f.across + (c + i) * f.along] += total[i];
-            }
-    }
-}
-
-/* Block by block, so the sums have one order in every run. */
-void add_shares(const Shares *shares) { in_parallel(share_jobs, shares); }

@@ -68,3 +68,18 @@ typedef struct {
 } Attention;
 
 void attend(const Attention *attention);
+
+/* Keys and values are [node, head, channel]. Queries are [node, head, group, channel], for the last `asking` nodes.
+ * The channels are a multiple of WIDTH. `total` is each query's log-sum-exp. The tree is as in training/tree.py. */
+typedef struct {
+    long nodes, asking, heads, group, channels, window;
+    float scale;
+    const int64_t *parent, *depth, *end;
+    const float *query, *key, *value;
+    float *mixed, *total;
+} Problem;
+
+void attend_tree(const Problem *p);
+/* `to_key` and `to_value` have a copy for each hand that works on a head, and end up in the first. */
+long hands_for(long heads);
+void attend_tree_back(const Problem *p, const float *grad, float *to_query, float *to_key, float *to_value);

@@ -11,10 +11,10 @@ void run_layers(const Layer *layers, const Attention *attention, long count, flo
         const long width = layers[i].width, c = a.channels, keys = a.heads * c, queries = keys * a.group;
         a.query = (Heads){query, c, queries}, a.key = (Heads){key, c, keys}, a.value = (Heads){value, c, keys};
         a.y = mixed;
-        in_blocks(&(Tokens){enter, layers + i, {NULL, hidden, cosine, sine, query, key, value}, room,
-                            .widths = {0, width, c, c, queries, keys, keys}, a.tokens});
+        in_blocks(&(Tokens){enter, layers + i, {NULL, hidden, cosine, sine, query, key, value},
+                            {0, width, c, c, queries, keys, keys}, a.tokens, room});
         attend(&a);
-        in_blocks(&(Tokens){leave, layers + i, {NULL, hidden, mixed, hidden}, room,
-                            .widths = {0, width, queries, width}, a.tokens});
+        in_blocks(&(Tokens){leave, layers + i, {NULL, hidden, mixed, hidden}, {0, width, queries, width}, a.tokens,
+                            room});
     }
 }

@@ -4,24 +4,13 @@
  * them can see, CHUNK at a time, so scores stay in the first-level cache and no mask is ever stored.
  */
 
-#include "vector.h"
+#include "loops.h"
 
 enum { CHUNK = 32 };
 
 #define ALIGNED __attribute__((aligned(64)))
 #define UNSEEN -1e30f
 
-/* Keys and values are [node, head, channel]. Queries are [node, head, group, channel], for the last `asking` nodes.
- * The channels are a multiple of WIDTH. `total` is each query's log-sum-exp. The tree is as in training/tree.py. */
-typedef struct {
-    long nodes, asking, heads, group, channels, window;
-    float scale;
-    const int64_t *parent, *depth, *end;
-    const float *query, *key, *value;
-    float *mixed, *total;
-} Problem;
-
-/* `to_key` and `to_value` have a copy for each of the `hands`, and end up in the first. */
 typedef struct {
     const Problem *problem;
     const float *grad;
@@ -215,9 +204,15 @@ static void adding_jobs(const void *task) {
 
 void attend_tree(const Problem *p) { in_parallel(forward_jobs, p); }
 
-void attend_tree_back(const Problem *p, const float *grad, float *to_query, float *to_key, float *to_value,
-                      long hands) {
-    const Pull pull = {p, grad, to_query, to_key, to_value, hands};
+/* The fewest that share the jobs evenly among the threads. */
+long hands_for(long heads) {
+    long hands = 1;
+    while (hands * heads % threads()) hands++;
+    return hands;
+}
+
+void attend_tree_back(const Problem *p, const float *grad, float *to_query, float *to_key, float *to_value) {
+    const Pull pull = {p, grad, to_query, to_key, to_value, hands_for(p->heads)};
     in_parallel(backward_jobs, &pull);
     in_parallel(adding_jobs, &pull);
 }
