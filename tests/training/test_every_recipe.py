@@ -29,7 +29,7 @@ from coadapt.training.learner import Learner
 from coadapt.training.objective import total_loss
 from coadapt.training.recipe import load_recipe
 from coadapt.training.scalar import SCALAR, with_head
-from coadapt.training.trace import Tracer
+from coadapt.training.trace import Tracer, stem_of
 
 GRAMMAR = f"start: /[{LETTERS}]/"
 DIFFER_IN_SAMPLING = {"depo", "drop-flat-groups", "had", "hpt", "mosaic", "r3", "simplemix", "triage"}
@@ -93,17 +93,20 @@ def run(start, groups):
 @pytest.mark.parametrize("method", IDS)
 def test_gradients_are_finite_and_the_same_under_any_split(run, start, groups, method):
     (whole, gradient, _), learner = run(method), start(method, memory_gb=1e-9)
-    learner._policy._plan = lambda traces: (
-        0,
-        [rows for n in (2, 0, 1) if (rows := [*range(n, len(traces), 3)])],
-    )
+    planned, batches = learner._policy._plan, []
+
+    def dealt_out(traces, fewest):
+        batches[:] = [rows for n in (2, 0, 1) if (rows := [*range(n, len(traces), 3)])]
+        return planned(traces, fewest)._replace(stem=stem_of(traces), batches=batches)
+
+    learner._policy._plan = dealt_out
 
     split = asyncio.run(learner.update(groups))
 
     assert gradient.isfinite().all() and gradient.any()
     assert (learner._lora.gradient - gradient).norm() < 2e-3 * gradient.norm()
     assert split.loss == pytest.approx(whole.loss, rel=1e-3, abs=1e-5)
-    assert split.tree_tokens > whole.tree_tokens
+    assert len(batches) > 1
 
 
 @pytest.mark.parametrize("method", IDS)
