@@ -91,13 +91,14 @@ def run(start, groups):
 
 
 @pytest.mark.parametrize("method", IDS)
-def test_gradients_are_finite_and_the_same_under_any_split(run, start, groups, method):
+@pytest.mark.parametrize("stemmed", [False, True])
+def test_gradients_are_finite_and_the_same_under_any_split(run, start, groups, method, stemmed):
     (whole, gradient, _), learner = run(method), start(method, memory_gb=1e-9)
     planned, batches = learner._policy._plan, []
 
     def dealt_out(traces, fewest):
         batches[:] = [rows for n in (2, 0, 1) if (rows := [*range(n, len(traces), 3)])]
-        return planned(traces, fewest)._replace(stem=stem_of(traces), batches=batches)
+        return planned(traces, fewest)._replace(stem=stem_of(traces) if stemmed else (), batches=batches)
 
     learner._policy._plan = dealt_out
 
@@ -107,6 +108,8 @@ def test_gradients_are_finite_and_the_same_under_any_split(run, start, groups, m
     assert (learner._lora.gradient - gradient).norm() < 2e-3 * gradient.norm()
     assert split.loss == pytest.approx(whole.loss, rel=1e-3, abs=1e-5)
     assert len(batches) > 1
+    if not stemmed:
+        assert split.tree_tokens > whole.tree_tokens
 
 
 @pytest.mark.parametrize("method", IDS)

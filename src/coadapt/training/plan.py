@@ -32,11 +32,11 @@ def plan(body: Body | StackedBody, traces: Sequence[Trace], memory_bytes: int, f
     """
     enough, depth = math.inf if fewest else body.enough_tokens, body.depth
 
-    def planned(recompute: int, stem: Ids, enough: float) -> Plan:
+    def planned(recompute: int, stem: Ids, parted_at: float) -> Plan:
         each = body.token_bytes(recompute)
         left = memory_bytes - len(stem) * (each + _ENTRY_COPIES * body.entry_bytes)
-        batches, sizes = split(traces, left // each, body.shares_prefixes, len(stem), enough)
-        held = 0 if math.isinf(body.enough_tokens) or fewest else (len(stem) + max(sizes)) / _HELD_FOR_ONE
+        batches, sizes = split(traces, left // each, body.shares_prefixes, len(stem), parted_at)
+        held = 0 if math.isinf(enough) else (len(stem) + max(sizes)) / _HELD_FOR_ONE
         cost = (len(stem) + sum(sizes) + held) * (2 * depth + recompute)
         return Plan(max(max(sizes) * each - left, 0), cost, recompute, stem, batches)
 

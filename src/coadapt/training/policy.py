@@ -73,6 +73,7 @@ class Policy:
 
         The gradient is whole only when the iterator has ended.
         """
+        self._body.refresh()
         *_, recompute, shared, batches = self._plan(traces, fewest)
         stem = self._grown(shared, recompute) if shared and len(batches) > 1 else Stem()
         for rows in batches:
@@ -81,7 +82,6 @@ class Policy:
         stem.backward()
 
     def _plan(self, traces: Sequence[Trace], fewest: bool) -> Plan:
-        self._body.refresh()
         return plan(self._body, traces, self._memory_bytes, fewest)
 
     def _grown(self, tokens: Ids, recompute: int) -> Stem:

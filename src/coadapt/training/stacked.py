@@ -3,7 +3,7 @@
 import struct
 from ctypes import addressof, byref, c_long, c_void_p
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -40,10 +40,9 @@ class StackedBody:
         self.entry_bytes: int = 4 * 2 * heads * channels * self.depth
 
     def refresh(self) -> None:
-        """Take the adapter as it now is. This comes before any other call."""
-        stack = partial(Stack, self._network, self._kernels, self._lora.adapter if self._lora else None)
-        self._stack = stack()
-        self._transposed = stack(transposed=True) if self._lora and torch.is_grad_enabled() else None
+        """Take the adapter as it now is. This comes before any pass."""
+        self._stack = self._stacked()
+        self._transposed = self._stacked(transposed=True) if self._lora and torch.is_grad_enabled() else None
 
     def __call__(self, tree: Tree, nodes: Indices, recompute: int, stem: Stem) -> Tensor:
         """The final hidden state at each of `nodes`. The first `recompute` layers save only their input."""
@@ -62,9 +61,18 @@ class StackedBody:
 
     def token_bytes(self, recompute: int) -> int:
         """About how much memory one token holds in a backward pass, two layers' working space included."""
-        saved: int = self._kernels.saved_floats(c_void_p(self._stack.layer(0)), c_long(1), c_long(1))
         hidden: int = self._network.model.config.hidden_size
-        return 4 * ((self.depth + 2 - recompute) * saved + self.depth * hidden)
+        return 4 * ((self.depth + 2 - recompute) * self._saved_floats + self.depth * hidden)
+
+    @cached_property
+    def _saved_floats(self) -> int:
+        """What a layer keeps of one token."""
+        stack = self._stacked()
+        saved: int = self._kernels.saved_floats(c_void_p(stack.layer(0)), c_long(1), c_long(1))
+        return saved
+
+    def _stacked(self, transposed: bool = False) -> Stack:
+        return Stack(self._network, self._kernels, self._lora.adapter if self._lora else None, transposed)
 
 
 @dataclass(frozen=True)

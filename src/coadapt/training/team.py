@@ -69,5 +69,5 @@ class _Shared(Policy):
 
     def micro_batches(self, traces: Sequence[Trace], fewest: bool = False) -> Iterator[Scores]:
         if rows := self._team.share(traces):
-            for scores in super().micro_batches([traces[row] for row in rows]):
+            for scores in super().micro_batches([traces[row] for row in rows], fewest):
                 yield scores._replace(rows=[rows[row] for row in scores.rows])
