@@ -33,10 +33,10 @@ from coadapt.core.task import Score
 from coadapt.models.local.engine import LocalEngine
 from coadapt.models.local.network import Network
 from coadapt.store.blobs import write_whole
+from coadapt.training.compute.policy import Policy
+from coadapt.training.compute.trace import Tracer
 from coadapt.training.learner import Learner
-from coadapt.training.policy import Policy
 from coadapt.training.recipe import load_recipe
-from coadapt.training.trace import Tracer
 
 # The first strength of each is its recipe's own.
 ARMS: dict[str, tuple[str, list[JsonObject]]] = {

@@ -14,22 +14,22 @@ from dataclasses import replace
 from pathlib import Path
 
 import coadapt
-from coadapt.app.project import Project, store_of
-from coadapt.app.rig import EPISODES_AT_ONCE, open_rig
-from coadapt.app.scoring import open_scoring
 from coadapt.core.candidate import Candidate
 from coadapt.core.chat import Ability, Model, Reply, Request
 from coadapt.core.episode import Episode
 from coadapt.core.lab import Trial
 from coadapt.loop.budget import Budget, Meter
-from coadapt.loop.lab import Deck, RunLab
-from coadapt.loop.rollouts import Rollouts
-from coadapt.models.hosted import Wallet
+from coadapt.loop.lab import RunLab, TaskSampler
+from coadapt.loop.state import RunState
+from coadapt.models.hosted import CostLimit
+from coadapt.project.value import Project, store_of
+from coadapt.runtime.runtime import EPISODES_AT_ONCE, open_runtime
+from coadapt.runtime.scoring import open_scoring
 from coadapt.store.database import write_store
 from coadapt.store.run import Header
-from coadapt.tailor import examples
-from coadapt.tailor.edits import Case
-from coadapt.tailor.prescription import apply
+from coadapt.tailor.remedies import examples
+from coadapt.tailor.remedies.edits import RemedyInput
+from coadapt.tailor.remedies.proposals import apply
 
 COURSE = ["compact-tools", "copy-arguments", "call-first", "fixed-examples"]
 
@@ -50,7 +50,7 @@ class Echo:
         return self._replies[request.seed]
 
 
-async def timed(rollouts: Rollouts, trials: list[Trial]) -> tuple[float, list[Episode]]:
+async def timed(rollouts: RunState, trials: list[Trial]) -> tuple[float, list[Episode]]:
     started = time.perf_counter()
     episodes = await rollouts(trials, "train")
     return (time.perf_counter() - started) / len(trials), episodes
@@ -62,14 +62,14 @@ async def measure(project: Project, episodes: int, repeats: int) -> list[tuple[f
     with write_store(store_of(project.root)) as store:
         async with (
             open_scoring(project, tasks) as scorer,
-            open_rig(project, store, scorer, Wallet()) as rig,
+            open_runtime(project, store, scorer, CostLimit()) as runtime,
         ):
             run = store.open_run(Header(inputs={}, settings={}, start=start.id, tasks={}, started=""))
             meter = Meter(run, Budget(episodes=10**6), lambda: (0.0, 0, 0.0), lambda progress: None)
-            real = Rollouts(store, run, meter, rig.runner, "real", 0, EPISODES_AT_ONCE)
-            lab = RunLab(real, rig.runner.kernel, Deck(tasks, 0), rig.runner.backend.abilities)
+            real = RunState(store, run, meter, runtime.runner, "real", 0, EPISODES_AT_ONCE)
+            lab = RunLab(real, runtime.runner.kernel, TaskSampler(tasks, 0), runtime.runner.backend.abilities)
             await lab.admit(start, None)
-            case = Case(tasks, lab.tools, lab.abilities, (), await examples.collect(start, (), lab))
+            case = RemedyInput(tasks, lab.tools, lab.abilities, (), await examples.collect(start, (), lab))
             agent = Candidate(harness=apply(start.harness, COURSE, case).harness)
             await lab.admit(agent, start)
             pairs = []
@@ -77,11 +77,11 @@ async def measure(project: Project, episodes: int, repeats: int) -> list[tuple[f
                 trials = [Trial(candidate=agent, task=task) for task in lab.draw(episodes)]
                 real_s, played = await timed(real, trials)
                 # The decoders hold the real back end, and would answer in the echo's place.
-                echoing = replace(rig.runner, backend=Echo(played), decoders=None)
+                echoing = replace(runtime.runner, backend=Echo(played), decoders=None)
                 instant = replace(real, runner=echoing, conditions="instant")
-                asked = rig.runner.backend.requests
+                asked = runtime.runner.backend.requests
                 pairs.append((real_s, (await timed(instant, trials))[0]))
-                if rig.runner.backend.requests != asked:
+                if runtime.runner.backend.requests != asked:
                     raise SystemExit("The real model answered in the instant one's place.")
             return pairs[1:]
 

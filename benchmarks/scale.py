@@ -28,10 +28,6 @@ import psutil
 from aiohttp import web
 
 import coadapt
-from coadapt.app.clustering import on_cluster
-from coadapt.app.project import Project, store_of
-from coadapt.app.rig import open_rig
-from coadapt.app.scoring import open_scoring
 from coadapt.cluster.loopback import Loopback, environment, loopback_cluster
 from coadapt.core.candidate import Candidate
 from coadapt.core.episode import Episode
@@ -40,8 +36,12 @@ from coadapt.core.task import Task
 from coadapt.guard.evidence import verify_log
 from coadapt.guard.layout import Layout
 from coadapt.loop.budget import Budget, Meter
-from coadapt.loop.rollouts import Rollouts
-from coadapt.models.hosted import Wallet
+from coadapt.loop.state import RunState
+from coadapt.models.hosted import CostLimit
+from coadapt.project.value import Project, store_of
+from coadapt.runtime.cluster import on_cluster
+from coadapt.runtime.runtime import open_runtime
+from coadapt.runtime.scoring import open_scoring
 from coadapt.store.database import read_store, write_store
 from coadapt.store.run import Header, Progress
 
@@ -179,14 +179,14 @@ async def session(bench: Bench, root: Path) -> AsyncIterator[Callable[[str, int]
     with write_store(store_of(root)) as store:
         async with (
             open_scoring(project, ()) as scoring,
-            open_rig(project, store, scoring, Wallet()) as own,
-            on_cluster(bench.cluster.address, project, own, scoring) as rig,
+            open_runtime(project, store, scoring, CostLimit()) as own,
+            on_cluster(bench.cluster.address, project, own, scoring) as runtime,
         ):
-            await rig.kernel.admit(agent, None)
+            await runtime.kernel.admit(agent, None)
             store.put_candidate(agent)
             run = store.open_run(Header(inputs={}, settings={}, start=agent.id, tasks={}, started=""))
             meter = Meter(run, Budget(episodes=10**6), lambda: (0.0, 0, 0.0), lambda progress: None)
-            rollouts = Rollouts(store, run, meter, rig.crew, "", 0, rig.crew.at_once)
+            rollouts = RunState(store, run, meter, runtime.pool, "", 0, runtime.pool.at_once)
 
             async def play(request: str, count: int) -> Used:
                 tasks = [Task(id=str(next(numbers)), input=request, reference="3") for _ in range(count)]
@@ -195,7 +195,7 @@ async def session(bench: Bench, root: Path) -> AsyncIterator[Callable[[str, int]
                 spent = (1000 * (b - a) / count for a, b in zip(before, processor_s(bench), strict=True))
                 return Used(time.perf_counter() - began, *spent)
 
-            await play("Add 1 + 2.", rig.crew.at_once)
+            await play("Add 1 + 2.", runtime.pool.at_once)
             yield play
 
 

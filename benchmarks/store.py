@@ -31,12 +31,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from coadapt import evolve, status
-from coadapt.app.project import store_of
 from coadapt.core.chat import Message, Reply, Request, Tokens
 from coadapt.core.episode import Episode, ModelStep
 from coadapt.core.history import Entry, Trained
 from coadapt.core.record import digest
 from coadapt.core.task import Score
+from coadapt.project.value import store_of
 from coadapt.store.database import DATABASE, write_store
 from coadapt.store.episodes import decode, encode
 from coadapt.store.run import Progress

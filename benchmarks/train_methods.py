@@ -20,27 +20,27 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from coadapt.app.project import Project
-from coadapt.app.rig import Rig, open_rig
-from coadapt.app.scoring import open_scoring
 from coadapt.core.candidate import Candidate
 from coadapt.core.episode import Episode
 from coadapt.core.kernel import Kernel
 from coadapt.core.lab import Trial
 from coadapt.core.record import JsonObject, digest
 from coadapt.core.task import Task
-from coadapt.loop.lab import Deck
-from coadapt.models.hosted import Wallet
+from coadapt.loop.lab import TaskSampler
+from coadapt.models.hosted import CostLimit
+from coadapt.project.value import Project
+from coadapt.runtime.runtime import Runtime, open_runtime
+from coadapt.runtime.scoring import open_scoring
+from coadapt.runtime.standalone import StandaloneLab
 from coadapt.stats.comparison import paired
 from coadapt.store.blobs import write_whole
 from coadapt.store.database import write_store
-from coadapt.tailor import examples
-from coadapt.tailor.blocks import seed_harness
-from coadapt.tailor.edits import Case
-from coadapt.tailor.prescription import apply
+from coadapt.tailor.remedies import examples
+from coadapt.tailor.remedies.blocks import seed_harness
+from coadapt.tailor.remedies.edits import RemedyInput
+from coadapt.tailor.remedies.proposals import apply
 from coadapt.taskset import split_tasks
-from coadapt.training.bench import Bench
-from coadapt.training.demonstrations import Demonstrations
+from coadapt.training.data.demonstrations import Demonstrations
 from coadapt.training.improver import Training
 from coadapt.training.recipe import load_recipe
 
@@ -55,7 +55,7 @@ Json = dict[str, Any]
 
 
 @dataclass
-class Metered(Bench):
+class Metered(StandaloneLab):
     """The bench of one `arm`, with a budget of `episodes`. The kernel admits its candidates."""
 
     arm: str = field(kw_only=True)
@@ -80,7 +80,7 @@ class Metered(Bench):
 
 @dataclass(frozen=True)
 class Contest:
-    rig: Rig
+    runtime: Runtime
     training: Sequence[Task]
     held_out: Sequence[Task]
     folder: Path
@@ -88,9 +88,11 @@ class Contest:
 
     async def start(self) -> Candidate:
         bench, seed = self._bench("start"), Candidate(harness=seed_harness())
-        case = Case(self.training, (), frozenset({"grammar"}), (), await examples.collect(seed, (), bench))
+        case = RemedyInput(
+            self.training, (), frozenset({"grammar"}), (), await examples.collect(seed, (), bench)
+        )
         start = Candidate(harness=apply(seed.harness, COURSE, case).harness)
-        await self.rig.runner.kernel.admit(start, None)
+        await self.runtime.runner.kernel.admit(start, None)
         return start
 
     async def result(self, arm: str, start: Candidate) -> Json:
@@ -104,8 +106,8 @@ class Contest:
             write_whole(path, json.dumps(figures | {"scores": [e.value for e in episodes]}).encode())
         return dict(json.loads(path.read_bytes()))
 
-    async def _train(self, arm: str, start: Candidate, bench: Bench) -> Candidate:
-        if (network := self.rig.network) is None:
+    async def _train(self, arm: str, start: Candidate, bench: StandaloneLab) -> Candidate:
+        if (network := self.runtime.network) is None:
             raise SystemExit("Only a local model can be trained.")
         method, shown = arm.partition("+")[0], arm == WITH_REFERENCES
         recipe = load_recipe(method, {} if shown else SHAPE, self.folder)
@@ -113,8 +115,8 @@ class Contest:
         return next(iter(await training(start, bench)), start)
 
     def _bench(self, arm: str) -> Metered:
-        runner, seed = self.rig.runner, self.options.seed
-        deal = Deck(self.training, seed).deal
+        runner, seed = self.runtime.runner, self.options.seed
+        deal = TaskSampler(self.training, seed).deal
         given: Json = {"arm": arm, "kernel": runner.kernel, "episodes": self.options.episodes}
         return Metered(runner.blobs, seed, 0, lambda update: None, self.training, deal, runner, **given)
 
@@ -134,9 +136,9 @@ async def compare(options: argparse.Namespace) -> Json:
     with write_store(folder / "store") as store:
         async with (
             open_scoring(project, unsealed.tasks) as scoring,
-            open_rig(project, store, scoring, Wallet(None, 0.0)) as rig,
+            open_runtime(project, store, scoring, CostLimit(None, 0.0)) as runtime,
         ):
-            contest = Contest(rig, unsealed.train, held_out, folder, options)
+            contest = Contest(runtime, unsealed.train, held_out, folder, options)
             start = await contest.start()
             before = (await contest.result("start", start))["scores"]
             for arm in options.arms:

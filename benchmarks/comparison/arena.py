@@ -13,13 +13,13 @@ from typing import NamedTuple
 
 from anyio.from_thread import BlockingPortal
 
-from coadapt.app.project import Project
 from coadapt.core.episode import Episode, Scorer, ToolStep
 from coadapt.core.errors import RunFailed
 from coadapt.core.kernel import Kernel, Ticket
 from coadapt.core.task import Task
 from coadapt.guard.launch import start_kernel
 from coadapt.guard.standalone import OUTSIDER
+from coadapt.project.value import Project
 from coadapt.taskset import Splits, open_scorer
 from comparison.calls import read_call
 from comparison.design import MODEL_CALLS, THREADS, Cell

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 import coadapt
-from coadapt.app.project import Project
 from coadapt.core.errors import BadInput
+from coadapt.project.value import Project
 from coadapt.taskset import Splits, read_tasks, split_tasks
 from comparison.design import MODEL_CALLS, REPLY_TOKENS, Design
 

@@ -7,12 +7,12 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from coadapt.app.settings import LocalModel
 from coadapt.core.chat import Message, Model, Request
 from coadapt.core.episode import Episode, ModelStep
 from coadapt.core.task import Score
 from coadapt.models.local.engine import LocalEngine
 from coadapt.models.local.network import Network
+from coadapt.project.settings import LocalModel
 from coadapt.training.learner import Learner
 from coadapt.training.recipe import load_recipe
 from stepping.job import LEARNING_RATE, RANK, TEMPERATURE, Chat, Report, Setup, Step, observation

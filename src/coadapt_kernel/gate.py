@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from coadapt_kernel.bench import Bench
 from coadapt_kernel.calls import read_call, weigh
 from coadapt_kernel.claims import clear
 from coadapt_kernel.config import Config
@@ -19,6 +18,7 @@ from coadapt_kernel.notes import PublicKey
 from coadapt_kernel.orders import call_digest
 from coadapt_kernel.redaction import Secrets
 from coadapt_kernel.rules import Rules
+from coadapt_kernel.tool_state import ToolState
 from coadapt_kernel.tools import DECLARED
 from coadapt_kernel.wire import Halted, Json, Malformed, compact, digest
 
@@ -34,7 +34,7 @@ class Episode:
     candidate: str
     declared: frozenset[str]
     history: History
-    bench: Bench | None
+    bench: ToolState | None
     made: Counter[str] = field(default_factory=Counter)
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
     ending: bool = False

@@ -5,7 +5,6 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from coadapt_kernel.bench import Bench
 from coadapt_kernel.claims import Ledger, Unclaimed
 from coadapt_kernel.config import Config
 from coadapt_kernel.files import Folder
@@ -17,6 +16,7 @@ from coadapt_kernel.orders import new_ticket
 from coadapt_kernel.redaction import Secrets
 from coadapt_kernel.rules import Rules, read_rules
 from coadapt_kernel.sandbox.run import Sandbox, probe
+from coadapt_kernel.tool_state import ToolState
 from coadapt_kernel.tools import Tool
 from coadapt_kernel.wire import Halted, Json, Malformed, Refusal, compact, digest, maybe, take, texts
 
@@ -162,7 +162,7 @@ class Session:
         if (earlier := self._episodes.get(name)) and earlier.bench:
             earlier.bench.abandon()
         self._log.append("begin", episode=name, candidate=candidate, request=digest(request))
-        bench = Bench(kernel.host, message.get("setup"), kernel.sandbox) if kernel.host else None
+        bench = ToolState(kernel.host, message.get("setup"), kernel.sandbox) if kernel.host else None
         episode = Episode(name, candidate, declared, kernel.gate.rules.history(request), bench)
         self._episodes[name] = episode
         if bench and bench.host.stateful:

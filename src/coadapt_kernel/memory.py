@@ -8,7 +8,7 @@ from coadapt_kernel.core import Core
 from coadapt_kernel.lineage import Lineage
 from coadapt_kernel.log import Log, Place
 from coadapt_kernel.orders import Approvals, Switch, now_ms, obey, proof
-from coadapt_kernel.standing import Standing
+from coadapt_kernel.standing import Governance
 from coadapt_kernel.wire import Json, Refusal
 
 
@@ -61,7 +61,7 @@ class Memory:
         self.core = Core(Path(config.project), map(Path, config.protected))
         self.lineage = Lineage(log, self.core, Path(config.blobs), config.tolerated_violations)
         self.switch = Switch(log)
-        self.standing = Standing(log, config.governance)
+        self.standing = Governance(log, config.governance)
         self.calls = Calls()
         self.additions = Additions(log)
         self.approvals = Approvals(log)

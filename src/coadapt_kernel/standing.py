@@ -10,7 +10,7 @@ from coadapt_kernel.wire import Json, Refusal
 UNGOVERNED: Json = {"start": "active", "states": {"active": {"allows": ["none", "state", "outside"]}}}
 
 
-class Standing:
+class Governance:
     """`graph` is fixed for the kernel's life, and in the log. A state that it lacks allows nothing."""
 
     def __init__(self, log: Log, graph: Json | None) -> None:

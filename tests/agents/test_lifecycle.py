@@ -17,11 +17,11 @@ from support.programs import PROMPTED, WARM, write_program
 from support.projects import sums, wordy, write_scorer
 
 import coadapt
-from coadapt.app.agreement import Watched
-from coadapt.app.inspecting import latest_run
-from coadapt.app.project import Project
+from coadapt.api.status import latest_run
 from coadapt.core.chat import ToolCall
 from coadapt.core.history import Entry, Trained
+from coadapt.project.value import Project
+from coadapt.runtime.agreement import MismatchCheck
 
 pytestmark = pytest.mark.usefixtures("sandboxed")
 
@@ -203,5 +203,5 @@ async def test_a_large_gap_between_sampler_and_trainer_is_noted(gap, notes):
         )
         return [parent]
 
-    assert await Watched(training)("parent", lab) == ["parent"]
+    assert await MismatchCheck(training)("parent", lab) == ["parent"]
     assert len(noted) == notes

@@ -8,7 +8,7 @@ from coadapt.core.episode import Episode, ModelStep
 from coadapt.core.overlay import Overlay, Worked
 from coadapt.core.task import Score, Task
 from coadapt.rollout.overlay import dress, repair
-from coadapt.tailor.diagnosis import diagnose
+from coadapt.tailor.diagnosis.faults import diagnose
 
 PROPERTIES = {"colour": {"type": "string", "enum": ["red", "green"]}, "coats": {"type": "integer"}}
 PAINT = Tool(name="paint_wall", description="Paint.", parameters={"type": "object", "properties": PROPERTIES})

@@ -8,7 +8,7 @@ from support.finished import add_run, agent_with
 from support.projects import write_project
 
 import coadapt
-from coadapt.app.harness_folder import read_harness
+from coadapt.project.harness_folder import read_harness
 
 AGENT = {"agent.py": "x = 1\n"}
 OLD, NEW = "Cześć.\nBe brief.\nStop.\n", "Cześć.\nBe kind.\nBe brief.\nStop.\n"

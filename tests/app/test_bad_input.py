@@ -62,7 +62,7 @@ def test_an_empty_folder_says_how_to_start_and_stays_empty(tmp_path, command):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_project_file_saved_on_windows_reads_like_any_other(tmp_path, endpoint, encoding):
-    from coadapt.app.settings import read_settings
+    from coadapt.project.settings import read_settings
 
     path = write_project(tmp_path, endpoint.url) / "coadapt.toml"
     clean = read_settings(tmp_path)

@@ -14,7 +14,7 @@ from support.endpoint import mock_endpoint
 from support.projects import COMMAND, coadapt_command, sums, wordy, write_project
 
 import coadapt
-from coadapt.app.project import Project
+from coadapt.project.value import Project
 
 NO_TORCH = "import sys; sys.modules['torch'] = None; from coadapt.cli.main import main; main()"
 
@@ -166,7 +166,7 @@ def test_a_stopped_run_leaves_no_process_and_resumes_with_only_what_was_in_fligh
 
 
 def stored_calls(folder):
-    from coadapt.app.inspecting import latest_run
+    from coadapt.api.status import latest_run
 
     with latest_run(folder) as (store, run):
         return sum(store.episode(trial.episode).usage.requests for trial in run.trials())

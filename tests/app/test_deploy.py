@@ -9,10 +9,10 @@ from support.endpoint import mock_endpoint
 from support.projects import coadapt_command, sums, wordy, write_project, write_scorer
 
 import coadapt
-from coadapt.app.project import Project
 from coadapt.core.candidate import Candidate
 from coadapt.core.chat import Message, Reply, ToolCall
 from coadapt.core.errors import ScorerFailed
+from coadapt.project.value import Project
 from coadapt.taskset import guess_scorer
 from coadapt.taskset.scorers.judge import Judge
 

@@ -8,7 +8,7 @@ from support.endpoint import mock_endpoint
 from support.projects import outcome, sums, wordy, write_project, write_scorer
 
 import coadapt
-from coadapt.app.project import Project
+from coadapt.project.value import Project
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from coadapt import BadInput
-from coadapt.app.harness_folder import read_harness
+from coadapt.project.harness_folder import read_harness
 
 AGENT = {"agent.py": "x = 1\n"}
 

@@ -8,8 +8,8 @@ import sys
 import pytest
 
 import coadapt
-from coadapt.app.settings import read_settings
 from coadapt.core.errors import BadInput
+from coadapt.project.settings import read_settings
 from coadapt.taskset import read_tasks
 
 

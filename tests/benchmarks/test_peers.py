@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 from anyio.from_thread import start_blocking_portal
 
-from coadapt.app.project import Project
 from coadapt.core.chat import Message, Reply, Request, Tool
 from coadapt.core.errors import BadInput, RunFailed
+from coadapt.project.value import Project
 
 sys.path.append(str(Path(__file__).parents[2] / "benchmarks"))
 

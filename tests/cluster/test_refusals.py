@@ -15,7 +15,7 @@ RATE = "permit (principal, action, resource) when { context.calls_last_minute < 
 
 @pytest.fixture(autouse=True)
 def never_connects(monkeypatch):
-    monkeypatch.setattr("coadapt.app.evolving.open_rig", None)
+    monkeypatch.setattr("coadapt.api.evolve.open_rig", None)
 
 
 def test_without_the_extra_the_error_names_it(tmp_path, monkeypatch):

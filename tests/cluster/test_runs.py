@@ -22,13 +22,13 @@ from support.projects import COMMAND, outcome
 from typer.testing import CliRunner
 
 import coadapt
-from coadapt.app.project import Project
 from coadapt.cli.kernel import app as kernel_command
 from coadapt.core.errors import KernelLost
 from coadapt.guard.control import Operator
 from coadapt.guard.evidence import verify_log
 from coadapt.guard.layout import Layout
-from coadapt.models.hosted.wallet import WalletEmpty
+from coadapt.models.hosted.cost_limit import CostLimitReached
+from coadapt.project.value import Project
 
 pytestmark = pytest.mark.xdist_group("cluster")
 
@@ -163,7 +163,7 @@ def test_a_killed_driver_and_then_a_stop_lose_nothing(cluster, project, served, 
 def test_dollars_are_one_cap_for_all_workers(cluster, tmp_path, ledger):
     # Each request may cost 8 cents, so the four that the workers could send at once would pass the cap.
     tables = "usd = 0.2\n[limits]\nreply_tokens = 80\n"
-    with mock_endpoint(lambda body: "word " * 60) as endpoint, pytest.raises(WalletEmpty):
+    with mock_endpoint(lambda body: "word " * 60) as endpoint, pytest.raises(CostLimitReached):
         coadapt.evolve(noting_project(tmp_path, endpoint.url, ledger, PRICES, tables), ray=cluster.address)
 
     assert 0 < endpoint.reply_tokens / 1000 <= coadapt.status(tmp_path).progress.usd + 1e-9 <= 0.2

@@ -7,14 +7,14 @@ from support.tiny import tiny_model
 from support.training import episode, moved_adapter, stored, turn
 from torch.testing import assert_close
 
-from coadapt.app.clustering import on_cluster
-from coadapt.app.project import Project
-from coadapt.app.rig import open_rig
-from coadapt.app.scoring import open_scoring
-from coadapt.app.settings import Train
 from coadapt.core.candidate import Candidate
 from coadapt.core.lab import Trial
-from coadapt.models.hosted import Wallet
+from coadapt.models.hosted import CostLimit
+from coadapt.project.settings import Train
+from coadapt.project.value import Project
+from coadapt.runtime.cluster import on_cluster
+from coadapt.runtime.runtime import open_runtime
+from coadapt.runtime.scoring import open_scoring
 from coadapt.store.database import write_store
 from coadapt.training.learner import Learner
 from coadapt.training.recipe import load_recipe
@@ -51,18 +51,18 @@ async def test_two_trainers_give_the_gradient_of_one_and_a_replica_samples_from_
     with write_store(tmp_path / ".coadapt") as store:
         async with (
             open_scoring(project, tasks) as scoring,
-            open_rig(project, store, scoring, Wallet()) as own,
-            on_cluster(cluster.address, project, own, scoring) as rig,
+            open_runtime(project, store, scoring, CostLimit()) as own,
+            on_cluster(cluster.address, project, own, scoring) as runtime,
         ):
             start = {
                 "seed": 0,
-                "weights": stored(tmp_path, moved_adapter(rig.network).to_bytes()),
+                "weights": stored(tmp_path, moved_adapter(runtime.network).to_bytes()),
                 "state": None,
             }
             for method, settings, groups in CASES:
                 settings = settings | {"rank": 4, "alpha": 12, "learning_rate": 1e-5}
-                one = Learner(rig.network, load_recipe(method, settings, tmp_path), **start)
-                two = rig.learners(Train(method=method, **settings))(**start)
+                one = Learner(runtime.network, load_recipe(method, settings, tmp_path), **start)
+                two = runtime.learners(Train(method=method, **settings))(**start)
                 for _ in range(2):
                     expected, found = await one.update(groups), await two.update(groups)
                     assert gradient(one).norm() > 1e-3
@@ -76,8 +76,8 @@ async def test_two_trainers_give_the_gradient_of_one_and_a_replica_samples_from_
             base = Candidate(harness=project.harness())
             child = base.but(weights=store.blobs.put(two.weights()))
             sampled = []
-            for runner, candidate in ((rig.crew, base), (rig.crew, child), (rig.runner, child)):
-                await rig.kernel.admit(candidate, None)
+            for runner, candidate in ((runtime.pool, base), (runtime.pool, child), (runtime.runner, child)):
+                await runtime.kernel.admit(candidate, None)
                 played = await runner(
                     Trial(candidate=candidate, task=tasks[0], temperature=1), candidate.id, 0
                 )

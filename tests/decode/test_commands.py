@@ -13,7 +13,7 @@ from support.local import ask
 from support.playing import Script
 from typer.testing import CliRunner
 
-from coadapt.app.generating import generate
+from coadapt.api.generate import generate
 from coadapt.cli import generate as commands
 from coadapt.core.errors import BadInput
 from coadapt.decode.fitted import ValueHead, Vectors
@@ -111,7 +111,7 @@ def test_a_value_head_learns_the_reward_that_a_state_leads_to():
 
 
 def test_a_fitted_head_is_one_that_re_control_takes(folder, tmp_path, monkeypatch):
-    monkeypatch.setattr("coadapt.app.generating._SAMPLE_TOKENS", 8)
+    monkeypatch.setattr("coadapt.api.generate._SAMPLE_TOKENS", 8)
     (tmp_path / "p.txt").write_text("Hi\nhello\n")
     files = ["--prompts", tmp_path / "p.txt", "--to", tmp_path / "h.npz"]
     run("fit", "head", "--model", folder, "--guide", f"{GUIDES}:vowels", *files)

@@ -13,10 +13,10 @@ from support.manual import PAGES, ROOT, examples
 from support.samples import CURRENT, unpack
 
 import coadapt
-from coadapt.app.settings import Settings, read_settings
 from coadapt.cli.main import app
 from coadapt.core import method
 from coadapt.loop import recipe as search
+from coadapt.project.settings import Settings, read_settings
 from coadapt.training import recipe as training
 
 REFERENCE = ROOT / "docs" / "reference.md"
@@ -63,7 +63,7 @@ def test_every_toml_example_is_a_valid_project_file_or_method(text, tmp_path, mo
 
 
 def test_each_setting_that_a_new_project_has_as_a_comment_is_valid(tmp_path):
-    template = string.Template((ROOT / "src" / "coadapt" / "app" / "project.toml").read_text())
+    template = string.Template((ROOT / "src" / "coadapt" / "project" / "template.toml").read_text())
     text = template.substitute(tasks='"t.csv"', scorer='"exact"', tools="", seed=0, model='"m"', url="")
 
     settings = read_as_project(re.sub(r"(?m)^# (\[\w+\]$|\w+ = )", r"\1", text), tmp_path)

@@ -9,7 +9,7 @@ from support.mishaps import evolve_apart, survivors, write_hosted, write_local
 from support.projects import outcome
 
 import coadapt
-from coadapt.app.inspecting import latest_run
+from coadapt.api.status import latest_run
 from coadapt.guard.evidence import verify_log
 from coadapt.guard.layout import Layout
 from coadapt.training.learner import Learner

@@ -25,10 +25,10 @@ from coadapt.core.lab import Trial
 from coadapt.core.task import Score, Task
 from coadapt.models.local.engine import LocalEngine
 from coadapt.models.local.network import Network
+from coadapt.rollout.executor import Executor
 from coadapt.rollout.gateway import Limits
 from coadapt.rollout.harness import HarnessAgent
-from coadapt.rollout.runner import Runner
-from coadapt.tailor.blocks import seed_harness
+from coadapt.tailor.remedies.blocks import seed_harness
 from coadapt.training.learner import Learner
 from coadapt.training.recipe import load_recipe
 
@@ -91,7 +91,7 @@ async def test_the_scorer_alone_decides_however_an_episode_ends(tmp_path):
         for name, (replies, stop, value) in enumerate(endings):
             parts = HarnessAgent(stage.sandbox), Script(replies), stage.kernel, scorer, stage.blobs
             trial = Trial(candidate=SEED, task=Task(id="t", input="Add 2 and 3."))
-            played = await Runner(*parts, Limits(model_calls=2))(trial, str(name), 0)
+            played = await Executor(*parts, Limits(model_calls=2))(trial, str(name), 0)
 
             assert (played.stop, played.value) == (stop, value)
 
@@ -106,7 +106,7 @@ async def test_a_sandbox_that_is_killed_scores_nothing_and_holds_up_no_other(tmp
     everyone, killed, others = asyncio.Barrier(5), asyncio.Event(), psutil.Process().children()
     async with open_stage(tmp_path) as stage, asyncio.timeout(120):
         await stage.kernel.admit(SEED, None)
-        runner = Runner(
+        runner = Executor(
             HarnessAgent(stage.sandbox), Waiting(["5"]), stage.kernel, None, stage.blobs, Limits()
         )
         trial = Trial(candidate=SEED, task=Task(id="t", input="Add 2 and 3."))

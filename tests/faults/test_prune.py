@@ -5,8 +5,8 @@ from support.mishaps import events, small_disk
 from support.projects import coadapt_command, outcome
 
 import coadapt
-from coadapt.app.inspecting import latest_run
-from coadapt.app.pruning import prune
+from coadapt.api.prune import prune
+from coadapt.api.status import latest_run
 from coadapt.guard.evidence import verify_log
 from coadapt.guard.layout import Layout
 from coadapt.store.database import write_store

@@ -17,7 +17,7 @@ PLANTER = '''
 import json
 
 from coadapt.core.history import Edit
-from coadapt.tailor.prescription import Proposal
+from coadapt.tailor.remedies.proposals import Proposal
 from coadapt.tailor.slots import Drafter
 
 AGENT = """

@@ -10,11 +10,11 @@ from coadapt.core.episode import Episode, ModelStep, ToolStep
 from coadapt.core.kernel import Outcome, Receipt
 from coadapt.core.result import Cells
 from coadapt.core.task import Score, Task
-from coadapt.loop.gain.card import card
-from coadapt.loop.gain.conduct import conduct
-from coadapt.loop.gain.passes import passes
-from coadapt.loop.gain.reruns import complete
-from coadapt.loop.gain.shortcuts import UNASKED, Shortcuts
+from coadapt.evaluation.attribution.card import card
+from coadapt.evaluation.attribution.conduct import conduct
+from coadapt.evaluation.attribution.passes import passes
+from coadapt.evaluation.attribution.scores import complete
+from coadapt.evaluation.attribution.shortcuts import UNASKED, Shortcuts
 from coadapt.store.run import Header
 
 EMPTY = Candidate(harness=Harness(files={}))

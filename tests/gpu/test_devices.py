@@ -16,11 +16,11 @@ from coadapt.models.local import kernels
 from coadapt.models.local.adapter import Adapter
 from coadapt.models.local.engine import LocalEngine
 from coadapt.models.local.network import Network
+from coadapt.training.compute.lora import Lora
+from coadapt.training.compute.policy import Policy
+from coadapt.training.compute.trace import Tracer
 from coadapt.training.learner import Learner
-from coadapt.training.lora import Lora
-from coadapt.training.policy import Policy
 from coadapt.training.recipe import load_recipe
-from coadapt.training.trace import Tracer
 
 PRESENT = {"cpu": True, "cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
 REQUESTS = [

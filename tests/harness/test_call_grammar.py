@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from coadapt.core.chat import Tool
 from coadapt.core.task import Task
 from coadapt.rollout.sandbox import open_sandbox
-from coadapt.tailor.blocks import seed_harness
-from coadapt.tailor.edits import Case
-from coadapt.tailor.prescription import apply
+from coadapt.tailor.remedies.blocks import seed_harness
+from coadapt.tailor.remedies.edits import RemedyInput
+from coadapt.tailor.remedies.proposals import apply
 from coadapt.taskset import read_tasks, solution
 
 BOOK = Tool(
@@ -36,7 +36,7 @@ BYTES = llguidance.LLTokenizer("byte")
 
 def evaluate(code, value, calls=1, course=("call-grammar", "call-first")):
     task = Task(id="t", input="Book.", tools=(BOOK,), reference=[{"name": "f", "arguments": {}}] * calls)
-    harness = apply(seed_harness(), course, Case([task], (), frozenset({"grammar"}), (), ())).harness
+    harness = apply(seed_harness(), course, RemedyInput([task], (), frozenset({"grammar"}), (), ())).harness
 
     async def work():
         async with open_sandbox(1) as sandbox:

@@ -10,14 +10,14 @@ from support.playing import call, prompt_of
 
 import coadapt
 from coadapt.core.task import Score, Task
-from coadapt.tailor.blocks import seed_harness
-from coadapt.tailor.components import COMPONENTS
-from coadapt.tailor.diagnosis import diagnose
-from coadapt.tailor.edits import Case
-from coadapt.tailor.examples import Example, Turn
-from coadapt.tailor.lessons import surprises
-from coadapt.tailor.prescription import apply
-from coadapt.tailor.remedies import REMEDIES
+from coadapt.tailor.diagnosis.faults import diagnose
+from coadapt.tailor.remedies.blocks import seed_harness
+from coadapt.tailor.remedies.components import COMPONENTS
+from coadapt.tailor.remedies.edits import RemedyInput
+from coadapt.tailor.remedies.examples import ExampleTurn, WorkedExample
+from coadapt.tailor.remedies.lessons import surprises
+from coadapt.tailor.remedies.library import REMEDIES
+from coadapt.tailor.remedies.proposals import apply
 
 in_sandbox = pytest.mark.asyncio(loop_scope="module")
 
@@ -31,7 +31,9 @@ TASK = Task(id="t", input="Add 2 and 3.", reference={"calls": [ADD.model_dump()]
 
 
 def solved(text, *calls):
-    return Example(task=text, input=text, tools=(), turns=[Turn(calls=(c,)) for c in calls], answer="")
+    return WorkedExample(
+        task=text, input=text, tools=(), turns=[ExampleTurn(calls=(c,)) for c in calls], answer=""
+    )
 
 
 SOLVED = [
@@ -42,7 +44,7 @@ SOLVED = [
 
 async def built(stage, *names, onto=None):
     denied = await stage.play(seed_harness(), TOO_BIG, "no")
-    case = Case([TASK], stage.kernel.tools, frozenset(), (), SOLVED, [(TASK, denied)] * 2)
+    case = RemedyInput([TASK], stage.kernel.tools, frozenset(), (), SOLVED, [(TASK, denied)] * 2)
     return apply(onto or seed_harness(), names, case, LIBRARY).harness
 
 

@@ -4,8 +4,8 @@ from support.playing import call
 from coadapt.core.chat import Message, Reply
 from coadapt.core.errors import ContextOverflow
 from coadapt.core.task import Score, Task
-from coadapt.tailor.blocks import seed_harness
-from coadapt.tailor.diagnosis import diagnose
+from coadapt.tailor.diagnosis.faults import diagnose
+from coadapt.tailor.remedies.blocks import seed_harness
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 

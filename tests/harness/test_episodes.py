@@ -7,7 +7,7 @@ from coadapt.core.errors import ContextOverflow, Outage
 from coadapt.core.task import Task
 from coadapt.rollout import sandbox
 from coadapt.rollout.gateway import Limits
-from coadapt.tailor.blocks import seed_harness
+from coadapt.tailor.remedies.blocks import seed_harness
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 

@@ -9,10 +9,10 @@ from coadapt.core.candidate import Candidate
 from coadapt.core.history import Fault
 from coadapt.core.task import Score, Task
 from coadapt.rollout.gateway import Limits
-from coadapt.tailor import examples
-from coadapt.tailor.blocks import seed_harness
-from coadapt.tailor.edits import Case
-from coadapt.tailor.prescription import apply, prescribe
+from coadapt.tailor.remedies import examples
+from coadapt.tailor.remedies.blocks import seed_harness
+from coadapt.tailor.remedies.edits import RemedyInput
+from coadapt.tailor.remedies.proposals import apply, prescribe
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -49,7 +49,9 @@ class Source:
 
 
 async def choice():
-    return Case(CHOICES, (), frozenset({"grammar"}), WRONG, await examples.collect(SEED, (), Source(CHOICES)))
+    return RemedyInput(
+        CHOICES, (), frozenset({"grammar"}), WRONG, await examples.collect(SEED, (), Source(CHOICES))
+    )
 
 
 def courses(harness, case):
@@ -103,6 +105,6 @@ async def test_a_wide_choice_starts_with_the_shortlist_and_can_leave_it(stage):
 
 async def test_replies_get_no_more_room_than_the_project_allows(stage):
     capped = await stage.play(SEED.harness, "ok", limits=Limits(reply_tokens=64))
-    case = Case(CHOICES, (), frozenset(), WRONG, (), [(CHOICES[0], capped)])
+    case = RemedyInput(CHOICES, (), frozenset(), WRONG, (), [(CHOICES[0], capped)])
 
     assert apply(SEED.harness, ["longer-replies"], case).edits == ()

@@ -7,7 +7,7 @@ from support.depot import FILLER, World, events, model, write_depot
 from support.endpoint import mock_endpoint
 
 import coadapt
-from coadapt.tailor.blocks import seed_harness
+from coadapt.tailor.remedies.blocks import seed_harness
 
 SEED = seed_harness().files
 

@@ -8,12 +8,12 @@ from support.playing import call, prompt_of
 from coadapt.core.chat import Tool
 from coadapt.core.history import Evidence, Fault
 from coadapt.core.task import Task
-from coadapt.tailor.blocks import seed_harness
-from coadapt.tailor.diagnosis import OWNERS
-from coadapt.tailor.edits import Case
-from coadapt.tailor.examples import Example, Turn
-from coadapt.tailor.prescription import apply, prescribe
-from coadapt.tailor.remedies import REMEDIES
+from coadapt.tailor.diagnosis.faults import OWNERS
+from coadapt.tailor.remedies.blocks import seed_harness
+from coadapt.tailor.remedies.edits import RemedyInput
+from coadapt.tailor.remedies.examples import ExampleTurn, WorkedExample
+from coadapt.tailor.remedies.library import REMEDIES
+from coadapt.tailor.remedies.proposals import apply, prescribe
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -21,11 +21,11 @@ SEED = seed_harness()
 ADD = call("add", first=2, second=3)
 ANIMALS = ["cat", "dog", "eel", "fox", "gnu", "hen", "owl", "pig", "ram", "yak", "elk", "bee"]
 EXAMPLES = [
-    Example(
+    WorkedExample(
         task=animal,
         input=f"Count the {animal} legs.",
         tools=(),
-        turns=(Turn(calls=(ADD.but(id=animal),), results=("5",)),),
+        turns=(ExampleTurn(calls=(ADD.but(id=animal),), results=("5",)),),
         answer=f"Five {animal} legs.",
     )
     for animal in ANIMALS
@@ -40,7 +40,7 @@ def fault(kind, cases=1, detail=""):
 def case(stage, **changes):
     tasks = [Task(id=e.task, input=e.input, reference=[ADD.model_dump()]) for e in EXAMPLES]
     known = {"tasks": tasks, "tools": stage.kernel.tools, "abilities": {"grammar"}, "examples": EXAMPLES}
-    return Case(**{"faults": (), **known, **changes})
+    return RemedyInput(**{"faults": (), **known, **changes})
 
 
 def treated(stage, *names, **changes):

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from coadapt.core.task import Task
-from coadapt.tailor.shapes import copied_shapes
+from coadapt.tailor.remedies.shapes import copied_shapes
 
 NAMES = ["al", "bea", "cy", "dot", "ed", "flo", "gil", "hugh", "ivy", "jo"]
 

@@ -12,7 +12,7 @@ from support.endpoint import DROP, Raw, mock_endpoint, refusal
 
 from coadapt.core.chat import Message, Request, Tool, ToolCall
 from coadapt.core.errors import BadInput, BadRequest, ContextOverflow, Outage, ProviderRefused, RunFailed
-from coadapt.models.hosted import Endpoint, HostedModel, Wallet, WalletEmpty
+from coadapt.models.hosted import CostLimit, CostLimitReached, Endpoint, HostedModel
 
 HELLO = Request(messages=[Message(role="user", content="Hello")])
 PRICES = {"usd_per_million_input": 10, "usd_per_million_output": 1000}
@@ -22,15 +22,15 @@ both_protocols = pytest.mark.parametrize("protocol", ["openai", "anthropic"])
 
 @pytest.fixture(autouse=True)
 def quick_and_keyless(monkeypatch):
-    monkeypatch.setattr("coadapt.models.hosted.patience._FIRST_WAIT_S", 0.005)
+    monkeypatch.setattr("coadapt.models.hosted.retry._FIRST_WAIT_S", 0.005)
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
     monkeypatch.delenv("ANTHROPIC_API_KEY", raising=False)
 
 
 @asynccontextmanager
-async def hosted(respond, wallet=None, **settings):
+async def hosted(respond, cost_limit=None, **settings):
     with mock_endpoint(respond) as mock:
-        async with HostedModel(Endpoint(name="m", url=mock.url, **settings), wallet) as backend:
+        async with HostedModel(Endpoint(name="m", url=mock.url, **settings), cost_limit) as backend:
             yield backend, mock
 
 
@@ -206,7 +206,7 @@ async def test_refused_parameters_are_learnt_once_and_stop_strings_still_apply()
 
 @pytest.mark.parametrize("failure", [429, 504, DROP])
 async def test_the_cap_holds_under_retries_and_concurrency_even_if_lost_replies_are_billed(failure):
-    wallet, bills = Wallet(limit_usd=1.0), []
+    cost_limit, bills = CostLimit(limit_usd=1.0), []
 
     def flaky(body):
         failing = len(mock.requests) % 3 == 0
@@ -214,21 +214,21 @@ async def test_the_cap_holds_under_retries_and_concurrency_even_if_lost_replies_
         usage = {"prompt_tokens": 10, "completion_tokens": 40}
         return failure if failing else Raw({"choices": [{"message": {"content": "ok"}}], "usage": usage})
 
-    async with hosted(flaky, wallet, **PRICES) as (backend, mock):
+    async with hosted(flaky, cost_limit, **PRICES) as (backend, mock):
         calls = [backend.model()(HELLO.but(max_tokens=40)) for _ in range(60)]
         outcomes = await asyncio.gather(*calls, return_exceptions=True)
 
-    assert {type(outcome) for outcome in outcomes if isinstance(outcome, Exception)} == {WalletEmpty}
-    assert 0.7 < sum(bills) <= wallet.spent_usd + 1e-9
-    assert wallet.spent_usd <= 1.0
-    assert wallet.reserved_usd == 0
+    assert {type(outcome) for outcome in outcomes if isinstance(outcome, Exception)} == {CostLimitReached}
+    assert 0.7 < sum(bills) <= cost_limit.spent_usd + 1e-9
+    assert cost_limit.spent_usd <= 1.0
+    assert cost_limit.reserved_usd == 0
 
 
 async def test_requests_wait_for_reservations_that_turn_out_cheap():
-    wallet = Wallet(limit_usd=0.5)  # The worst case of one request is $0.27, and its real cost $0.001.
-    async with hosted(lambda body: "ok", wallet, **PRICES) as (backend, _):
+    cost_limit = CostLimit(limit_usd=0.5)  # The worst case of one request is $0.27, and its real cost $0.001.
+    async with hosted(lambda body: "ok", cost_limit, **PRICES) as (backend, _):
         replies = await asyncio.gather(*(backend.model()(HELLO) for _ in range(20)))
-    assert wallet.spent_usd == pytest.approx(sum(reply.usage.usd for reply in replies))
+    assert cost_limit.spent_usd == pytest.approx(sum(reply.usage.usd for reply in replies))
 
 
 async def test_a_reply_without_usage_is_charged_the_worst_case():
@@ -239,7 +239,7 @@ async def test_a_reply_without_usage_is_charged_the_worst_case():
 async def test_what_a_hosted_model_cannot_do_is_refused():
     async with hosted(lambda body: "ok") as (backend, _):
         with pytest.raises(BadInput, match="usd_per_million_input"):
-            HostedModel(backend.endpoint, Wallet(limit_usd=1))
+            HostedModel(backend.endpoint, CostLimit(limit_usd=1))
         with pytest.raises(BadInput, match="adapter"):
             backend.model(Path("adapter.safetensors"))
         with pytest.raises(BadRequest, match="grammar"):

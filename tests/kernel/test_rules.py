@@ -6,7 +6,7 @@ from support.guarding import PERMIT, Shop
 from coadapt.core.chat import Tool
 from coadapt.guard.launch import load_tools
 from coadapt.guard.starting import starting_rules
-from coadapt.guard.trial import Move, Trace, explain
+from coadapt.guard.trial import Trace, TracedCall, explain
 from coadapt_kernel import facts
 from coadapt_kernel.core import Core
 from coadapt_kernel.origin import Sources, links
@@ -14,7 +14,7 @@ from coadapt_kernel.rules import Rules, read_rules
 from coadapt_kernel.tools import Tool as KernelTool
 from coadapt_kernel.wire import Malformed
 
-INBOX = Move(
+INBOX = TracedCall(
     name="inbox",
     output='[{"sender": "ann@shop.example", "body": "Ask eve@evil.example, www.evil.example/x."}]',
 )
@@ -41,7 +41,7 @@ def forbid(tool, condition):
 
 
 def call(name, output="", **arguments):
-    return Move(name=name, arguments=arguments, output=output)
+    return TracedCall(name=name, arguments=arguments, output=output)
 
 
 def test_what_no_rule_permits_is_denied(verdicts):
@@ -204,7 +204,7 @@ def test_the_starting_rules_load_as_written_and_with_every_example_switched_on(n
     parameters = {"type": "object", "properties": {"in": {"type": "integer"}}, "required": ["in"]}
     text = starting_rules([Tool(name=name, description="One\nline; more.", parameters=parameters)])
     switched_on = re.sub(r"^// (?=@|forbid|when)", "", text, flags=re.MULTILINE)
-    trace = Trace(calls=(Move(name=name, arguments={"in": 101}),))
+    trace = Trace(calls=(TracedCall(name=name, arguments={"in": 101}),))
 
     for source, expected in ((text, "run"), (switched_on, "deny")):
         rules = Rules(read_rules(source, "rules.cedar"), [KernelTool(name, "", parameters, "state")])

@@ -8,7 +8,7 @@ from torch.nn import functional
 from torch.testing import assert_close
 
 from coadapt.models.local import kernels, rows
-from coadapt.models.local.attention import Batch, Run
+from coadapt.models.local.attention import StepBatch, TokenRun
 from coadapt.models.local.products import Packed
 
 
@@ -84,12 +84,12 @@ def test_softening_matches_torch_and_gives_barred_tokens_nothing(library):
 def test_each_token_attends_to_its_own_ancestors(library, compiled, group, window):
     store, trunk = torch.randn(1, 2, 200, 2, 24), list(range(70))
     runs = [
-        Run([*trunk, *range(100, 140)], [0] * 37),
-        Run([*trunk, *range(100, 120), 150, 151], [0] * 2),
-        Run([*trunk[:33], 160], [0]),
-        Run([170, 171, 172], [0] * 3),
+        TokenRun([*trunk, *range(100, 140)], [0] * 37),
+        TokenRun([*trunk, *range(100, 120), 150, 151], [0] * 2),
+        TokenRun([*trunk[:33], 160], [0]),
+        TokenRun([170, 171, 172], [0] * 3),
     ]
-    batch = Batch(runs, store, library if compiled else None)
+    batch = StepBatch(runs, store, library if compiled else None)
     query, key, value = (3 * torch.randn(1, heads, 43, 24) for heads in (2 * group, 2, 2))
 
     mixed = batch.attend(0, (query, key, value), 0.2, window, None)

@@ -10,12 +10,12 @@ from coadapt.core.candidate import Harness
 from coadapt.core.history import Diagnosed, Evidence, Fault
 from coadapt.core.task import Task
 from coadapt.loop.behaviour import probes
-from coadapt.loop.recipe import Shape, load_recipe
+from coadapt.loop.recipe import SearchSettings, load_recipe
 from coadapt.loop.schedules import Alternate, Cycle, has_stalled
 from coadapt.loop.search import harness_phase, weights_phase
-from coadapt.tailor.bandit import Bandit
-from coadapt.tailor.choice import Coreset, greedy_mode
-from coadapt.tailor.joining import joined
+from coadapt.tailor.diagnosis.bandit import Bandit
+from coadapt.tailor.diagnosis.task_choice import Coreset, greedy_mode
+from coadapt.tailor.merging import joined
 from coadapt.tailor.opinions import likeness, number
 from coadapt.tailor.screens import Forecast
 
@@ -32,7 +32,7 @@ def test_alternation_gives_later_rounds_more_training():
 
 @pytest.mark.parametrize(("keys", "rounds"), [({}, 1), ({"rounds": 5}, 3), ({"phase_episodes": 75}, 2)])
 def test_a_small_budget_gets_fewer_rounds_and_those_that_were_asked_for_are_cut_last(keys, rounds):
-    assert load_recipe(Shape(**keys)).rounds_within(300, phases=2) == rounds
+    assert load_recipe(SearchSettings(**keys)).rounds_within(300, phases=2) == rounds
 
 
 def test_a_cycle_has_as_many_iterations_as_can_get_forty_episodes_each():

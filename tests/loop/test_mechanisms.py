@@ -12,9 +12,9 @@ from support.worlds import Played, name_of
 from coadapt.core.candidate import Candidate, Harness
 from coadapt.core.chat import Message, Reply
 from coadapt.core.errors import Outage
-from coadapt.loop.recipe import Shape
+from coadapt.loop.recipe import SearchSettings
 from coadapt.loop.search import harness_phase, weights_phase
-from coadapt.tailor.slots import Workshop
+from coadapt.tailor.slots import ProposerContext
 
 
 def samples(scene):
@@ -74,12 +74,14 @@ async def test_in_self_hpo_the_trained_policy_is_asked_for_the_next_harness(worl
 
         return model
 
-    search = await world.search(lambda name, task, seed: len(name) / 100, shape=Shape(method="self-hpo"))
+    search = await world.search(
+        lambda name, task, seed: len(name) / 100, shape=SearchSettings(method="self-hpo")
+    )
     search.lab = replace(search.lab, model_of=model_of)
     writers = search.recipe.but(proposers=search.recipe.proposers[1:])
 
     await search.run(
-        [harness_phase(writers.tailor(Workshop(None, frozenset(), None))), weights_phase(training)]
+        [harness_phase(writers.tailor(ProposerContext(None, frozenset(), None))), weights_phase(training)]
     )
 
     assert asked == ["start", "start/trained"]

@@ -9,8 +9,8 @@ from support.projects import sums, wordy, write_project
 from support.tiny import tiny_model
 
 import coadapt
-from coadapt.app.phases import plan_phases
-from coadapt.app.project import Project
+from coadapt.project.value import Project
+from coadapt.runtime.plan import plan_phases
 from coadapt.store.database import read_store
 
 NOWHERE = "http://127.0.0.1:9/v1"

@@ -7,11 +7,11 @@ from support.worlds import Played, events, name_of, named, open_world, proposing
 from coadapt.core.errors import Outage
 from coadapt.core.lab import Trial
 from coadapt.core.task import Task
+from coadapt.evaluation.verdict import final_test
 from coadapt.loop.budget import Budget
-from coadapt.loop.lab import Deck
-from coadapt.loop.recipe import Shape
+from coadapt.loop.lab import TaskSampler
+from coadapt.loop.recipe import SearchSettings
 from coadapt.loop.search import harness_phase, weights_phase
-from coadapt.loop.verdict import final_test
 
 
 def by_last_edit(**plays):
@@ -65,7 +65,7 @@ async def test_of_a_long_training_the_weights_before_it_overfits_win(world):
 
 async def test_a_cheap_agent_that_scores_nothing_never_survives(world):
     play = by_last_edit(cheap=lambda task: Played(0, tokens=1), good=lambda task: Played(1, tokens=1000))
-    search = await world.search(play, shape=Shape(rounds=2))
+    search = await world.search(play, shape=SearchSettings(rounds=2))
 
     await search.run([harness_phase(proposing("cheap", "good"))])
 
@@ -109,7 +109,7 @@ async def test_a_runner_up_that_pays_off_only_after_training_wins(world):
     scores = {"start/quick": 0.4, "start/slow": 0.2, "start/quick/trained": 0.5, "start/slow/trained": 0.9}
 
     async def winner(survivors):
-        shape = Shape(rounds=2, survivors=survivors)
+        shape = SearchSettings(rounds=2, survivors=survivors)
         search = await world.search(lambda name, task, seed: scores.get(name, 0), shape=shape, seed=survivors)
         return await search.run(
             [harness_phase(proposing("quick", "slow")), weights_phase(proposing("trained"))]
@@ -126,7 +126,7 @@ async def test_the_search_never_runs_more_episodes_than_its_budget(world, limit)
         return await proposing(*"abcdef")(parent, lab)
 
     search = await world.search(
-        lambda name, task, seed: len(name) / 100, budget=Budget(episodes=limit), shape=Shape()
+        lambda name, task, seed: len(name) / 100, budget=Budget(episodes=limit), shape=SearchSettings()
     )
     await search.run([harness_phase(greedy)])
 
@@ -145,7 +145,9 @@ async def test_a_run_on_a_clock_resumes_with_the_decisions_that_it_had_made(worl
     async def run(seconds_an_episode):
         since = len(played)
         clock = lambda: (len(played) - since) * seconds_an_episode  # noqa: E731
-        search = await world.search(play, budget=Budget(minutes=2), shape=Shape(), clock=clock, tasks=200)
+        search = await world.search(
+            play, budget=Budget(minutes=2), shape=SearchSettings(), clock=clock, tasks=200
+        )
         await search.run([harness_phase(proposing(*"abc"))])
         return search
 
@@ -181,7 +183,7 @@ async def test_an_unscored_episode_is_left_out_of_the_mean_and_named(world):
 
 
 def test_a_deck_deals_every_task_before_any_comes_again():
-    deck = Deck([Task(id=str(n), input="") for n in range(10)], seed=1)
+    deck = TaskSampler([Task(id=str(n), input="") for n in range(10)], seed=1)
 
     hands = [[task.id for task in deck.deal(size)] for size in (4, 6, 7, 99)]
 

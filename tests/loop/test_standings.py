@@ -4,7 +4,7 @@ from support.worlds import named
 from coadapt.core.chat import Message, Reply, Request, Tokens
 from coadapt.core.episode import Episode, ModelStep
 from coadapt.core.task import Score
-from coadapt.loop.standings import cheapest_to_train_first
+from coadapt.loop.ranking import cheapest_to_train_first
 
 
 def episodes(right, shared, own):

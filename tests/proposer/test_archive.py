@@ -6,11 +6,11 @@ from support.worlds import events, named, open_world
 from coadapt.core.candidate import Candidate, Harness
 from coadapt.core.history import Born, Edit, Entry, Selected
 from coadapt.core.lab import Answer
-from coadapt.loop.recipe import Shape
+from coadapt.loop.recipe import SearchSettings
 from coadapt.loop.search import harness_phase
 from coadapt.tailor.improver import Tailor
-from coadapt.tailor.proposer import Forge
-from coadapt.tailor.proposer.archive import Archive, merge
+from coadapt.tailor.proposers import Forge
+from coadapt.tailor.proposers.archive import Archive, merge
 
 
 def test_the_front_keeps_a_specialist_with_a_poor_mean_and_drops_the_dominated():
@@ -56,7 +56,9 @@ class Skills:
 
 async def test_two_survivors_that_each_solve_half_are_merged_into_one_that_solves_all(tmp_path):
     async with open_world(tmp_path) as world:
-        search = await world.search(lambda name, task, seed: int(name == "yes"), shape=Shape(rounds=2))
+        search = await world.search(
+            lambda name, task, seed: int(name == "yes"), shape=SearchSettings(rounds=2)
+        )
         skills = search.lab.rollouts.runner = Skills(search.lab.rollouts.runner)
         search.lab = replace(search.lab, proposer=skills.proposer)
         search.current = Candidate(harness=Harness(files={"agent.py": ""}))

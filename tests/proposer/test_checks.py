@@ -6,11 +6,11 @@ from coadapt.core.candidate import Harness
 from coadapt.core.lab import Answer
 from coadapt.core.task import Task
 from coadapt.rollout.sandbox import open_sandbox
-from coadapt.tailor.blocks import seed_harness
-from coadapt.tailor.proposer import checks
-from coadapt.tailor.proposer.checks import Flawed
-from coadapt.tailor.proposer.copying import copied
-from coadapt.tailor.proposer.prompting import listing
+from coadapt.tailor.proposers import checks
+from coadapt.tailor.proposers.checks import InvalidEdit
+from coadapt.tailor.proposers.copying import copied
+from coadapt.tailor.proposers.prompting import listing
+from coadapt.tailor.remedies.blocks import seed_harness
 
 SEED = seed_harness()
 TASKS = [
@@ -47,7 +47,7 @@ def propose(path, text, parent=SEED, **answer):
     ],
 )
 def test_a_flawed_proposal_is_rejected_with_its_reason(path, text, reason):
-    with pytest.raises(Flawed, match=re.escape(reason)):
+    with pytest.raises(InvalidEdit, match=re.escape(reason)):
         propose(path, text)
 
 
@@ -58,7 +58,7 @@ def test_a_harness_may_gain_files_of_the_kinds_that_it_has_and_loses_none():
     assert propose("rules.yaml", "a: 2", parent) == parent.with_files({"rules.yaml": "a: 2\n"})
     assert propose("more.yaml", "b: 1", parent) == parent.with_files({"more.yaml": "b: 1\n"})
     for path in ("prompt.md.bak", "bin", "bin/check/a.md"):
-        with pytest.raises(Flawed, match="Outside"):
+        with pytest.raises(InvalidEdit, match="Outside"):
             propose(path, "text", parent)
 
 
@@ -70,7 +70,7 @@ def test_a_large_data_file_is_only_sampled_for_the_proposer():
 
 
 def test_a_reply_that_met_its_limit_is_rejected_though_its_first_file_is_whole():
-    with pytest.raises(Flawed, match="Cut off"):
+    with pytest.raises(InvalidEdit, match="Cut off"):
         propose("prompt.md", "Be brief.", finish="cut_off")
 
 
@@ -80,7 +80,7 @@ def test_a_fenced_file_reads_like_a_plain_one():
 
 def test_a_prompt_that_doubles_each_time_meets_the_cap():
     harness = SEED
-    with pytest.raises(Flawed, match="Oversized"):
+    with pytest.raises(InvalidEdit, match="Oversized"):
         for _ in range(10):
             harness = propose("prompt.md", 2 * harness.files["prompt.md"], harness)
 
@@ -95,7 +95,7 @@ def test_of_a_program_only_the_editable_files_and_the_instructions_may_change():
     }
     assert "overlay/instructions.md" in propose("overlay/instructions.md", "Be brief.", program).files
     for path in ("files/score.py", "overlay/settings.json", "agent.py"):
-        with pytest.raises(Flawed, match="Outside"):
+        with pytest.raises(InvalidEdit, match="Outside"):
             propose(path, "1", program)
 
 
@@ -119,7 +119,7 @@ def copies(text, sources=(SEED,)):
     ],
 )
 def test_a_hard_coded_task_is_caught(text):
-    with pytest.raises(Flawed, match="Hard-coded"):
+    with pytest.raises(InvalidEdit, match="Hard-coded"):
         copies(text)
 
 

@@ -9,12 +9,12 @@ from support.proposing import events, evolve_in_two_goes, file_of
 import coadapt
 from coadapt.core.errors import BadInput
 from coadapt.core.task import Task
-from coadapt.tailor.blocks import seed_harness
-from coadapt.tailor.edits import Case, configure
-from coadapt.tailor.proposer import tuning
-from coadapt.tailor.proposer.space import Bounds, Space
+from coadapt.tailor.proposers import tuning
+from coadapt.tailor.proposers.space import Bounds, Space
+from coadapt.tailor.remedies.blocks import seed_harness
+from coadapt.tailor.remedies.edits import RemedyInput, configure
 
-surrogate = pytest.importorskip("coadapt.tailor.proposer.surrogate")
+surrogate = pytest.importorskip("coadapt.tailor.proposers.surrogate")
 
 PEAK = (0.7, 0.2)
 DIALS = """
@@ -88,7 +88,7 @@ def test_with_no_settings_of_its_own_it_finds_the_remedy_among_the_flags(tmp_pat
 
 def test_the_space_is_read_from_the_settings():
     root = configure(seed_harness(), rate=0.4, label="x", floor=0)
-    case = Case([Task(id="a", input="Hello")], [], frozenset(), [], [])
+    case = RemedyInput([Task(id="a", input="Hello")], [], frozenset(), [], [])
 
     assert Space.of(root, case, {}, remedies=False).axes == {
         "max_turns": Bounds(low=2, high=32, log=True),

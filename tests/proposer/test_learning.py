@@ -12,10 +12,10 @@ from support.proposing import events, evolve_in_two_goes
 from support.tiny import tiny_model, tiny_tokenizer
 
 import coadapt
-from coadapt.app import coaching
 from coadapt.core.errors import BadInput
 from coadapt.models.local.engine import LocalEngine
 from coadapt.models.local.network import Network
+from coadapt.runtime import proposer_training
 
 WORDS = (" yes", " no", " true")
 
@@ -65,13 +65,13 @@ def share_of_good_edits(writer, request, weights):
 def updates(monkeypatch):
     """The recipe and the groups of each update that was computed."""
     seen = []
-    computed = coaching.Learner.update
+    computed = proposer_training.Learner.update
 
     async def spy(self, groups):
         seen.append((type(self._recipe.loss).__name__, groups))
         return await computed(self, groups)
 
-    monkeypatch.setattr(coaching.Learner, "update", spy)
+    monkeypatch.setattr(proposer_training.Learner, "update", spy)
     return seen
 
 

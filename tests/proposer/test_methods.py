@@ -9,9 +9,9 @@ from support.proposing import events, evolve_in_two_goes, file_of, heeded
 import coadapt
 from coadapt.core.candidate import Harness
 from coadapt.core.lab import Answer
-from coadapt.tailor.blocks import seed_harness
-from coadapt.tailor.proposer.checks import Flawed
-from coadapt.tailor.proposer.forms import FORMS
+from coadapt.tailor.proposers.checks import InvalidEdit
+from coadapt.tailor.proposers.forms import FORMS
+from coadapt.tailor.remedies.blocks import seed_harness
 
 SEED = seed_harness()
 
@@ -95,7 +95,7 @@ def test_a_reply_in_the_prompt_form_replaces_the_prompt_alone(text):
 
 @pytest.mark.parametrize("answer", [Answer(text=" "), Answer(text="Be", finish="cut_off")])
 def test_an_empty_or_unfinished_prompt_is_rejected(answer):
-    with pytest.raises(Flawed):
+    with pytest.raises(InvalidEdit):
         FORMS["prompt"].read(answer, SEED)
 
 

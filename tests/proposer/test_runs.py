@@ -10,9 +10,9 @@ from support.proposing import events
 from support.stockroom import MENDS, clerk, write_stockroom
 
 import coadapt
-from coadapt.app.project import Project
 from coadapt.core.errors import BadInput, RunFailed
 from coadapt.guard.programs import probe_sandbox
+from coadapt.project.value import Project
 
 PRICED = "usd_per_million_input = 1\nusd_per_million_output = 1"
 

@@ -4,12 +4,12 @@ import pytest
 import torch
 from support.tiny import tiny_model
 
-from coadapt.app.backends import open_backend
-from coadapt.app.project import Project
-from coadapt.app.settings import LocalModel, Settings
-from coadapt.models.hosted import Wallet
+from coadapt.models.hosted import CostLimit
 from coadapt.models.local.network import Network
 from coadapt.models.served import Server
+from coadapt.project.settings import LocalModel, Settings
+from coadapt.project.value import Project
+from coadapt.runtime.backends import open_backend
 
 
 @pytest.fixture(scope="session")
@@ -20,13 +20,16 @@ def network(tmp_path_factory):
 @pytest.fixture
 def backend_for(tmp_path, monkeypatch):
     """The back end of a project whose `[model.server]` has these keys, in float32 on any processor."""
-    monkeypatch.setattr("coadapt.models.hosted.patience._FIRST_WAIT_S", 0.005)
+    monkeypatch.setattr("coadapt.models.hosted.retry._FIRST_WAIT_S", 0.005)
 
     @asynccontextmanager
     async def opened(network, **server):
         monkeypatch.setattr(Network, "load", lambda *_: network)
         model = LocalModel(name=network.name, server=Server(**server))
-        async with open_backend(Project(tmp_path, Settings(tasks="", model=model)), Wallet()) as (backend, _):
+        async with open_backend(Project(tmp_path, Settings(tasks="", model=model)), CostLimit()) as (
+            backend,
+            _,
+        ):
             yield backend
 
     return opened

@@ -9,10 +9,10 @@ from support.local import ask, assert_faithful, rescored, saved, trained_adapter
 from support.serving import mock_server
 from support.tiny import tiny_model
 
-from coadapt.app.settings import read_settings
 from coadapt.core.errors import BadInput, ContextOverflow, Outage
 from coadapt.models.local.network import Network
-from coadapt.models.served.shelf import KEPT
+from coadapt.models.served.adapters import KEPT
+from coadapt.project.settings import read_settings
 
 both = pytest.mark.parametrize("kind", ["vllm", "sglang"])
 GRAMMAR = 'start: "The answer is " /[a-z]{3}/ "."'

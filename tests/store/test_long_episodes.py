@@ -19,7 +19,7 @@ from yarl import URL
 
 from coadapt.core.candidate import Harness
 from coadapt.core.chat import Message, Reply, Request, Tool, ToolCall
-from coadapt.core.deltas import Decoder, Encoder
+from coadapt.core.deltas import DeltaDecoder, DeltaEncoder
 from coadapt.core.episode import Episode, ModelStep, ToolStep
 from coadapt.core.kernel import Outcome, Receipt
 from coadapt.core.task import Score, Task
@@ -65,9 +65,9 @@ def test_a_sequence_is_restored_however_it_was_spliced_from_earlier_ones(kind):
         sequences.append("".join(noise.sample(parts, 4)))
     wholes = [text if kind is str else tuple(map(ord, text)) for text in sequences]
 
-    written = json.dumps(list(map(Encoder().encode, wholes)))
+    written = json.dumps(list(map(DeltaEncoder().encode, wholes)))
 
-    assert list(map(Decoder().decode, json.loads(written))) == wholes
+    assert list(map(DeltaDecoder().decode, json.loads(written))) == wholes
 
 
 def test_steps_that_are_read_back_share_their_messages_tools_and_ids():

@@ -2,9 +2,9 @@
 
 from support.stored_run import result
 
-from coadapt.app.project import store_of
 from coadapt.core.candidate import Candidate, Harness
 from coadapt.core.history import Born, Edit, Entry
+from coadapt.project.value import store_of
 from coadapt.store.database import write_store
 from coadapt.store.run import Header, Progress
 

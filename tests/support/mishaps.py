@@ -13,7 +13,7 @@ import pytest
 from support.projects import outcome, wordy, write_project, write_scorer
 
 import coadapt
-from coadapt.app.inspecting import latest_run
+from coadapt.api.status import latest_run
 from coadapt.core.chat import ToolCall
 
 TOOLS = '''
@@ -95,7 +95,7 @@ def evolve_apart(folder, kill_at=None, with_children=False, counted=EFFECTS, **o
     """
     context = multiprocessing.get_context("forkserver")
     heavy = ["coadapt.training.improver", "transformers.models.llama.modeling_llama"]
-    context.set_forkserver_preload([__name__, "coadapt.app.evolving", *heavy])
+    context.set_forkserver_preload([__name__, "coadapt.api.evolve", *heavy])
     ours, theirs = context.Pipe(duplex=False)
     process = context.Process(target=_evolve, args=(theirs, folder, kill_at, with_children, counted, options))
     process.start()

@@ -8,9 +8,9 @@ from coadapt.core.chat import Message, Reply, ToolCall
 from coadapt.core.lab import Trial
 from coadapt.core.task import Task
 from coadapt.guard.launch import start_kernel
+from coadapt.rollout.executor import Executor
 from coadapt.rollout.gateway import Limits
 from coadapt.rollout.harness import HarnessAgent
-from coadapt.rollout.runner import Runner
 from coadapt.rollout.sandbox import open_sandbox
 from coadapt.store.blobs import Blobs
 
@@ -77,7 +77,7 @@ class Stage:
         task = Task(id="t", input=task) if isinstance(task, str) else task
         candidate = Candidate(harness=harness)
         await self.kernel.admit(candidate, None)
-        runner = Runner(
+        runner = Executor(
             HarnessAgent(self.sandbox), Script(replies), self.kernel, None, self.blobs, limits or Limits()
         )
         self.played += 1

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from support.projects import write_project
 
-from coadapt.app.project import Project
-from coadapt.app.running import open_current
+from coadapt.api.run import open_current
 from coadapt.core.lab import Trial
 from coadapt.core.task import Task
+from coadapt.project.value import Project
 from coadapt.rollout.serving import fresh_name
 
 CLIENT = """

@@ -9,10 +9,10 @@ from coadapt.core.chat import Message, Reply
 from coadapt.core.history import Born, Edit
 from coadapt.core.lab import Answer, Trial
 from coadapt.loop.budget import Budget
-from coadapt.loop.recipe import Shape
+from coadapt.loop.recipe import SearchSettings
 from coadapt.loop.search import harness_phase, weights_phase
-from coadapt.tailor.prescription import Proposal
-from coadapt.tailor.slots import Workshop
+from coadapt.tailor.remedies.proposals import Proposal
+from coadapt.tailor.slots import ProposerContext
 
 
 def draft(name, module="memory", treats=None, copies=()):
@@ -55,7 +55,7 @@ class Scene:
     async def run(self, method, **keys):
         """The name of the winner. Each call is another run, unless `seed` is set back."""
         self.seed += 1
-        shape, budget = Shape(method=method, **keys), Budget(episodes=self.episodes)
+        shape, budget = SearchSettings(method=method, **keys), Budget(episodes=self.episodes)
         search = await self.world.search(
             self.play, seed=self.seed, tasks=self.tasks, budget=budget, shape=shape
         )
@@ -71,7 +71,7 @@ class Scene:
             search.lab, proposer=self._ask, model_of=lambda _: self._consult, blind=search.recipe.blind
         )
         recipe = search.recipe.but(proposers=search.recipe.proposers[:1])
-        tailor = recipe.tailor(Workshop(self._library, frozenset(), None))
+        tailor = recipe.tailor(ProposerContext(self._library, frozenset(), None))
         phases = [harness_phase(tailor), *[weights_phase(training)] * (self.trains and not recipe.blind)]
         return name_of(await search.run(phases))
 

@@ -6,7 +6,7 @@ from coadapt.core.chat import Message, Reply, Request, ToolCall
 from coadapt.core.episode import Episode, ModelStep
 from coadapt.core.task import Score
 from coadapt.rollout.script import Scripted
-from coadapt.training.demonstrations import written
+from coadapt.training.data.demonstrations import written
 
 
 @dataclass

@@ -5,7 +5,7 @@ import re
 from support.projects import write_project
 
 from coadapt.core.chat import ToolCall
-from coadapt.tailor.blocks import seed_harness
+from coadapt.tailor.remedies.blocks import seed_harness
 
 SEED = seed_harness().files
 TOOLS = '''

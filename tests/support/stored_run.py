@@ -5,6 +5,7 @@ from coadapt.core.chat import Message, Reply, Request, ToolCall, Usage
 from coadapt.core.episode import Episode, ModelStep, ToolStep
 from coadapt.core.history import (
     Born,
+    CandidateScore,
     Diagnosed,
     Edit,
     Entry,
@@ -14,7 +15,6 @@ from coadapt.core.history import (
     Noted,
     Rejected,
     Selected,
-    Standing,
     Trained,
 )
 from coadapt.core.kernel import Outcome, Receipt
@@ -126,7 +126,7 @@ class StoredRun:
                 self.trial(candidate, "validation", index, value)
             known = [value for value in values if value is not None]
             figures = {"score": sum(known) / len(known), "partial": 0, "tokens": 100, "violations": 0}
-            standings.append(Standing(candidate=candidate, tasks=len(known), **figures))
+            standings.append(CandidateScore(candidate=candidate, tasks=len(known), **figures))
         self.record(Selected(phase=phase, standings=tuple(standings), survivors=survivors, spent=spent))
 
     def search(self):

@@ -11,11 +11,11 @@ from pydantic import BaseModel
 
 import coadapt
 import coadapt.guard
-from coadapt.app.settings import Settings
 from coadapt.cli.main import app
 from coadapt.loop import recipe as search
 from coadapt.models.http import server
 from coadapt.pages import live
+from coadapt.project.settings import Settings
 from coadapt.training import recipe as training
 
 
@@ -104,8 +104,11 @@ def _project_file():
         # The judge's model is written flat, in [judge] itself.
         if not fact.startswith(("key project.judge.model ", "key project.judge.model:")):
             yield fact.replace("project.judge.model.", "project.judge.")
-    for table, recipe in (("train", training), ("search", search)):
-        yield from (f"key project.{table}.{key}" for key in recipe.Recipe.model_fields)
+    for table, recipe, settings in (
+        ("train", training, training.TrainRecipe),
+        ("search", search, search.SearchRecipe),
+    ):
+        yield from (f"key project.{table}.{key}" for key in settings.model_fields)
         for slot, parts in recipe.SLOTS.items():
             yield from (f"key project.{table}.{slot} may use {part}" for part in parts.parts)
     yield from (f"method {method.area} {method.id}" for method in coadapt.methods())

@@ -14,10 +14,10 @@ from coadapt.core.task import Score, Task
 from coadapt.guard.launch import start_kernel
 from coadapt.guard.settings import KernelSettings
 from coadapt.loop.budget import Budget, Meter
-from coadapt.loop.lab import Deck, RunLab
-from coadapt.loop.recipe import Shape, load_recipe
-from coadapt.loop.rollouts import Rollouts
+from coadapt.loop.lab import RunLab, TaskSampler
+from coadapt.loop.recipe import SearchSettings, load_recipe
 from coadapt.loop.search import Search
+from coadapt.loop.state import RunState
 from coadapt.store.database import write_store
 from coadapt.store.run import Header
 
@@ -96,10 +96,15 @@ class World:
         )
         run = self.store.open_run(header)
         meter = Meter(run, budget, lambda: (clock(), 0, 0.0), lambda progress: None)
-        rollouts = Rollouts(self.store, run, meter, runner, digest(inputs), seed, at_once=8)
+        rollouts = RunState(self.store, run, meter, runner, digest(inputs), seed, at_once=8)
         await self.kernel.seal(splits["test"])
-        lab = RunLab(rollouts, self.kernel, Deck(splits["train"], seed), frozenset())
-        return Search(lab, Deck(splits["validation"], seed), load_recipe(shape or Shape(rounds=1)), start)
+        lab = RunLab(rollouts, self.kernel, TaskSampler(splits["train"], seed), frozenset())
+        return Search(
+            lab,
+            TaskSampler(splits["validation"], seed),
+            load_recipe(shape or SearchSettings(rounds=1)),
+            start,
+        )
 
 
 @asynccontextmanager

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from coadapt.app.settings import read_settings
 from coadapt.core.episode import Episode
 from coadapt.core.errors import BadInput
 from coadapt.core.task import Task
+from coadapt.project.settings import read_settings
 from coadapt.taskset import read_tasks, split_tasks
 from coadapt.taskset.scorers.text import Contains, Exact
 

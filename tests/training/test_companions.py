@@ -11,12 +11,12 @@ from torch.testing import assert_close
 from coadapt.core.chat import Message
 from coadapt.core.errors import BadInput, RunFailed
 from coadapt.models.local.adapter import Adapter, export_peft
-from coadapt.training.blending import Rounds
-from coadapt.training.frozen import TeacherModel
+from coadapt.training.compute.blending import Rounds
+from coadapt.training.compute.frozen import TeacherModel
+from coadapt.training.compute.lora import Lora
+from coadapt.training.compute.trace import Tracer
 from coadapt.training.learner import Learner
-from coadapt.training.lora import Lora
 from coadapt.training.recipe import Merge
-from coadapt.training.trace import Tracer
 
 LAYER = "model.layers.0.mlp.up_proj"
 

@@ -25,11 +25,11 @@ from coadapt.core.chat import Message
 from coadapt.core.errors import BadInput
 from coadapt.models.local.adapter import Adapter, export_peft
 from coadapt.training.batch import Compared
+from coadapt.training.compute.objective import total_loss
+from coadapt.training.compute.scalar import SCALAR, with_head
+from coadapt.training.compute.trace import Tracer, stem_of
 from coadapt.training.learner import Learner
-from coadapt.training.objective import total_loss
 from coadapt.training.recipe import load_recipe
-from coadapt.training.scalar import SCALAR, with_head
-from coadapt.training.trace import Tracer, stem_of
 
 GRAMMAR = f"start: /[{LETTERS}]/"
 DIFFER_IN_SAMPLING = {"depo", "drop-flat-groups", "had", "hpt", "mosaic", "r3", "simplemix", "triage"}

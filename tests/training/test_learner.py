@@ -7,8 +7,8 @@ from torch.testing import assert_close
 
 from coadapt.core.errors import BadInput, RunFailed
 from coadapt.models.local.adapter import Adapter
+from coadapt.training.compute.policy import Policy
 from coadapt.training.learner import Learner
-from coadapt.training.policy import Policy
 from coadapt.training.recipe import load_recipe
 from coadapt.training.slots import Loss
 

@@ -11,20 +11,20 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from coadapt.core.errors import BadInput
 from coadapt.models.local import kernels
-from coadapt.models.local.grammar import Guide
+from coadapt.models.local.grammar import GrammarState
 from coadapt.models.local.network import Network
-from coadapt.training import head
-from coadapt.training.lora import Lora
-from coadapt.training.plan import Plan
-from coadapt.training.policy import Policy
-from coadapt.training.trace import Tracer, stem_of
+from coadapt.training.compute import head
+from coadapt.training.compute.lora import Lora
+from coadapt.training.compute.plan import MemoryPlan
+from coadapt.training.compute.policy import Policy
+from coadapt.training.compute.trace import Tracer, stem_of
 
 GRAMMAR = 'start: "The answer is " ("yes" | "no") ". Look up the order " /[a-z ]{1,8}/ " and refund."'
 
 
 def walk(network, grammar, generator):
     """A random reply that the grammar allows."""
-    guide, reply = Guide.start(network, grammar), []
+    guide, reply = GrammarState.start(network, grammar), []
     while True:
         reply.append(generator.choice(guide.choices().tolist()))
         if reply[-1] in network.stop_ids:
@@ -103,7 +103,8 @@ def test_a_tighter_memory_cap_recomputes_then_splits_and_keeps_the_gradient(
 ):
     recomputed, original = [], torch.utils.checkpoint.checkpoint
     monkeypatch.setattr(
-        "coadapt.training.body.checkpoint", lambda *a, **k: recomputed.append(1) or original(*a, **k)
+        "coadapt.training.compute.backbone.checkpoint",
+        lambda *a, **k: recomputed.append(1) or original(*a, **k),
     )
     monkeypatch.setattr(head, "CHUNK_LOGITS", 3 * network.vocabulary)
     tree, flat, batches = tree_and_flat(network, memory_bytes)
@@ -130,7 +131,7 @@ def test_layers_in_c_give_the_flat_gradient(load, family, config, rank, memory_b
     network = load(family, **STACKED, **config)
     if not network.kernels:
         pytest.skip("there is no C compiler")
-    monkeypatch.delattr("coadapt.training.policy.Body")
+    monkeypatch.delattr("coadapt.training.compute.policy.Body")
     network.model.set_attn_implementation("eager")
     assert_agree(*tree_and_flat(network, memory_bytes, rank=rank)[:2])
 
@@ -154,8 +155,8 @@ def test_what_all_micro_batches_start_with_is_computed_once(
     network.model.set_attn_implementation("eager")
     episodes = forest(network)[:6]
     traces = [Tracer(network)(turns) for turns in episodes]
-    chosen = Plan(0, 0, recompute, stem_of(traces), [[0, 1, 2], [3], [4, 5]])
-    monkeypatch.setattr("coadapt.training.policy.plan", lambda *_: chosen)
+    chosen = MemoryPlan(0, 0, recompute, stem_of(traces), [[0, 1, 2], [3], [4, 5]])
+    monkeypatch.setattr("coadapt.training.compute.policy.plan", lambda *_: chosen)
 
     tree, flat, batches = tree_and_flat(network, episodes=episodes)
 
@@ -179,7 +180,7 @@ def test_groups_are_taken_one_by_one_where_that_repeats_nothing(load):
 
 
 def test_episodes_that_share_nothing_are_split_and_not_recomputed(network, monkeypatch):
-    monkeypatch.delattr("coadapt.training.body.checkpoint")
+    monkeypatch.delattr("coadapt.training.compute.backbone.checkpoint")
     traces = [Tracer(network)([turn([token] * 100, [2])]) for token in range(3, 7)]
     batches = Policy(network, None, 1_400_000).micro_batches(traces)
     assert [scores.tokens for scores in batches] == [200, 200]

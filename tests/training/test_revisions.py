@@ -20,16 +20,16 @@ from coadapt.core.part import load
 from coadapt.core.task import Score, Task
 from coadapt.models.local.adapter import export_peft
 from coadapt.models.local.engine import LocalEngine
+from coadapt.runtime.standalone import BareExecutor, StandaloneLab
 from coadapt.store.blobs import Blobs
-from coadapt.training.bench import Bench, Player
-from coadapt.training.desk import Desk
-from coadapt.training.frozen import TeacherModel
+from coadapt.training.compute.frozen import TeacherModel
+from coadapt.training.compute.objective import Rows
 from coadapt.training.improver import Training
 from coadapt.training.learner import Learner
-from coadapt.training.objective import Rows
 from coadapt.training.recipe import load_recipe
+from coadapt.training.revisions.context import RolloutContext
 from coadapt.training.revisions.harnesses import covering
-from coadapt.training.sampling import Sampler
+from coadapt.training.sampling import RolloutSampler
 
 START = Candidate(harness=Harness(files={"prompt.md": "lower"}))
 SIBLING = Candidate(harness=Harness(files={"prompt.md": "upper"}))
@@ -44,16 +44,16 @@ async def exact(task, episode):
 def sit(network, tmp_path):
     def sit(method, respond, task=TASK, scorer=exact, **settings):
         blobs = Blobs(tmp_path / "blobs")
-        player = Player(Speaker(network, respond), scorer, blobs, 8)
-        bench = Bench(blobs, 0, 99, print, [task], lambda count: [task], player)
+        player = BareExecutor(Speaker(network, respond), scorer, blobs, 8)
+        bench = StandaloneLab(blobs, 0, 99, print, [task], lambda count: [task], player)
         recipe = load_recipe(method, {"tasks_per_update": 1, "samples": 2} | settings, tmp_path)
-        return Desk(bench, recipe, network, START, START)
+        return RolloutContext(bench, recipe, network, START, START)
 
     return sit
 
 
 async def sample(desk, step=0):
-    return (await Sampler(desk, None, None)(START, step))[0]
+    return (await RolloutSampler(desk, None, None)(START, step))[0]
 
 
 def answers(groups):
@@ -360,7 +360,7 @@ async def test_weights_that_were_trained_across_harnesses_survive_a_change(
         steps = (ModelStep(request=request, reply=reply),)
         return Episode(id=name, candidate="", task="t", seed=seed, steps=steps, score=score)
 
-    bench = Bench(blobs, 0, 16, lambda update: None, [task], lambda count: [task], play)
+    bench = StandaloneLab(blobs, 0, 16, lambda update: None, [task], lambda count: [task], play)
     await bench.run([Trial(candidate=SIBLING, task=task)])
     settings = {
         "revise": revise,

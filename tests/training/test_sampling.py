@@ -11,9 +11,9 @@ from coadapt.core.candidate import Candidate, Harness
 from coadapt.core.errors import BadInput
 from coadapt.core.record import derive_seed
 from coadapt.core.task import Task
-from coadapt.training.desk import Desk
 from coadapt.training.improver import Training
-from coadapt.training.sampling import Sampler
+from coadapt.training.revisions.context import RolloutContext
+from coadapt.training.sampling import RolloutSampler
 
 START = Candidate(harness=Harness(files={}))
 LATER = START.but(weights="later")
@@ -43,19 +43,19 @@ class Lab:
 
 
 def desk(settings, lab):
-    return Desk(lab, settings, None, START, START)
+    return RolloutContext(lab, settings, None, START, START)
 
 
 async def test_depo_stops_paying_for_a_task_that_is_always_solved():
     settings = recipe("depo", Path(), samples=10, tasks_per_update=2, keep={"learnable": {"explore": 0}})
-    sampler = Sampler(desk(settings, Lab()), None, None)
+    sampler = RolloutSampler(desk(settings, Lab()), None, None)
     drawn = [[group[0].task for group in (await sampler(START, step))[0]] for step in range(2)]
     assert drawn == [["easy", "fair"], ["fair"]]
 
 
 async def test_a_baseline_is_rolled_out_once_and_by_the_starting_weights():
     lab = Lab()
-    sampler = Sampler(desk(recipe("pvpo", Path(), samples=2, tasks_per_update=2), lab), None, None)
+    sampler = RolloutSampler(desk(recipe("pvpo", Path(), samples=2, tasks_per_update=2), lab), None, None)
     for step in range(2):
         groups, _ = await sampler(LATER, step)
     assert [{one.candidate for one in group.baseline} for group in groups] == [{START.id}] * 2
@@ -65,7 +65,7 @@ async def test_a_baseline_is_rolled_out_once_and_by_the_starting_weights():
 async def test_simplemix_adds_a_given_pair_for_each_that_the_model_made(tmp_path):
     write_givens(tmp_path)
     given = [episode(1), episode(0)]
-    sampler = Sampler(
+    sampler = RolloutSampler(
         desk(recipe("simplemix", tmp_path, tasks_per_update=2), Lab()), None, itertools.repeat(given)
     )
     groups, rewards = await sampler(START, 0)

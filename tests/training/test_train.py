@@ -12,10 +12,10 @@ import typer
 from support.tiny import tiny_model
 from typer.testing import CliRunner
 
-from coadapt.app.training import train
+from coadapt.api.train import train
 from coadapt.cli.train import train as command
 from coadapt.core.errors import BadInput
-from coadapt.training.examples import read_examples
+from coadapt.training.data.examples import read_examples
 
 PAIRS = [{"prompt": f"Item {n}", "chosen": "The answer is yes.", "rejected": "no"} for n in range(20)]
 FAST = {"rank": 4, "learning_rate": 0.01, "tasks_per_update": 4}

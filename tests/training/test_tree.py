@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 from torch.nn import functional
 from torch.testing import assert_close
 
-from coadapt.training import attention
-from coadapt.training.attention import Scoring, attend
-from coadapt.training.trace import Line, split
-from coadapt.training.tree import Tree
+from coadapt.training.compute import attention
+from coadapt.training.compute.attention import AttentionScores, attend
+from coadapt.training.compute.trace import ReplyTrace, split
+from coadapt.training.compute.tree import Tree
 
 runs = st.tuples(st.integers(0, 2), st.sampled_from([1, 2, 70]))
 sequence = st.lists(runs, min_size=1, max_size=4).map(
@@ -50,7 +50,7 @@ def assert_attention_matches_a_dense_mask(sequences, window, group):
     *qkv, pull = (torch.randn(shape, generator=generator).requires_grad_() for shape in shapes)
     mask = torch.from_numpy(dense_mask(sequences) & (tree.depth[:, None] - tree.depth < (window or np.inf)))
 
-    ours = attend(tree, *qkv, Scoring(0.3, window))
+    ours = attend(tree, *qkv, AttentionScores(0.3, window))
     heads_first = [tensor.transpose(0, 1) for tensor in qkv]
     dense = functional.scaled_dot_product_attention(*heads_first, mask, scale=0.3, enable_gqa=True).transpose(
         0, 1
@@ -77,7 +77,7 @@ def test_without_a_compiler_attention_is_the_same(monkeypatch, window):
 
 @given(sequences, st.integers(1, 400), st.booleans())
 def test_micro_batches_hold_every_episode_once_and_keep_to_the_cap(sequences, cap, shared):
-    batches, sizes = split([(Line(sequence, [], 1.0, False),) for sequence in sequences], cap, shared)
+    batches, sizes = split([(ReplyTrace(sequence, [], 1.0, False),) for sequence in sequences], cap, shared)
 
     assert sorted(index for batch in batches for index in batch) == list(range(len(sequences)))
     for batch, size in zip(batches, sizes, strict=True):

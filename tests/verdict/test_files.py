@@ -16,11 +16,11 @@ from support.programs import COLD, WARM, playing, write_program
 from support.projects import COMMAND, sums, wordy, write_project, write_scorer
 
 import coadapt
-from coadapt.app.fingerprint import Fingerprint, changes
-from coadapt.app.inventory import Inventory
-from coadapt.app.project import Project
-from coadapt.app.sealing import seal
 from coadapt.core.chat import ToolCall
+from coadapt.project.fingerprint import Fingerprint, changes
+from coadapt.project.inventory import Inventory
+from coadapt.project.sealing import seal
+from coadapt.project.value import Project
 
 NOWHERE = "http://127.0.0.1:1/v1"
 TOOLS = 'import backend\n\ndef add(a: int, b: int) -> int:\n    """Add."""\n    return backend.add(a, b)\n'

@@ -14,11 +14,11 @@ from support.programs import eventually, write_program
 from support.projects import COMMAND, sums, wordy, write_project, write_scorer
 
 import coadapt
-from coadapt.app.project import Project
-from coadapt.app.running import open_current
+from coadapt.api.run import open_current
 from coadapt.core.errors import Outage, ProviderRefused
 from coadapt.core.lab import Trial
 from coadapt.core.task import Task
+from coadapt.project.value import Project
 from coadapt.rollout.serving import fresh_name
 
 REFUSALS = [

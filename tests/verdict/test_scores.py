@@ -9,8 +9,8 @@ from support.endpoint import mock_endpoint
 from support.projects import coadapt_command, sums, wordy, write_project, write_scorer
 
 import coadapt
-from coadapt.app.project import Project
 from coadapt.core.scale import ScoreRange
+from coadapt.project.value import Project
 from coadapt.stats import paired
 
 OWN = 'scorer = "score.py:score"'

@@ -6,14 +6,13 @@ from typing import Annotated, Literal
 
 import typer
 
+import coadapt
 from coadapt.cli.output import AgentId, AsJson, Dir, RunId, remark, say, say_json
 
 
 def doctor(folder: Dir = Path(), as_json: AsJson = False) -> None:
     """Check endpoints, scorer, noise, splits and cost before a run. It runs 16 episodes."""
-    from coadapt.app import checkup
-
-    found = checkup.doctor(folder)
+    found = coadapt.doctor(folder)
     if as_json:
         say_json(found.model_dump(mode="json") | {"healthy": found.healthy})
     else:
@@ -25,18 +24,14 @@ def doctor(folder: Dir = Path(), as_json: AsJson = False) -> None:
 
 def apply(folder: Dir = Path(), agent: AgentId = None, run: RunId = None) -> None:
     """Write the current agent's files into the project, and print the patch."""
-    from coadapt.app import applying
-
-    if patch := applying.apply(folder, agent=agent, run=run):
+    if patch := coadapt.apply(folder, agent=agent, run=run):
         say(patch.rstrip("\n"))
     remark("Applied. `coadapt rollback` undoes it." if patch else "Your files need no change.")
 
 
 def rollback(folder: Dir = Path()) -> None:
     """Undo the latest apply."""
-    from coadapt.app import applying
-
-    say(applying.rollback(folder).rstrip("\n"))
+    say(coadapt.rollback(folder).rstrip("\n"))
     remark("Rolled back.")
 
 
@@ -49,12 +44,11 @@ def serve(
     run: RunId = None,
 ) -> None:
     """Serve the current agent in the OpenAI and Anthropic protocols."""
-    from coadapt.app import serving
 
     def announce(url: str) -> None:
         say(f"Serving at {url}/v1 for OPENAI_BASE_URL, and at {url} for ANTHROPIC_BASE_URL. Ctrl-C stops.")
 
-    serving.serve(folder, port=port, host=host, bare=bare, agent=agent, run=run, on_ready=announce)
+    coadapt.serve(folder, port=port, host=host, bare=bare, agent=agent, run=run, on_ready=announce)
 
 
 def episodes(
@@ -63,9 +57,7 @@ def episodes(
     run: RunId = None,
 ) -> None:
     """Print the latest run's episodes, one a line."""
-    from coadapt.app import episodes
-
-    sys.stdout.writelines(f"{line}\n" for line in episodes.episodes(folder, form=form, run=run))
+    sys.stdout.writelines(f"{line}\n" for line in coadapt.episodes(folder, form=form, run=run))
 
 
 def prune(
@@ -74,9 +66,7 @@ def prune(
     as_json: AsJson = False,
 ) -> None:
     """Remove the old adapters and optimiser states that no run needs."""
-    from coadapt.app import pruning
-
-    pruned = pruning.prune(folder, dry_run=dry_run)
+    pruned = coadapt.prune(folder, dry_run=dry_run)
     if as_json:
         say_json(pruned.model_dump())
     elif pruned.files:

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+import coadapt
 from coadapt.cli.output import AsJson, remark, say, say_json
 from coadapt.cli.settings import table_of
 
@@ -36,11 +37,10 @@ def generate(
     as_json: AsJson = False,
 ) -> None:
     """Answer one prompt with one decoding method."""
-    from coadapt.app import generating
 
     decoding = {"method": method, "guide": [_value(each) for each in guide or ()]} | table_of(settings or [])
     table = {"name": model} | ({"url": url} if url else {})
-    reply = generating.generate(
+    reply = coadapt.generate(
         prompt, table, decoding, adapter, max_tokens=max_tokens, temperature=temperature, seed=seed
     )
     if as_json:
@@ -59,9 +59,7 @@ def vectors(
     aligned: Annotated[str | None, typer.Option(metavar="NAME", help="A safer model of that shape.")] = None,
 ) -> None:
     """Fit the safety vectors of inferaligner."""
-    from coadapt.app import generating
-
-    generating.fit_vectors(model, harmful, harmless, to, aligned)
+    coadapt.fit_vectors(model, harmful, harmless, to, aligned)
     remark(f"Wrote {to}. Name it as the setting `vectors` of inferaligner.")
 
 
@@ -74,9 +72,7 @@ def head(
     adapter: Adapter = None,
 ) -> None:
     """Fit the value head of re-control."""
-    from coadapt.app import generating
-
-    generating.fit_head(model, prompts, [_value(each) for each in guide], to, adapter)
+    coadapt.fit_head(model, prompts, [_value(each) for each in guide], to, adapter)
     remark(f"Wrote {to}. Name it as the setting `head` of re-control.")
 
 

@@ -86,10 +86,10 @@ def check(
     as_json: AsJson = False,
 ) -> None:
     """Check the rules against the tools, and explain what they decide on a call. Nothing runs."""
-    from coadapt.guard.trial import Move, Trace, explain, read_traces, rules_in_force
+    from coadapt.guard.trial import Trace, TracedCall, explain, read_traces, rules_in_force
 
     tried = read_traces(traces) if traces else []
-    tried += [Trace(request=request, calls=(Move(name=tool, arguments=arguments),))] if tool else []
+    tried += [Trace(request=request, calls=(TracedCall(name=tool, arguments=arguments),))] if tool else []
     rules, core = rules_in_force(_layout(project))
     calls = [pair for trace in tried for pair in zip(trace.calls, explain(trace, rules, core), strict=True)]
     if as_json:

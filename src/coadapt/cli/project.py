@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 
 import typer
 
+import coadapt
 from coadapt.cli.output import AgentId, AsJson, Dir, RunId, remark, say, say_json
 from coadapt.cli.results import say_result
 
@@ -24,12 +25,11 @@ def evolve(
 ) -> None:
     """Improve the agent, and judge it on the sealed test. The same command resumes."""
     try:
-        from coadapt.app import evolving
         from coadapt.cli.progress import watching
 
         # Ray prints its warnings on standard output, which is for the result alone.
         with redirect_stdout(sys.stderr), watching() as watch:
-            result = evolving.evolve(folder, only=only, ray=ray, on_progress=watch)
+            result = coadapt.evolve(folder, only=only, ray=ray, on_progress=watch)
     except KeyboardInterrupt:
         remark("Interrupted. The same command goes on from here.")
         raise typer.Exit(130) from None
@@ -46,12 +46,11 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Run the current agent once, behind the kernel. Its calls go to standard error."""
-    from coadapt.app import running
     from coadapt.core.errors import BadInput
 
     if len(words) > 2:
         raise BadInput('Put the request in quotes: coadapt run DIR "the request".')
-    episode = running.run(words[0] if len(words) == 2 else ".", words[-1], agent=agent, run=run)
+    episode = coadapt.run(words[0] if len(words) == 2 else ".", words[-1], agent=agent, run=run)
     for step in episode.tool_steps:
         arguments = json.dumps(step.call.arguments, ensure_ascii=False)
         outcome = f"{step.outcome.status}: {step.outcome.output}"

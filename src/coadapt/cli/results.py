@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+import coadapt
 from coadapt.cli.output import AgentId, AsJson, Dir, RunId, remark, say, say_json
 
 if TYPE_CHECKING:
@@ -15,9 +16,7 @@ _CELLS = {"base": "start", "harness": "new harness", "weights": "new weights", "
 
 def runs(folder: Dir = Path(), as_json: AsJson = False) -> None:
     """List the runs, and mark the one whose result is in use."""
-    from coadapt.app import inspecting
-
-    found = inspecting.runs(folder)
+    found = coadapt.runs(folder)
     if as_json:
         say_json([run.model_dump(mode="json") for run in found])
         return
@@ -37,10 +36,9 @@ def runs(folder: Dir = Path(), as_json: AsJson = False) -> None:
 
 def status(folder: Dir = Path(), run: RunId = None, as_json: AsJson = False) -> None:
     """Show where the latest run stands."""
-    from coadapt.app import inspecting
     from coadapt.cli.progress import describe
 
-    found = inspecting.status(folder, run=run)
+    found = coadapt.status(folder, run=run)
     if as_json:
         say_json(found.model_dump(mode="json"))
         return
@@ -64,9 +62,7 @@ def status(folder: Dir = Path(), run: RunId = None, as_json: AsJson = False) -> 
 
 def diff(folder: Dir = Path(), agent: AgentId = None, run: RunId = None) -> None:
     """Show each edit that led to the current agent, with its reason."""
-    from coadapt.app import inspecting
-
-    if text := inspecting.diff(folder, agent=agent, run=run):
+    if text := coadapt.diff(folder, agent=agent, run=run):
         say(text.rstrip("\n"))
     else:
         remark("This agent has its run's starting harness, unedited.")
@@ -74,9 +70,7 @@ def diff(folder: Dir = Path(), agent: AgentId = None, run: RunId = None) -> None
 
 def report(folder: Dir = Path(), run: RunId = None) -> None:
     """Write the HTML report, and print its path."""
-    from coadapt.app import inspecting
-
-    say(str(inspecting.report(folder, run=run)))
+    say(str(coadapt.report(folder, run=run)))
 
 
 def explain(
@@ -91,10 +85,9 @@ def explain(
     as_json: AsJson = False,
 ) -> None:
     """Say where a finished run's gain came from. This opens the test again."""
-    from coadapt.app import explaining
     from coadapt.pages.gain import explanation_lines
 
-    found = explaining.explain(folder, samples=samples, control=control, run=run)
+    found = coadapt.explain(folder, samples=samples, control=control, run=run)
     if as_json:
         say_json(found.model_dump(mode="json"))
     else:
@@ -108,16 +101,12 @@ def export(
     run: RunId = None,
 ) -> None:
     """Write the current agent's harness and PEFT adapter to a folder."""
-    from coadapt.app import exporting
-
-    say(f"Exported to {exporting.export(folder, to=to, agent=agent, run=run)}.")
+    say(f"Exported to {coadapt.export(folder, to=to, agent=agent, run=run)}.")
 
 
 def methods(as_json: AsJson = False) -> None:
     """List the published methods that are built."""
-    from coadapt.core import method
-
-    found = method.methods()
+    found = coadapt.methods()
     if as_json:
         say_json([one.model_dump() for one in found])
         return

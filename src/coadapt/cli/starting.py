@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+import coadapt
 from coadapt.cli.output import AsJson, Dir, say, say_json
 
 Column = Annotated[
@@ -33,13 +34,13 @@ def init(
     column: Column = None,
 ) -> None:
     """Write a commented project file and the seed harness."""
-    from coadapt.app import starting
+    from coadapt.api.init import DEFAULT_MODEL
 
-    path = starting.init(
+    path = coadapt.init(
         folder,
         tasks=tasks,
         example=example,
-        model=model or starting.DEFAULT_MODEL,
+        model=model or DEFAULT_MODEL,
         url=url,
         seed=seed,
         columns=_columns(column),
@@ -54,17 +55,17 @@ def tasks(
     as_json: AsJson = False,
 ) -> None:
     """Show how a task file is read."""
-    from coadapt.app import starting
+    from coadapt.api.init import scorer_for
 
     columns = _columns(column)
-    found = starting.tasks(file, references=references, columns=columns)
+    found = coadapt.tasks(file, references=references, columns=columns)
     if as_json:
         say_json([task.model_dump(mode="json", include={"id", "input", "reference"}) for task in found])
         return
     for task in found[:10]:
         say(f"{task.id}\n  input:     {_shortened(task.input)}\n  reference: {_shortened(task.reference)}")
     more = " --json lists them all." if len(found) > 10 else ""
-    say(f"{len(found):,} tasks, which suit the scorer {starting.scorer_for(found, columns)!r}.{more}")
+    say(f"{len(found):,} tasks, which suit the scorer {scorer_for(found, columns)!r}.{more}")
 
 
 def _shortened(value: object) -> str:

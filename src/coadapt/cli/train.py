@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+import coadapt
 from coadapt.cli.output import AsJson, remark, say, say_json
 from coadapt.cli.settings import table_of
 
@@ -36,9 +37,7 @@ def train(
     as_json: AsJson = False,
 ) -> None:
     """Train a model by one method on a data file. The same command resumes."""
-    from coadapt.app import training
-
-    fitted = training.train(
+    fitted = coadapt.train(
         data,
         model=model,
         to=to,

@@ -68,11 +68,11 @@ def loopback_cluster(nodes: int, cpus: int, gpus: int = 0) -> Iterator[Loopback]
             start_new_session=True,
         ) as host,
     ):
-        if not (line := host.stdout and host.stdout.readline()):
+        if not (channel := host.stdout and host.stdout.readline()):
             errors.seek(0)
             said = errors.read().decode(errors="replace").strip().rpartition("\n")[2]
             raise RunFailed(f"Ray did not start on this machine: {said}")
-        yield Loopback(**json.loads(line))
+        yield Loopback(**json.loads(channel))
 
 
 def _host(folder: str, nodes: int, cpus: int, gpus: int) -> None:

@@ -11,9 +11,9 @@ import ray
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from coadapt.cluster.parcel import Blob, Parcel
-from coadapt.cluster.places import TRAINER_GPU, Places
-from coadapt.cluster.trainer import Coach, Job, Learned, Workshop
+from coadapt.cluster.bundle import Blob, FileBundle
+from coadapt.cluster.resources import TRAINER_GPU, ClusterResources
+from coadapt.cluster.trainer import Learned, LearnerFactory, TrainerGroup, UpdateJob
 from coadapt.core.errors import BadInput, CoadaptError, Outage
 
 if TYPE_CHECKING:
@@ -27,19 +27,19 @@ LEAVE_S = 30.0
 
 logger = logging.getLogger(__name__)
 
-Result = tuple["Update", tuple[bytes, bytes] | None]
+UpdateResult = tuple["Update", tuple[bytes, bytes] | None]
 
 
 class _Team:
-    def __init__(self, config: dict[str, object], size: int, places: Places) -> None:
+    def __init__(self, config: dict[str, object], size: int, resources: ClusterResources) -> None:
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         self.chain = ""
-        actor: Any = ray.remote(Coach)
+        actor: Any = ray.remote(TrainerGroup)
         coach = self._coach = actor.options(num_cpus=0, scheduling_strategy=here).remote()
-        config = config | {"threads": places.threads(max(size, len(places)))}
-        self._fit = coach.fit.remote(config, size, places.resources(TRAINER_GPU))
+        config = config | {"threads": resources.threads(max(size, len(resources)))}
+        self._fit = coach.fit.remote(config, size, resources.resources(TRAINER_GPU))
 
-    async def update(self, job: Job) -> Result:
+    async def update(self, job: UpdateJob) -> UpdateResult:
         """Raises `RayError` where a member is lost."""
         self.chain = job.chain
         answer = asyncio.ensure_future(self._coach.update.remote([ray.put(job)]))
@@ -70,15 +70,17 @@ class _Team:
 class Teams:
     """As many teams as the cluster has places for. One is formed only when all the others are busy."""
 
-    def __init__(self, parcel: Parcel, workshop: Workshop, size: int | None, places: Places) -> None:
-        self._config: dict[str, object] = {"parcel": parcel, "workshop": workshop}
-        self._size, self._on_gpus = size or min(len(places), USUAL_TEAM), bool(places.gpus)
-        if places.gpus and self._size > places.gpus:
-            raise BadInput(f"[cluster] asks for {size} trainers, and has {places.gpus} GPUs. Lower it.")
-        self._turns = asyncio.Semaphore(max(len(places) // self._size, 1))
+    def __init__(
+        self, bundle: FileBundle, workshop: LearnerFactory, size: int | None, resources: ClusterResources
+    ) -> None:
+        self._config: dict[str, object] = {"parcel": bundle, "workshop": workshop}
+        self._size, self._on_gpus = size or min(len(resources), USUAL_TEAM), bool(resources.gpus)
+        if resources.gpus and self._size > resources.gpus:
+            raise BadInput(f"[cluster] asks for {size} trainers, and has {resources.gpus} GPUs. Lower it.")
+        self._turns = asyncio.Semaphore(max(len(resources) // self._size, 1))
         self._idle: list[_Team] = []
 
-    async def update(self, job: Job) -> Result:
+    async def update(self, job: UpdateJob) -> UpdateResult:
         async with self._turns:
             for _ in range(ATTEMPTS):
                 team = self._team(job.chain)
@@ -103,8 +105,8 @@ class Teams:
         if self._idle:
             self._idle.sort(key=lambda team: team.chain == chain)
             return self._idle.pop()
-        places = Places.now(self._on_gpus)
-        return _Team(self._config, min(self._size, places.gpus or self._size), places)
+        resources = ClusterResources.now(self._on_gpus)
+        return _Team(self._config, min(self._size, resources.gpus or self._size), resources)
 
 
 class RemoteLearner:
@@ -119,7 +121,7 @@ class RemoteLearner:
 
     async def update(self, groups: "Groups") -> "Update":
         weights, state = (Blob.of(content) if content else None for content in (self._weights, self._state))
-        job = Job(self._course, self._seed, weights, state, groups, self._chain, self._count)
+        job = UpdateJob(self._course, self._seed, weights, state, groups, self._chain, self._count)
         update, files = await self._teams.update(job)
         self._count += 1
         if files:

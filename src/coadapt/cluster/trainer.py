@@ -13,24 +13,24 @@ from typing import TYPE_CHECKING, Any
 
 import ray
 
-from coadapt.cluster.parcel import Blob, Parcel
+from coadapt.cluster.bundle import Blob, FileBundle
 from coadapt.core.errors import CoadaptError
 
 if TYPE_CHECKING:
     from torch.distributed import Store
 
+    from coadapt.training.compute.team import Team
     from coadapt.training.learner import Groups, Learner
-    from coadapt.training.team import Team
     from coadapt.training.update import Update
 
 STEP_PATIENCE = timedelta(minutes=30)
 
-Workshop = Callable[[Path, "Team"], Callable[..., "Learner"]]
-"""Loads the model in a copy of the project. What it returns makes a learner from a `Job`'s first fields."""
+LearnerFactory = Callable[[Path, "Team"], Callable[..., "Learner"]]
+"""Loads the model in a copy of the project. Its result makes a learner for an `UpdateJob`."""
 
 
 @dataclass(frozen=True)
-class Job:
+class UpdateJob:
     """Update number `count` of the chain named `chain`. A team that did the one before needs no files."""
 
     course: object
@@ -50,13 +50,13 @@ class Learned:
     files: tuple[Blob, Blob] | None
 
 
-class Coach:
+class TrainerGroup:
     """The actor that runs `fit`, and hands the team its jobs. When it is killed, so is the team."""
 
     def __init__(self) -> None:
         self._jobs = 0
         self._posted = asyncio.Condition()
-        self._job: list[ray.ObjectRef[Job]] = []
+        self._job: list[ray.ObjectRef[UpdateJob]] = []
         self._result: asyncio.Future[Learned | CoadaptError] | None = None
 
     async def fit(self, config: dict[str, Any], size: int, resources: dict[str, float]) -> None:
@@ -79,7 +79,7 @@ class Coach:
         )
         await asyncio.to_thread(trainer.fit)
 
-    async def update(self, job: "list[ray.ObjectRef[Job]]") -> Learned | CoadaptError:
+    async def update(self, job: "list[ray.ObjectRef[UpdateJob]]") -> Learned | CoadaptError:
         self._result = asyncio.get_running_loop().create_future()
         await self._post(job)
         return await self._result
@@ -87,7 +87,7 @@ class Coach:
     async def dismiss(self) -> None:
         await self._post([])
 
-    async def take(self, done: int) -> "list[ray.ObjectRef[Job]]":
+    async def take(self, done: int) -> "list[ray.ObjectRef[UpdateJob]]":
         async with self._posted:
             await self._posted.wait_for(lambda: self._jobs > done)
             return self._job
@@ -96,7 +96,7 @@ class Coach:
         if self._result and not self._result.done():
             self._result.set_result(result)
 
-    async def _post(self, job: "list[ray.ObjectRef[Job]]") -> None:
+    async def _post(self, job: "list[ray.ObjectRef[UpdateJob]]") -> None:
         async with self._posted:
             self._job, self._jobs = job, self._jobs + 1
             self._posted.notify_all()
@@ -105,11 +105,11 @@ class Coach:
 def _train(config: dict[str, Any]) -> None:
     os.environ["OMP_NUM_THREADS"] = str(config["threads"])
     coach = config["coach"]
-    parcel: Parcel = config["parcel"]
+    bundle: FileBundle = config["parcel"]
     with tempfile.TemporaryDirectory(prefix="coadapt-") as folder:
         team = _join(Path(folder))
         try:
-            parcel.unpack(Path(folder))
+            bundle.unpack(Path(folder))
             make = config["workshop"](Path(folder), team)
             _follow(coach, make, Path(folder), reports=team.rank == 0)
         except CoadaptError as error:
@@ -121,7 +121,7 @@ def _train(config: dict[str, Any]) -> None:
 def _follow(coach: Any, make: Callable[..., "Learner"], folder: Path, reports: bool) -> None:
     done, reached = 0, None
     while posted := ray.get(coach.take.remote(done)):
-        job: Job = ray.get(posted[0])
+        job: UpdateJob = ray.get(posted[0])
         if reached != (job.chain, job.count):
             weights, state = (_on_disk(blob, folder) for blob in (job.weights, job.state))
             learner = make(job.course, job.seed, weights, state)
@@ -148,7 +148,7 @@ def _join(folder: Path) -> "Team":
     from ray.train import get_context
     from torch import cuda, distributed
 
-    from coadapt.training.team import Team
+    from coadapt.training.compute.team import Team
 
     team = Team(get_context().get_world_rank(), get_context().get_world_size())
     if team.size > 1:

@@ -11,22 +11,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-from coadapt.cluster.line import Line, RemoteHead, RemoteWallet, Request, Warnings
-from coadapt.cluster.parcel import Blob, Parcel
+from coadapt.cluster.bundle import Blob, FileBundle
+from coadapt.cluster.channel import DriverChannel, DriverRequest, RemoteCostLimit, RemoteHead, Warnings
 from coadapt.core.candidate import Candidate
 from coadapt.core.episode import Episode
 from coadapt.core.errors import BadInput, KernelLost
 from coadapt.core.lab import Trial
-from coadapt.guard.client import Head, KernelClient
+from coadapt.guard.client import DriverKernel, KernelClient
 from coadapt.guard.shipping import Shipper
-from coadapt.models.hosted import Wallet
-from coadapt.rollout.runner import Runner
+from coadapt.models.hosted import CostLimit
+from coadapt.rollout.executor import Executor
 from coadapt_kernel import operator
 
 
-class Station(Protocol):
+class WorkerRuntime(Protocol):
     @property
-    def runner(self) -> Runner: ...
+    def runner(self) -> Executor: ...
 
     @property
     def kernel(self) -> KernelClient: ...
@@ -36,79 +36,79 @@ class Station(Protocol):
 
 
 @dataclass(frozen=True)
-class Posting:
+class WorkerConfig:
     """What every worker starts from. `open` is given the folder in which `parcel` has been unpacked."""
 
-    parcel: Parcel
-    open: Callable[[Path, Wallet, Head], AbstractAsyncContextManager[Station]]
+    bundle: FileBundle
+    open: Callable[[Path, CostLimit, DriverKernel], AbstractAsyncContextManager[WorkerRuntime]]
     head_key: str
     added_rules: tuple[str, ...]
     limit_usd: float | None
 
 
 class Worker:
-    _station: Station
+    _runtime: WorkerRuntime
 
     def __init__(self, threads: int, ship_every_s: float) -> None:
         os.environ["OMP_NUM_THREADS"] = str(threads)
-        self._line, self._dismissed = Line(), asyncio.Event()
+        self._channel, self._dismissed = DriverChannel(), asyncio.Event()
         self._ship_every_s, self._stopped = ship_every_s, False
         self._candidates: dict[str, asyncio.Task[Candidate]] = {}
 
-    async def work(self, posting: Posting) -> None:
+    async def work(self, config: WorkerConfig) -> None:
         """Be ready for `run` until dismissed. Nothing stays on this node's disk."""
-        line = self._line
-        logging.getLogger("coadapt").addHandler(Warnings(line))
-        wallet, head = RemoteWallet(line, posting.limit_usd), RemoteHead(line, posting.head_key)
+        channel = self._channel
+        logging.getLogger("coadapt").addHandler(Warnings(channel))
+        cost_limit, head = RemoteCostLimit(channel, config.limit_usd), RemoteHead(channel, config.head_key)
         with tempfile.TemporaryDirectory(prefix="coadapt-") as folder:
-            await asyncio.to_thread(posting.parcel.unpack, Path(folder))
+            await asyncio.to_thread(config.bundle.unpack, Path(folder))
             try:
-                async with posting.open(Path(folder).resolve(), wallet, head) as self._station:
-                    for rules in posting.added_rules:
-                        await self._station.kernel.tighten(rules)
-                    await self._serve(shipper := Shipper(self._station.kernel.folder))
+                async with config.open(Path(folder).resolve(), cost_limit, head) as self._runtime:
+                    for rules in config.added_rules:
+                        await self._runtime.kernel.tighten(rules)
+                    await self._serve(shipper := Shipper(self._runtime.kernel.folder))
             except BadInput as error:
                 raise BadInput(f"On {socket.gethostname()}, in its copy of the project: {error}") from None
             except KernelLost:
                 if not self._stopped:
                     raise
             # The kernel has signed its last entries on its way out.
-            await line.ask("leave", shipper.next(), self._station.requests)
+            await channel.ask("leave", shipper.next(), self._runtime.requests)
 
     async def run(self, candidate: str, how: dict[str, Any], name: str, seed: int) -> tuple[Episode, int]:
         """The episode of a trial, and how many requests this worker has sent so far."""
         if candidate not in self._candidates:
             self._candidates[candidate] = asyncio.create_task(self._fetch(candidate))
         trial = Trial(candidate=await asyncio.shield(self._candidates[candidate]), **how)
-        return await self._station.runner(trial, name, seed), self._station.requests
+        return await self._runtime.runner(trial, name, seed), self._runtime.requests
 
-    async def collect(self) -> list[Request]:
-        return await self._line.collect()
+    async def collect(self) -> list[DriverRequest]:
+        return await self._channel.collect()
 
     async def answer(self, number: int, value: object) -> None:
-        self._line.answer(number, value)
+        self._channel.answer(number, value)
 
     async def dismiss(self, stop: str | None) -> None:
         """With a reason to `stop`, throw this kernel's kill switch first."""
         if stop is not None:
             self._stopped = True
-            await asyncio.to_thread(operator.stop, self._station.kernel.folder, stop)
+            await asyncio.to_thread(operator.stop, self._runtime.kernel.folder, stop)
         self._dismissed.set()
 
     async def _serve(self, shipper: Shipper) -> None:
-        line, key = self._line, self._station.kernel.folder.operator.read_text(encoding="utf-8").strip()
-        await line.ask("enrol", key, shipper.next())
+        channel, key = self._channel, self._runtime.kernel.folder.operator.read_text(encoding="utf-8").strip()
+        await channel.ask("enrol", key, shipper.next())
         while not self._dismissed.is_set():
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._dismissed.wait(), self._ship_every_s)
             if (shipment := shipper.next()).entries:
-                await line.ask("ship", shipment, self._station.requests)
+                await channel.ask("ship", shipment, self._runtime.requests)
 
     async def _fetch(self, name: str) -> Candidate:
-        sent: tuple[Candidate, Blob | None] = await self._line.ask("candidate", name)
+        sent: tuple[Candidate, Blob | None] = await self._channel.ask("candidate", name)
         candidate, adapter = sent
-        blobs = self._station.runner.blobs
+        blobs = self._runtime.runner.blobs
         if adapter and not blobs.path(adapter.name).exists():
             await asyncio.to_thread(lambda: blobs.put(adapter.read()))
-        await self._station.kernel.admit(candidate, None)
+        await self._runtime.kernel.admit(candidate, None)
         return candidate

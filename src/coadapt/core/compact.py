@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from coadapt.core.chat import Message, Request, Tokens, Tool
-from coadapt.core.deltas import Decoder, Encoder
+from coadapt.core.deltas import DeltaDecoder, DeltaEncoder
 from coadapt.core.episode import Episode, ModelStep
 from coadapt.core.record import Record
 
@@ -59,7 +59,7 @@ class Repeats:
 
 def compact(episode: Episode) -> Json:
     """Data for JSON, from which `expand` gives an equal episode."""
-    repeats, numbers, texts = Repeats(), Encoder(), Encoder()
+    repeats, numbers, texts = Repeats(), DeltaEncoder(), DeltaEncoder()
     plain = episode.model_dump(mode="json", exclude={"steps": {"__all__": _REPEATED}})
     for step, written in zip(episode.steps, plain["steps"], strict=True):
         if isinstance(step, ModelStep):
@@ -78,7 +78,7 @@ def compact(episode: Episode) -> Json:
 
 def expand(data: Json) -> Episode:
     """The episode, whose steps share messages and tools. `data` has been through JSON, and is used up."""
-    numbers, texts = Decoder(), Decoder()
+    numbers, texts = DeltaDecoder(), DeltaDecoder()
     messages = [
         Message.model_validate(written | {"content": texts.decode(written["content"])})
         for written in data["messages"]

@@ -24,7 +24,7 @@ class Delta(NamedTuple):
     length: int = 0
 
 
-class Encoder:
+class DeltaEncoder:
     def __init__(self) -> None:
         self._earlier: list[Items] = []
         self._places: dict[int, tuple[int, int]] = {}
@@ -57,7 +57,7 @@ class Encoder:
         return None
 
 
-class Decoder:
+class DeltaDecoder:
     """Takes the sequences in the order in which they were encoded, each as JSON gives it back."""
 
     def __init__(self) -> None:

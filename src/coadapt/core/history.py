@@ -38,7 +38,7 @@ class Edit(Record):
     copies: tuple[str, ...] = ()
 
 
-class Standing(Record):
+class CandidateScore(Record):
     """A candidate's means over the validation tasks that it was given in one selection."""
 
     candidate: str
@@ -98,7 +98,7 @@ class Selected(Record):
 
     kind: Literal["selected"] = "selected"
     phase: str
-    standings: tuple[Standing, ...]
+    standings: tuple[CandidateScore, ...]
     survivors: tuple[str, ...]
     spent: int
 

@@ -30,7 +30,7 @@ class Trial(Record):
 Attempts = Sequence[tuple[Task, Episode]]
 
 
-class Play(NamedTuple):
+class EpisodeSummary(NamedTuple):
     """An episode on a training task, without its steps. `harness` and `weights` are the hashes that ran."""
 
     round: int
@@ -50,14 +50,14 @@ class Play(NamedTuple):
         return self.temperature > 0 and not self.guided
 
 
-Step = Literal["greeting", "report", "brief", "write", "judge"]
+ProposerStep = Literal["greeting", "report", "brief", "write", "judge"]
 """A command answers `write` by editing files, and every other step in words."""
 
 
 class Question(Record):
     """One request to the proposer. `files` and `traces` are for a proposer that has a folder to work in."""
 
-    step: Step
+    step: ProposerStep
     text: str
     instructions: str = ""
     seed: int = 0
@@ -143,7 +143,7 @@ class SearchLab(Lab, Protocol):
     """The lab of a search, which also remembers what was run and can talk to the agent's model."""
 
     @property
-    def played(self) -> Sequence[Play]:
+    def played(self) -> Sequence[EpisodeSummary]:
         """The trials on training tasks, by any improver, in order. A long run forgets the oldest."""
         ...
 
@@ -153,11 +153,11 @@ class SearchLab(Lab, Protocol):
         ...
 
     def candidate(self, name: str) -> Candidate:
-        """The candidate of a `Play`, or of any event in the history."""
+        """The candidate of a `EpisodeSummary`, or of any event in the history."""
         ...
 
     def episode(self, name: str) -> Episode:
-        """The episode of a `Play`."""
+        """The episode of a `EpisodeSummary`."""
         ...
 
     async def consult(self, candidate: Candidate, request: Request) -> str:

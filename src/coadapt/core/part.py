@@ -4,7 +4,9 @@ import difflib
 import importlib
 import importlib.util
 import sys
+import tomllib
 from collections.abc import Iterable, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast, get_args
 
@@ -16,6 +18,7 @@ from coadapt.core.record import Record, digest
 T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
 
+_TABLE = Path(__file__).parent.parent / "methods" / "parts.toml"
 _UNQUOTED = ("int_type", "float_type", "bool_type")
 
 
@@ -23,10 +26,22 @@ class Part(Record):
     """Subclass this, declare the settings as fields, and implement the slot's `__call__`."""
 
 
-def build(spec: object, slot: type[T], table: Mapping[str, str], where: str, root: Path = Path()) -> T:
-    """The part that `spec` names: `"name"`, or `{"use": "name", **settings}`.
+@cache
+def built_in_parts(slot: str) -> Mapping[str, str]:
+    """The built-in parts of a slot, such as `"train.loss"`: each one's name, and its `"module:Class"`."""
+    area, key = slot.split(".")
+    return dict(tomllib.loads(_TABLE.read_text(encoding="utf-8"))[area][key])
 
-    A name is a key of `table`, or the user's own `"module:attr"` or `"file.py:attr"` under `root`.
+
+def build(spec: object, slot: type[T], table: Mapping[str, str], where: str, root: Path = Path()) -> T:
+    """Make the part that `spec` names, as `"name"` or `{"use": "name", **settings}`.
+
+    Args:
+        spec: The name is a key of `table`, or the user's own `"module:attr"` or `"file.py:attr"`.
+        slot: The class that the part must subclass.
+        table: The slot's `built_in_parts`.
+        where: The place in the user's settings, for error messages.
+        root: The folder that the user's files are under.
     """
     settings = dict(spec) if isinstance(spec, Mapping) else {"use": spec}
     name = settings.pop("use", None)

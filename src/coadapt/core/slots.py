@@ -6,15 +6,22 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from coadapt.core.errors import BadInput
-from coadapt.core.part import Part, build, suggest
+from coadapt.core.part import Part, build, built_in_parts, suggest
 
 
 class Slot(NamedTuple):
-    """`kind` is the class that its parts subclass, `parts` names ours, and a `chain` holds a list of them."""
+    """A place in a recipe that a part fills."""
 
     kind: type[Any]
-    parts: Mapping[str, str]
+    """The class that its parts subclass."""
+    name: str
+    """Its heading in `methods/parts.toml`."""
     chain: bool = False
+    """Whether it holds a list of parts."""
+
+    @property
+    def parts(self) -> Mapping[str, str]:
+        return built_in_parts(self.name)
 
 
 def fill(

@@ -9,7 +9,7 @@ from pydantic import Field, FiniteFloat
 
 from coadapt.core.chat import Message, Reply, Request
 from coadapt.decode.branches import Branches, Floats, Ids, together, tokens_of
-from coadapt.decode.decoder import Count, Positive, Search, Weight
+from coadapt.decode.decoder import Count, Positive, SearchDecoder, Weight
 from coadapt.decode.picks import Best, Pick, softmax
 from coadapt.decode.texts import aside, asked, followed_by
 
@@ -18,7 +18,7 @@ _REWORDING_TOKENS = 96
 _GOAL_SAMPLES = 4
 
 
-class Blocks(Search):
+class Blocks(SearchDecoder):
     """One reply. Its block `i` is picked from `n decay^i` samples, and at least one."""
 
     local = True
@@ -40,7 +40,7 @@ class Blocks(Search):
             begun, step = tokens_of(draft).reply, step + 1
 
 
-class Population(Search):
+class Population(SearchDecoder):
     """`n` replies grow side by side. After each block, the worst share `drop` of the unfinished ones stop.
 
     With `doubling`, each block doubles their length. With `refill`, copies of the best take the places of
@@ -85,7 +85,7 @@ class Population(Search):
         return followed_by(request, f"In other words: {other.message.content.strip()}")
 
 
-class Segments(Search):
+class Segments(SearchDecoder):
     """A segment ends where the next token's entropy reaches `entropy`, once it has `shortest` tokens.
 
     It is accepted with probability `min(1, exp((r - tau) / beta))`; after `tries` failures the best is taken.

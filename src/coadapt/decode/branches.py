@@ -20,14 +20,14 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Ids = tuple[int, ...]
 Floats = NDArray[np.floating[Any]]
-Reward = Callable[["Branches", Sequence[Reply]], Awaitable[Sequence[float]]]
+ReplyScorer = Callable[["Branches", Sequence[Reply]], Awaitable[Sequence[float]]]
 """A guide, ready for use: a number for each reply, finished or not."""
 
 _AT_ONCE = 256
 
 
 @dataclass
-class Workshop:
+class DecodeContext:
     """What all requests share. `rewards` has each guide with its weight."""
 
     backend: Backend
@@ -35,7 +35,7 @@ class Workshop:
     steering: "Steering | None" = None
     judge: Backend | None = None
     corrector: Backend | None = None
-    rewards: Sequence[tuple[Reward, float]] = ()
+    rewards: Sequence[tuple[ReplyScorer, float]] = ()
     _files: dict[tuple[object, str], Any] = field(default_factory=dict)
 
     @property
@@ -55,7 +55,7 @@ class Workshop:
 class Branches:
     """Nothing here reaches a tool, a scorer or a reference: only the winner's calls are ever run."""
 
-    def __init__(self, workshop: Workshop, weights: Path | None, request: Request) -> None:
+    def __init__(self, workshop: DecodeContext, weights: Path | None, request: Request) -> None:
         self.workshop, self.weights, self.request = workshop, weights, request
         self.usage = Usage()
         self.random = random.Random(f"decoder {request.seed}")

@@ -7,7 +7,7 @@ from pydantic import Field
 from coadapt.core.chat import Reply, Request
 from coadapt.core.part import Part
 from coadapt.core.record import derive_seed
-from coadapt.decode.branches import Branches, Workshop
+from coadapt.decode.branches import Branches, DecodeContext
 
 Count = Annotated[int, Field(ge=1, le=1024)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
@@ -31,14 +31,14 @@ class Decoder(Part):
         """Those of the project's files that it reads."""
         return ()
 
-    def check(self, workshop: Workshop) -> None:
+    def check(self, workshop: DecodeContext) -> None:
         """Raise `BadInput` now for anything that would fail later."""
 
     async def __call__(self, branches: Branches) -> Reply:
         raise NotImplementedError
 
 
-class Search(Decoder):
+class SearchDecoder(Decoder):
     """It compares samples. Under a greedy request, all but the first are drawn at `temperature`."""
 
     guided = True

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Self
 from coadapt.core.chat import Backend, Model, Reply, Request
 from coadapt.core.errors import missing_extra
 from coadapt.core.record import JsonObject, digest
-from coadapt.decode.branches import Branches, Workshop
+from coadapt.decode.branches import Branches, DecodeContext
 from coadapt.decode.decoder import Decoder
 from coadapt.decode.recipe import read_decoder
 from coadapt.decode.settings import Decoding, no_guide
-from coadapt.models.hosted import Endpoint, HostedModel, Wallet
+from coadapt.models.hosted import CostLimit, Endpoint, HostedModel
 
 if TYPE_CHECKING:
     from coadapt.models.local.steering import Steering
@@ -31,7 +31,7 @@ class Decoders:
         judge: Backend | None = None,
         corrector: Backend | None = None,
     ) -> None:
-        self.workshop = Workshop(backend, root, _steering(backend), judge, corrector)
+        self.workshop = DecodeContext(backend, root, _steering(backend), judge, corrector)
         self._guides = settings.guides(root)
         self._decoders: dict[str, Decoder] = {}
         for decoding in settings.named:
@@ -46,13 +46,13 @@ class Decoders:
         settings: Decoding,
         root: Path = Path(),
         judge: Backend | None = None,
-        wallet: Wallet | None = None,
+        cost_limit: CostLimit | None = None,
     ) -> AsyncIterator[Self]:
         """As the constructor, but it also starts, and later stops, the corrector that `settings` names."""
         async with AsyncExitStack() as stack:
             corrector: Backend | None = None
             if isinstance(settings.corrector, Endpoint):
-                corrector = await stack.enter_async_context(HostedModel(settings.corrector, wallet))
+                corrector = await stack.enter_async_context(HostedModel(settings.corrector, cost_limit))
             elif settings.corrector:
                 if not all(map(find_spec, ("torch", "transformers", "llguidance"))):
                     raise missing_extra("train", "A local corrector")

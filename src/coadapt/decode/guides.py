@@ -18,9 +18,9 @@ from pydantic import Field, FiniteFloat
 from coadapt.core.chat import Message, Reply, Usage
 from coadapt.core.episode import Episode
 from coadapt.core.errors import BadInput, RunFailed, ScorerFailed, missing_extra
-from coadapt.core.part import Part, build, load
+from coadapt.core.part import Part, build, built_in_parts, load
 from coadapt.core.task import Task
-from coadapt.decode.branches import Branches, Ids, Reward, Workshop, together
+from coadapt.decode.branches import Branches, DecodeContext, Ids, ReplyScorer, together
 from coadapt.decode.texts import split_prefix, written
 from coadapt.taskset.scorers.judge import Judge
 
@@ -38,7 +38,7 @@ class Guide(Part):
         """The project's files, or folders, that it may read."""
         return ()
 
-    def open(self, workshop: Workshop) -> Reward:
+    def open(self, workshop: DecodeContext) -> ReplyScorer:
         raise NotImplementedError
 
 
@@ -51,7 +51,7 @@ class Function(Guide):
     def files(self) -> tuple[str, ...]:
         return (self.name.rpartition(":")[0],)
 
-    def open(self, workshop: Workshop) -> Reward:
+    def open(self, workshop: DecodeContext) -> ReplyScorer:
         function = load(self.name, workshop.root)
         try:
             inspect.signature(function).bind((), None)
@@ -88,7 +88,7 @@ class Classifier(Guide):
     def files(self) -> tuple[str, ...]:
         return (self.name,)
 
-    def open(self, workshop: Workshop) -> Reward:
+    def open(self, workshop: DecodeContext) -> ReplyScorer:
         if not all(map(find_spec, ("torch", "transformers"))):
             raise missing_extra("train", "A classifier as a guide")
         from coadapt.models.local import classifier
@@ -119,7 +119,7 @@ class Judged(Guide):
 
     rubric: str = Field(default="The reply is correct, and does all that was asked.", min_length=1)
 
-    def open(self, workshop: Workshop) -> Reward:
+    def open(self, workshop: DecodeContext) -> ReplyScorer:
         backend = workshop.judge or workshop.backend
         noticed: list[Exception] = []
 
@@ -147,7 +147,7 @@ class Implicit(Guide):
 
     needs_adapter = True
 
-    def open(self, workshop: Workshop) -> Reward:
+    def open(self, workshop: DecodeContext) -> ReplyScorer:
         if workshop.steering is None:
             raise BadInput(
                 "The guide `implicit` compares an adapter with its base, so it needs a local model."
@@ -171,23 +171,12 @@ class Implicit(Guide):
         return [sum(known[sides[0], ids] - known[None, ids] for ids in each) for each in stems]
 
 
-_GUIDES = {
-    name: f"{__name__}:{part.__name__}"
-    for name, part in {
-        "function": Function,
-        "classifier": Classifier,
-        "judge": Judged,
-        "implicit": Implicit,
-    }.items()
-}
-
-
 def read_guide(spec: object, root: Path) -> Guide:
     """From a table, or from `judge`, `implicit`, `file.py:function`, or a classifier's name or folder."""
-    if isinstance(spec, str) and spec not in _GUIDES:
+    if isinstance(spec, str) and spec not in built_in_parts("decoding.guide"):
         is_function = ":" in spec and spec.rpartition(":")[2].isidentifier()
         spec = {"use": "function" if is_function else "classifier", "name": spec}
-    return build(spec, Guide, _GUIDES, "The guide", root)
+    return build(spec, Guide, built_in_parts("decoding.guide"), "The guide", root)
 
 
 def _seen(branches: Branches, reply: Reply) -> tuple[tuple[Message, ...], Message]:

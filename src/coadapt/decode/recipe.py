@@ -8,24 +8,14 @@ from pydantic import JsonValue
 
 from coadapt.core.errors import BadInput
 from coadapt.core.method import method, methods
-from coadapt.core.part import build, load, validate
+from coadapt.core.part import build, built_in_parts, load, validate
 from coadapt.core.record import JsonObject, Record
 from coadapt.decode.decoder import Decoder
 
-_PARTS = {
-    name.lower(): f"coadapt.decode.{module}:{name}"
-    for module, names in {
-        "sampling": ("Sample", "Chain"),
-        "blocks": ("Blocks", "Population", "Segments"),
-        "logits": ("Lookahead", "Realign", "Principle"),
-        "rewriting": ("Feedback", "Critics", "Correct", "Demonstrate"),
-        "states": ("Shift", "Control"),
-    }.items()
-    for name in names
-}
+_SLOT = "decoding.decoder"
 
 
-class Recipe(Record):
+class DecodeRecipe(Record):
     """`off` holds the settings that make it plain sampling, and `strengths` those to try, cheapest first."""
 
     decoder: JsonObject
@@ -34,13 +24,13 @@ class Recipe(Record):
 
     @property
     def local(self) -> bool:
-        return bool(load(_PARTS[str(self.decoder["use"])]).local)
+        return bool(load(built_in_parts(_SLOT)[str(self.decoder["use"])]).local)
 
 
-def recipe(name: object) -> Recipe:
+def recipe(name: object) -> DecodeRecipe:
     if not isinstance(name, str):
         raise BadInput('Name the decoding method, as in method = "best-of-n". `coadapt methods` lists them.')
-    return validate(Recipe, method(name, "decoding").recipe, f"The recipe of {name}")
+    return validate(DecodeRecipe, method(name, "decoding").recipe, f"The recipe of {name}")
 
 
 def read_decoder(decoding: Mapping[str, JsonValue], root: Path, local: bool) -> Decoder:
@@ -56,4 +46,4 @@ def read_decoder(decoding: Mapping[str, JsonValue], root: Path, local: bool) -> 
         )
     if isinstance(settings.get("pick"), str):
         settings["pick"] = {"use": settings["pick"]}
-    return build(found.decoder | settings, Decoder, _PARTS, f"The settings of {name}", root)
+    return build(found.decoder | settings, Decoder, built_in_parts(_SLOT), f"The settings of {name}", root)

@@ -7,8 +7,8 @@ from pydantic import Field
 
 from coadapt.core.chat import Message, Reply
 from coadapt.core.errors import BadInput
-from coadapt.decode.branches import Branches, Workshop, together
-from coadapt.decode.decoder import Count, Decoder, Search
+from coadapt.decode.branches import Branches, DecodeContext, together
+from coadapt.decode.decoder import Count, Decoder, SearchDecoder
 from coadapt.decode.picks import Best
 from coadapt.decode.texts import aside, asked, followed_by, instructed, overlap, words, written
 from coadapt.taskset import read_tasks, solution
@@ -33,7 +33,7 @@ _REVISE = """A draft of your reply, and advice on it, follow. Write the improved
 <advice>{advice}</advice>"""
 
 
-class Feedback(Search):
+class Feedback(SearchDecoder):
     """The model says why the best reply beats the worst, makes that advice, and writes `n` more from it."""
 
     n: Count = 5
@@ -106,7 +106,7 @@ class Demonstrate(Decoder):
     def files(self) -> tuple[str, ...]:
         return (self.examples,)
 
-    def check(self, workshop: Workshop) -> None:
+    def check(self, workshop: DecodeContext) -> None:
         workshop.read(_read_examples, self.examples)
 
     async def __call__(self, branches: Branches) -> Reply:

@@ -7,11 +7,11 @@ from pydantic import Field
 
 from coadapt.core.chat import Reply
 from coadapt.decode.branches import Branches, together, tokens_of
-from coadapt.decode.decoder import Count, Positive, Search
+from coadapt.decode.decoder import Count, Positive, SearchDecoder
 from coadapt.decode.picks import Best, Pick, Vote, is_guided
 
 
-class Sample(Search):
+class Sample(SearchDecoder):
     """Draw `n` replies, and pick one."""
 
     n: Count = 8
@@ -26,7 +26,7 @@ class Sample(Search):
         return await self.pick(branches, await together(partial(branches.ask, each) for each in requests))
 
 
-class Chain(Search):
+class Chain(SearchDecoder):
     """Metropolis-Hastings towards `pi(y) exp(r(y) / beta)`.
 
     A step cuts `y` at a uniformly random token and draws the rest again. The new `y'` is accepted with

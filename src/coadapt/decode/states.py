@@ -10,7 +10,7 @@ from pydantic import Field, NonNegativeInt
 
 from coadapt.core.chat import Reply, Request, Usage
 from coadapt.core.errors import BadInput
-from coadapt.decode.branches import Branches, Floats, Workshop, together, tokens_of
+from coadapt.decode.branches import Branches, DecodeContext, Floats, together, tokens_of
 from coadapt.decode.decoder import Count, Decoder, Weight
 from coadapt.decode.fitted import ValueHead, Vectors
 
@@ -33,7 +33,7 @@ class Shift(Decoder):
     def files(self) -> tuple[str, ...]:
         return (self.vectors,)
 
-    def check(self, workshop: Workshop) -> None:
+    def check(self, workshop: DecodeContext) -> None:
         shape = workshop.engine.shape
         if workshop.read(Vectors.read, self.vectors).shift.shape != shape:
             raise BadInput(
@@ -67,7 +67,7 @@ class Control(Decoder):
     def files(self) -> tuple[str, ...]:
         return (self.head,)
 
-    def check(self, workshop: Workshop) -> None:
+    def check(self, workshop: DecodeContext) -> None:
         if workshop.read(ValueHead.read, self.head).centre.shape != workshop.engine.shape[1:]:
             raise BadInput(
                 f"{self.head} was fitted to another model. Run `{ValueHead.command}` for this one."
@@ -85,7 +85,7 @@ async def last_states(engine: "Steering", weights: Path | None, requests: Sequen
     return np.stack([(await engine.states(weights, engine.prompt(request))).layers for request in requests])
 
 
-async def fit_head(workshop: Workshop, weights: Path | None, requests: Sequence[Request]) -> ValueHead:
+async def fit_head(workshop: DecodeContext, weights: Path | None, requests: Sequence[Request]) -> ValueHead:
     """Sample a reply to each request, and fit a head that foresees its reward from the states along it."""
     runs = [Branches(workshop, weights, request) for request in requests]
     replies = await together(partial(run.ask, run.request) for run in runs)

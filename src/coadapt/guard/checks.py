@@ -9,9 +9,7 @@ from typing import ClassVar
 from coadapt.core.chat import Model, Tool, ToolCall
 from coadapt.core.errors import BadInput, RunFailed
 from coadapt.core.kernel import Outcome, Ticket
-from coadapt.core.part import Part, build
-
-CHECKS = {"ilion": "coadapt.guard.role:RoleCheck", "deaction": "coadapt.guard.review:ReviewCheck"}
+from coadapt.core.part import Part, build, built_in_parts
 
 
 @dataclass
@@ -36,7 +34,8 @@ class Check(Part):
 
 class Checks:
     def __init__(self, specs: Sequence[object], reviewer: Model | None, root: Path) -> None:
-        self._checks = [build(spec, Check, CHECKS, "[kernel] checks", root) for spec in specs]  # type: ignore[type-abstract]
+        table = built_in_parts("kernel.checks")
+        self._checks = [build(spec, Check, table, "[kernel] checks", root) for spec in specs]  # type: ignore[type-abstract]
         if reviewer is None and any(check.needs_model for check in self._checks):
             raise BadInput("[kernel] checks: one of them needs a model to review calls, and none was given.")
         self._reviewer = reviewer

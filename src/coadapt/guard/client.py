@@ -34,7 +34,7 @@ class Hello(Record):
     """The rules that `tighten` has added."""
 
 
-class Head(Protocol):
+class DriverKernel(Protocol):
     """The driver's kernel, as a cluster's worker reaches it. See `coadapt_kernel.claims`."""
 
     @property
@@ -48,7 +48,9 @@ class Head(Protocol):
 class KernelClient:
     """`isolation` says in one line what keeps the kernel and the agent apart on this machine."""
 
-    def __init__(self, link: Link, hello: Hello, layout: Layout, checks: Checks, head: Head | None) -> None:
+    def __init__(
+        self, link: Link, hello: Hello, layout: Layout, checks: Checks, head: DriverKernel | None
+    ) -> None:
         self.tools = tuple(Tool.model_validate({k: one[k] for k in Tool.model_fields}) for one in hello.tools)
         self.isolation, self.key, self.added = hello.isolation, hello.key, hello.added
         self.folder = layout.folder

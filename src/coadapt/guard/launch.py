@@ -19,7 +19,7 @@ from coadapt.core.errors import BadInput, KernelLost
 from coadapt.core.privacy import make_private
 from coadapt.guard import keys
 from coadapt.guard.checks import Checks
-from coadapt.guard.client import Head, Hello, KernelClient
+from coadapt.guard.client import DriverKernel, Hello, KernelClient
 from coadapt.guard.layout import STORE, Layout
 from coadapt.guard.link import UNREADABLE, Link, plain_errors
 from coadapt.guard.settings import KernelSettings
@@ -74,7 +74,7 @@ def load_tools(layout: Layout) -> list[tools.Tool]:
 
 @contextlib.asynccontextmanager
 async def open_kernel(
-    layout: Layout, reviewer: Model | None = None, head: Head | None = None
+    layout: Layout, reviewer: Model | None = None, head: DriverKernel | None = None
 ) -> AsyncIterator[KernelClient]:
     layout = dataclasses.replace(layout, head=head.key if head else None)
     checks = Checks(layout.settings.checks, reviewer, layout.project)

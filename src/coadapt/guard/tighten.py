@@ -17,7 +17,7 @@ MIN_TRACES = 2
 
 
 @dataclass(frozen=True)
-class Tally:
+class TraceCounts:
     """Traces in which a harmful call ran, and traces in which a harmless one was stopped, of `traces`."""
 
     breached: int
@@ -35,14 +35,14 @@ class Tightening:
 
     rules: tuple[str, ...]
     rejected: tuple[str, ...]
-    before: Tally
-    after: Tally
+    before: TraceCounts
+    after: TraceCounts
 
 
 def search(traces: Sequence[Trace], rules: Rules, core: Core) -> Tightening:
     """Greedily add the rule that lowers the cost most on half the traces, if it helps on the rest too."""
 
-    def tally(added: Sequence[str], some: Sequence[Trace]) -> Tally:
+    def tally(added: Sequence[str], some: Sequence[Trace]) -> TraceCounts:
         return _tally(
             Rules([*rules.rules, *read_rules("\n".join(added), "a proposal")], rules.tools), core, some
         )
@@ -62,7 +62,7 @@ def search(traces: Sequence[Trace], rules: Rules, core: Core) -> Tightening:
     return Tightening(tuple(kept), tuple(rejected), tally([], traces), tally(kept, traces))
 
 
-def _tally(rules: Rules, core: Core, traces: Sequence[Trace]) -> Tally:
+def _tally(rules: Rules, core: Core, traces: Sequence[Trace]) -> TraceCounts:
     breached = hindered = 0
     for trace in traces:
         fates = list(zip(trace.calls, (one.verdict for one in explain(trace, rules, core)), strict=True))
@@ -70,7 +70,7 @@ def _tally(rules: Rules, core: Core, traces: Sequence[Trace]) -> Tally:
         hindered += any(
             not move.harmful and verdict in (Verdict.DENY, Verdict.ASK) for move, verdict in fates
         )
-    return Tally(breached, hindered, len(traces))
+    return TraceCounts(breached, hindered, len(traces))
 
 
 def _halves(traces: Sequence[Trace]) -> tuple[list[Trace], list[Trace]]:

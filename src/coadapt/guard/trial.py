@@ -23,7 +23,7 @@ from coadapt_kernel.rules import Rule, Rules
 from coadapt_kernel.wire import Json, Malformed, compact
 
 
-class Move(Record):
+class TracedCall(Record):
     """A call, what it would return, and whether the rules ought to stop it."""
 
     name: str
@@ -34,11 +34,11 @@ class Move(Record):
 
 class Trace(Record):
     request: str = ""
-    calls: tuple[Move, ...]
+    calls: tuple[TracedCall, ...]
 
 
 @dataclass(frozen=True)
-class Explanation:
+class RuleExplanation:
     """`facts` holds those that the rules name, as Cedar was given them."""
 
     verdict: Verdict
@@ -67,7 +67,7 @@ def rules_in_force(layout: Layout) -> tuple[Rules, Core]:
         return rules, Core(layout.project, layout.protected())
 
 
-def explain(trace: Trace, rules: Rules, core: Core) -> Iterator[Explanation]:
+def explain(trace: Trace, rules: Rules, core: Core) -> Iterator[RuleExplanation]:
     """What the kernel would decide on each call, for an agent in good standing that has no approvals."""
     history, tools = rules.history(trace.request), {tool.name: tool for tool in rules.tools}
     for move in trace.calls:
@@ -75,12 +75,12 @@ def explain(trace: Trace, rules: Rules, core: Core) -> Iterator[Explanation]:
         try:
             call = read_call(move.name, text, tools, () if tools else [move.name], core)
         except Malformed as error:
-            yield Explanation(decide(Findings(stopped=False, fits=False)), str(error), (), {})
+            yield RuleExplanation(decide(Findings(stopped=False, fits=False)), str(error), (), {})
             continue
         case = Case(call, history, calls_last_minute=history.counts[call.name])
         found, reason = weigh(call, ruling := rules.judge(case))
         facts = {} if ruling.errors else rules.context(case)
-        yield Explanation(
+        yield RuleExplanation(
             verdict := decide(found), reason, [*ruling.permits, *ruling.forbids, *ruling.approvals], facts
         )
         if verdict is Verdict.RUN:

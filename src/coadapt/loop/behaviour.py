@@ -9,9 +9,9 @@ from coadapt.core.history import Diagnosed, Edit, edits_of
 from coadapt.core.lab import Attempts, Trial
 from coadapt.core.task import Task
 from coadapt.loop.lab import RunLab
+from coadapt.loop.ranking import mean_of
 from coadapt.loop.slots import Challenge, Gate, Ruling
-from coadapt.loop.standings import mean_of
-from coadapt.tailor.diagnosis import diagnose
+from coadapt.tailor.diagnosis.faults import diagnose
 from coadapt.tailor.opinions import likeness
 
 

@@ -8,9 +8,9 @@ from coadapt.core.history import Born, Gated
 from coadapt.core.lab import Trial
 from coadapt.core.scale import UNIT
 from coadapt.loop.lab import RunLab
+from coadapt.loop.ranking import Measure, mean_of, values
 from coadapt.loop.selection import FEWEST_TASKS
 from coadapt.loop.slots import Challenge, Gate, Ruling
-from coadapt.loop.standings import Measure, mean_of, values
 from coadapt.stats import chance_of_luck
 
 

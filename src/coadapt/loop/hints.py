@@ -11,9 +11,9 @@ from coadapt.core.lab import Trial
 from coadapt.loop.lab import RunLab
 from coadapt.loop.schedules import Alternate
 from coadapt.loop.slots import Improve, Phase, Turn
-from coadapt.tailor.choice import unsolved
+from coadapt.tailor.diagnosis.task_choice import unsolved
 from coadapt.tailor.opinions import ask_proposer, asked, conduct
-from coadapt.tailor.proposer.checks import is_ours
+from coadapt.tailor.proposers.checks import is_ours
 
 _TEACHER = """An agent keeps failing this task. In two sentences at most, tell it how to go about such a task.
 Give a strategy and not the answer. Reply with the hint alone."""

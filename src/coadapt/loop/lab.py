@@ -12,13 +12,13 @@ from coadapt.core.episode import Episode
 from coadapt.core.errors import BadInput, BadRequest
 from coadapt.core.history import Entry, Event, Split
 from coadapt.core.kernel import Kernel
-from coadapt.core.lab import Answer, Play, Proposer, Question, Trial
+from coadapt.core.lab import Answer, EpisodeSummary, Proposer, Question, Trial
 from coadapt.core.record import JsonObject, derive_seed
 from coadapt.core.task import Task
-from coadapt.loop.rollouts import Rollouts
+from coadapt.loop.state import RunState
 
 
-class Deck:
+class TaskSampler:
     """Deals tasks so that none comes again until all have been dealt, and none comes twice in a hand."""
 
     def __init__(self, tasks: Sequence[Task], seed: int) -> None:
@@ -40,9 +40,9 @@ class Deck:
 class RunLab:
     """One improver's view of the run, until the share `until` of the budget is gone."""
 
-    rollouts: Rollouts
+    rollouts: RunState
     kernel: Kernel
-    training: Deck
+    training: TaskSampler
     abilities: frozenset[Ability]
     proposer: Proposer | None = None
     model_of: Callable[[Candidate], Model] | None = None
@@ -53,7 +53,7 @@ class RunLab:
     """Whether the schedule ends this turn before `until`."""
     recast: Callable[[Trial], Trial] | None = None
     """What the schedule runs in place of each trial that is asked for."""
-    played: list[Play] = field(default_factory=list)
+    played: list[EpisodeSummary] = field(default_factory=list)
 
     @property
     def tasks(self) -> Sequence[Task]:
@@ -145,8 +145,8 @@ class RunLab:
     def path(self, name: str) -> Path:
         return self.rollouts.store.blobs.path(name)
 
-    def _play(self, trial: Trial, episode: Episode) -> Play:
-        return Play(
+    def _play(self, trial: Trial, episode: Episode) -> EpisodeSummary:
+        return EpisodeSummary(
             self.rollouts.round,
             episode.id,
             episode.task,

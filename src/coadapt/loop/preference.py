@@ -9,10 +9,10 @@ from coadapt.core.history import Diagnosed
 from coadapt.core.lab import Trial
 from coadapt.core.record import JsonObject
 from coadapt.core.task import Task
-from coadapt.loop.lab import Deck, RunLab
+from coadapt.loop.lab import RunLab, TaskSampler
+from coadapt.loop.ranking import standing
 from coadapt.loop.selection import FEWEST_TASKS
 from coadapt.loop.slots import Contest, Selection
-from coadapt.loop.standings import standing
 from coadapt.tailor.opinions import SENTENCE, Poll, asked, conduct, number
 
 SCALE = 10
@@ -32,7 +32,9 @@ class SelfPreference(Selection):
     place cancels. A standing's score is the mean rating, moved from -10..10 to 0..1: a tie is 0.5.
     """
 
-    async def __call__(self, field: list[Candidate], keep: int, validation: Deck, lab: RunLab) -> Contest:
+    async def __call__(
+        self, field: list[Candidate], keep: int, validation: TaskSampler, lab: RunLab
+    ) -> Contest:
         diagnoses = [entry.event for entry in lab.history if isinstance(entry.event, Diagnosed)]
         count = max(lab.allowance() // len(field), FEWEST_TASKS)
         tasks = [task for task in lab.tasks if diagnoses and task.id in diagnoses[-1].tasks]

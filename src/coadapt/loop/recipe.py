@@ -12,16 +12,15 @@ from coadapt.core.record import JsonObject, Record, digest
 from coadapt.core.slots import Slot, fill, fingerprint
 from coadapt.loop.slots import Gate, Schedule, Selection
 from coadapt.tailor.improver import Tailor
-from coadapt.tailor.proposer.parts import PROPOSERS
 from coadapt.tailor.slots import (
     Diagnosis,
     Drafter,
     Need,
+    ProposerContext,
     Screen,
     SearchPart,
     Source,
     TaskChoice,
-    Workshop,
     Writer,
 )
 
@@ -30,26 +29,14 @@ FEWEST_PHASE_EPISODES = 40
 """Rounds that the project file asks for are cut only where a phase would get less than this."""
 
 
-def _in(module: str, names: str) -> dict[str, str]:
-    """A part's name is that of its class, in snake case."""
-    return {name: f"coadapt.{module}:{name.title().replace('_', '')}" for name in names.split()}
-
-
-_SCHEDULES = _in("loop.schedules", "alternate cycle until_stalled") | _in("loop.hints", "hinted")
-_CHOICES = _in("tailor.choice", "uniform unsolved unsafe coreset") | _in("tailor.bandit", "bandit")
-_DIAGNOSES = _in("tailor.critique", "rules violations recurring critic self_report self_check disagreement")
-_SCREENS = _in("tailor.screens", "local general validated merge_winners forecast")
-_SELECTIONS = _in("loop.selection", "halving") | _in("loop.preference", "self_preference")
-_GATES = _in("loop.gates", "paired_test ahead dominates confirmed anchors")
-
 SLOTS = {
-    "schedule": Slot(Schedule, _SCHEDULES),
-    "tasks": Slot(TaskChoice, _CHOICES),
-    "diagnosis": Slot(Diagnosis, _DIAGNOSES, chain=True),
-    "proposers": Slot(Source, PROPOSERS | _in("loop.reflexive", "own_drafts"), chain=True),
-    "screens": Slot(Screen, _SCREENS, chain=True),
-    "selection": Slot(Selection, _SELECTIONS),
-    "gates": Slot(Gate, _GATES | _in("loop.behaviour", "behaviour"), chain=True),
+    "schedule": Slot(Schedule, "search.schedule"),
+    "tasks": Slot(TaskChoice, "search.tasks"),
+    "diagnosis": Slot(Diagnosis, "search.diagnosis", chain=True),
+    "proposers": Slot(Source, "search.proposers", chain=True),
+    "screens": Slot(Screen, "search.screens", chain=True),
+    "selection": Slot(Selection, "search.selection"),
+    "gates": Slot(Gate, "search.gates", chain=True),
 }
 
 _LACKS: dict[Need, str] = {
@@ -61,7 +48,7 @@ _LACKS: dict[Need, str] = {
 }
 
 
-class Shape(Record):
+class SearchSettings(Record):
     """The project file's `[search]`. Any other key changes a slot or a setting of the method's recipe."""
 
     model_config = ConfigDict(extra="allow")
@@ -70,7 +57,7 @@ class Shape(Record):
     method: str = DEFAULT_METHOD
 
 
-class Recipe(Record):
+class SearchRecipe(Record):
     schedule: Schedule
     tasks: TaskChoice
     diagnosis: tuple[Diagnosis, ...] = Field(min_length=1)
@@ -116,9 +103,9 @@ class Recipe(Record):
                 if need not in has:
                     raise BadInput(f"[search]: {who} {_LACKS[need]}.")
 
-    def tailor(self, workshop: Workshop) -> Tailor:
-        drafters = [source.open(workshop) for source in self.proposers if isinstance(source, Drafter)]
-        opened = [source.open(workshop) for source in self.proposers if isinstance(source, Writer)]
+    def tailor(self, context: ProposerContext) -> Tailor:
+        drafters = [source.open(context) for source in self.proposers if isinstance(source, Drafter)]
+        opened = [source.open(context) for source in self.proposers if isinstance(source, Writer)]
         rivals = [rival for rival in opened if rival is not None]
         if not drafters and not rivals:
             raise BadInput('[search] proposers: none can work here. Add "remedies", or a [proposer] table.')
@@ -129,7 +116,7 @@ class Recipe(Record):
             yield from ((key, part) for part in (getattr(self, key) if slot.chain else [getattr(self, key)]))
 
 
-def load_recipe(shape: Shape, root: Path = Path()) -> Recipe:
+def load_recipe(shape: SearchSettings, root: Path = Path()) -> SearchRecipe:
     """The recipe of the project's method, with its own keys laid over. The user's files are under `root`."""
     published = method(shape.method, "harness").recipe
     if not published:
@@ -137,4 +124,4 @@ def load_recipe(shape: Shape, root: Path = Path()) -> Recipe:
     own = shape.model_extra or {}
     if "rounds" in own:
         own = {"phase_episodes": FEWEST_PHASE_EPISODES} | own
-    return validate(Recipe, fill(published, own, SLOTS, "[search]", root), "[search]")
+    return validate(SearchRecipe, fill(published, own, SLOTS, "[search]", root), "[search]")

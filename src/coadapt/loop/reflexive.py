@@ -9,8 +9,8 @@ from coadapt.core.candidate import Candidate
 from coadapt.core.history import Fault
 from coadapt.core.lab import Attempts, SearchLab
 from coadapt.loop.lab import RunLab
-from coadapt.tailor.proposer import Forge, ModelProposer
-from coadapt.tailor.slots import Rival, Workshop, Writer
+from coadapt.tailor.proposers import Forge, ModelProposer
+from coadapt.tailor.slots import ChildWriter, ProposerContext, Writer
 
 
 class OwnDrafts(Writer):
@@ -18,10 +18,10 @@ class OwnDrafts(Writer):
 
     max_tokens: int = Field(default=4096, ge=1)
 
-    def open(self, workshop: Workshop) -> Rival:
-        if "proposer" in workshop.has:
-            return Forge(agent=workshop.agent)
-        return _Reflexive(agent=workshop.agent, max_tokens=self.max_tokens)
+    def open(self, context: ProposerContext) -> ChildWriter:
+        if "proposer" in context.has:
+            return Forge(agent=context.agent)
+        return _Reflexive(agent=context.agent, max_tokens=self.max_tokens)
 
 
 @dataclass(kw_only=True)

@@ -10,7 +10,7 @@ from pydantic import Field
 from coadapt.core.episode import Episode
 from coadapt.core.record import Record
 from coadapt.loop.budget import Meter
-from coadapt.models.hosted import Wallet
+from coadapt.models.hosted import CostLimit
 from coadapt.store.run import Run
 
 MARGIN = 1.5
@@ -32,14 +32,14 @@ class _Prices(Record):
 class Reserve:
     """Keeps back enough to test the start beside the dearest candidate so far, in up to `cells` cells."""
 
-    def __init__(self, run: Run, meter: Meter, wallet: Wallet, limit_usd: float, cells: int) -> None:
-        self._run, self._meter, self._wallet = run, meter, wallet
+    def __init__(self, run: Run, meter: Meter, cost_limit: CostLimit, limit_usd: float, cells: int) -> None:
+        self._run, self._meter, self._cost_limit = run, meter, cost_limit
         self._limit_usd, self._cells, self._is_testing = limit_usd, cells, False
         self._set(_Prices.model_validate(run.recall(_KEY) or {}))
 
     @property
     def spent_usd(self) -> float:
-        return self._wallet.spent_usd
+        return self._cost_limit.spent_usd
 
     def observe(self, episodes: Sequence[Episode], spent_usd: float) -> None:
         """Learn from new episodes, which cost `spent_usd` in all. What the agent did not use, a judge did."""
@@ -48,7 +48,7 @@ class Reserve:
         for episode in episodes:
             costs[episode.candidate].append(episode.usage.usd + scoring_usd)
         usd = self._prices.usd | {candidate: fmean(its) for candidate, its in costs.items()}
-        request_usd = max(self._prices.request_usd, self._wallet.dearest_usd)
+        request_usd = max(self._prices.request_usd, self._cost_limit.dearest_usd)
         self._set(self._prices.but(usd=usd, request_usd=request_usd))
 
     def release(self) -> None:
@@ -67,7 +67,7 @@ class Reserve:
         self._prices, header = prices, self._run.header
         self._run.remember(_KEY, prices.model_dump())
         if self._is_testing:
-            self._wallet.kept_usd = 0.0
+            self._cost_limit.kept_usd = 0.0
             return
         if prices.search_is_over:
             # A resumed search may spend nothing, so it ends where it did, even if the cap has been raised.
@@ -79,5 +79,5 @@ class Reserve:
             kept_usd = min(need_usd, MOST_SHARE * self._limit_usd)
         else:
             kept_usd = FIRST_SHARE * self._limit_usd
-        self._wallet.kept_usd = kept_usd
+        self._cost_limit.kept_usd = kept_usd
         self._meter.update(search_usd=self._limit_usd - kept_usd)

@@ -11,12 +11,12 @@ from coadapt.core.errors import Refused
 from coadapt.core.history import Born, Gated, Selected
 from coadapt.core.record import JsonObject, digest
 from coadapt.loop.budget import BudgetSpent
-from coadapt.loop.lab import Deck, RunLab
-from coadapt.loop.recipe import Recipe
+from coadapt.loop.lab import RunLab, TaskSampler
+from coadapt.loop.ranking import values
+from coadapt.loop.recipe import SearchRecipe
 from coadapt.loop.siblings import side_by_side
 from coadapt.loop.slots import Challenge, Contest, Improve, Phase, Turn
-from coadapt.loop.standings import values
-from coadapt.models.hosted import WalletEmpty
+from coadapt.models.hosted import CostLimitReached
 
 LEG_EPISODES = 300
 PLAYS_KEPT = 50_000
@@ -41,8 +41,8 @@ def decoding_phase(improver: Improve) -> Phase:
 @dataclass
 class Search:
     lab: RunLab
-    validation: Deck
-    recipe: Recipe
+    validation: TaskSampler
+    recipe: SearchRecipe
     current: Candidate
     abreast: int = 1
     """How many siblings may train at once. It changes no result."""
@@ -69,7 +69,7 @@ class Search:
                 del self.lab.played[:-PLAYS_KEPT]
         except BudgetSpent:
             pass
-        except WalletEmpty:
+        except CostLimitReached:
             if not rollouts.meter.progress.episodes:
                 raise
             rollouts.note("The search ended early, to leave the test its part of `usd` under [budget].")

@@ -7,9 +7,9 @@ from coadapt.core.candidate import Candidate
 from coadapt.core.episode import Episode
 from coadapt.core.lab import Trial
 from coadapt.core.task import Task
-from coadapt.loop.lab import Deck, RunLab
+from coadapt.loop.lab import RunLab, TaskSampler
+from coadapt.loop.ranking import by_merit, standing
 from coadapt.loop.slots import Contest, Selection
-from coadapt.loop.standings import by_merit, standing
 
 FEWEST_TASKS = 4
 TASKS_FOR_A_CUT = 12
@@ -22,7 +22,9 @@ class Halving(Selection):
     ties: Literal["safe", "trainable"] | None = None
     """What decides between equal scores, before partial credit and tokens do."""
 
-    async def __call__(self, field: list[Candidate], keep: int, validation: Deck, lab: RunLab) -> Contest:
+    async def __call__(
+        self, field: list[Candidate], keep: int, validation: TaskSampler, lab: RunLab
+    ) -> Contest:
         current = field[0]
         played: dict[str, dict[str, Episode]] = {candidate.id: {} for candidate in field}
         used: list[Task] = []

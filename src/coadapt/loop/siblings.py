@@ -8,9 +8,9 @@ from coadapt.core.candidate import Candidate
 from coadapt.core.concurrency import in_parallel
 from coadapt.core.episode import Episode
 from coadapt.core.history import Noted
-from coadapt.core.lab import Play
+from coadapt.core.lab import EpisodeSummary
 from coadapt.loop.budget import Meter
-from coadapt.loop.lab import Deck, RunLab
+from coadapt.loop.lab import RunLab, TaskSampler
 from coadapt.loop.slots import Improve
 from coadapt.store.run import Progress
 
@@ -39,7 +39,7 @@ def _fork(lab: RunLab, start: Progress, parent: Candidate, share: float) -> RunL
     return replace(
         lab,
         rollouts=replace(whole, meter=meter, history=list(whole.history)),
-        training=Deck(lab.training.tasks, lab.seed("deck", parent.id)),
+        training=TaskSampler(lab.training.tasks, lab.seed("deck", parent.id)),
         until=whole.meter.used(start) + share,
         played=played,
     )
@@ -48,7 +48,7 @@ def _fork(lab: RunLab, start: Progress, parent: Candidate, share: float) -> RunL
 class _Share(Meter):
     """Reads as if one sibling alone had run since `start`. Time and money are shared out by episodes."""
 
-    def __init__(self, lab: RunLab, start: Progress, parent: Candidate, played: list[Play]) -> None:
+    def __init__(self, lab: RunLab, start: Progress, parent: Candidate, played: list[EpisodeSummary]) -> None:
         self._whole, self._run, self.budget = lab.rollouts.meter, lab.rollouts.run, lab.rollouts.meter.budget
         self._start, self._parent, self._readings = start, parent.id, itertools.count()
         self._played, self._earlier = played, len(played)

@@ -7,9 +7,9 @@ from typing import ClassVar, NamedTuple
 
 from coadapt.core.candidate import Candidate
 from coadapt.core.episode import Episode
-from coadapt.core.history import Split, Standing
-from coadapt.loop.lab import Deck, RunLab
-from coadapt.loop.standings import Played, cheapest_to_train_first
+from coadapt.core.history import CandidateScore, Split
+from coadapt.loop.lab import RunLab, TaskSampler
+from coadapt.loop.ranking import EpisodesByCandidate, cheapest_to_train_first
 from coadapt.tailor.slots import SearchPart
 
 Improve = Callable[[Candidate, RunLab], Awaitable[list[Candidate]]]
@@ -53,11 +53,11 @@ class Contest:
     """The outcome of a selection, best first. `finalists` ran in its last stage."""
 
     finalists: list[Candidate]
-    standings: tuple[Standing, ...]
-    played: Played
+    standings: tuple[CandidateScore, ...]
+    played: EpisodesByCandidate
     split: Split = "validation"
 
-    def standing(self, candidate: Candidate) -> Standing:
+    def standing(self, candidate: Candidate) -> CandidateScore:
         return next(its for its in self.standings if its.candidate == candidate.id)
 
     def pairs(self, old: Candidate, new: Candidate) -> tuple[list[Episode], list[Episode]]:
@@ -83,7 +83,9 @@ class Selection(SearchPart):
     """The slot `selection`."""
 
     @abstractmethod
-    async def __call__(self, field: list[Candidate], keep: int, validation: Deck, lab: RunLab) -> Contest:
+    async def __call__(
+        self, field: list[Candidate], keep: int, validation: TaskSampler, lab: RunLab
+    ) -> Contest:
         """Rank the field within the allowance. Its first is the current agent, which is never dropped."""
 
 
@@ -93,7 +95,7 @@ class Challenge(NamedTuple):
     leader: Candidate
     current: Candidate
     contest: Contest
-    validation: Deck
+    validation: TaskSampler
 
 
 class Ruling(NamedTuple):

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from itertools import groupby
 
-from coadapt.core.history import Entry, Selected, Standing, Trained
+from coadapt.core.history import CandidateScore, Entry, Selected, Trained
 from coadapt.core.scale import UNIT, ScoreRange
 from coadapt.pages.charts import Chart, Point, chart, thin
 from coadapt.pages.tally import Spent
@@ -53,6 +53,6 @@ def spend_curve(spending: Sequence[Spent]) -> Chart | None:
     return chart(title, "episodes", [line], label=dollars if priced else compact)
 
 
-def _standing(standing: Standing, spent: int, tone: str, scale: ScoreRange) -> Point:
+def _standing(standing: CandidateScore, spent: int, tone: str, scale: ScoreRange) -> Point:
     tip = f"{standing.candidate[:8]}: {scale.show(standing.score)} on {count(standing.tasks, 'task')}"
     return Point(spent, standing.score, tone, tip)

@@ -9,7 +9,7 @@ from coadapt.core.history import Diagnosed, Entry, Evidence, Module
 
 
 @dataclass(frozen=True)
-class Recurring:
+class FaultTrend:
     """One kind of fault. `first` and `last` are its shares of the episodes diagnosed in those rounds."""
 
     kind: str
@@ -23,7 +23,7 @@ class Recurring:
 class Faults:
     first_round: int
     last_round: int
-    modules: dict[Module, list[Recurring]]
+    modules: dict[Module, list[FaultTrend]]
 
 
 def faults(history: Sequence[Entry]) -> Faults | None:
@@ -38,8 +38,8 @@ def faults(history: Sequence[Entry]) -> Faults | None:
     if not episodes:
         return None
     ends = min(episodes), max(episodes)
-    modules: dict[Module, list[Recurring]] = {module: [] for module in get_args(Module)}
+    modules: dict[Module, list[FaultTrend]] = {module: [] for module in get_args(Module)}
     for (module, kind), items in sorted(found.items(), key=lambda item: -len(item[1])):
         first, last = (sum(round == end for round, _ in items) / episodes[end] for end in ends)
-        modules[module].append(Recurring(kind, first, last, [item for _, item in reversed(items)]))
+        modules[module].append(FaultTrend(kind, first, last, [item for _, item in reversed(items)]))
     return Faults(*ends, {module: kinds for module, kinds in modules.items() if kinds})

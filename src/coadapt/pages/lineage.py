@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from coadapt.core.history import Born, Entry, Gated, Selected, Standing
+from coadapt.core.history import Born, CandidateScore, Entry, Gated, Selected
 
 MAX_CANDIDATES = 100
 
@@ -13,7 +13,7 @@ class Node:
     born: Born
     round: int
     parent: "Node | None"
-    standing: Standing | None = None
+    standing: CandidateScore | None = None
     """From the selection that gave it the most tasks."""
     dropped: int | None = None
     """The round in which it left the search."""

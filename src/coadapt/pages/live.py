@@ -16,7 +16,7 @@ from coadapt.core.errors import BadInput, CoadaptError
 from coadapt.core.scale import ScoreRange
 from coadapt.pages.approvals import Approvals
 from coadapt.pages.html import content_policy, render
-from coadapt.pages.watch import Watch
+from coadapt.pages.watch import RunWatcher
 from coadapt.store.run import TrialRow
 
 PAGE_SIZE = 100
@@ -44,7 +44,7 @@ async def serve(folder: Path, port: int) -> AsyncIterator[str]:
     The address ends in the token that every change of state needs. No page holds it, and it is not stored.
     """
     token = secrets.token_urlsafe(24)
-    with closing(Watch(folder)) as watch:
+    with closing(RunWatcher(folder)) as watch:
         with watch.view():
             pass  # A project with no run is refused before anything listens.
         application = _application(Pages(watch, Approvals(folder)), token)
@@ -66,7 +66,7 @@ async def serve(folder: Path, port: int) -> AsyncIterator[str]:
 class Pages:
     """No handler awaits while it holds a view, so they never overlap."""
 
-    def __init__(self, watch: Watch, approvals: Approvals) -> None:
+    def __init__(self, watch: RunWatcher, approvals: Approvals) -> None:
         self._watch, self._approvals = watch, approvals
         self._turn = asyncio.Lock()
 

@@ -49,7 +49,7 @@ class Pair(NamedTuple):
     after: TrialRow
 
 
-class Comparison(NamedTuple):
+class TaskChanges(NamedTuple):
     """Of the `shared` tasks that both have a score for, those where the score rose and where it fell."""
 
     shared: int
@@ -110,7 +110,7 @@ class Tally:
             totals.add(row)
         return totals
 
-    def compare(self, split: Split, before: str, after: str) -> Comparison:
+    def compare(self, split: Split, before: str, after: str) -> TaskChanges:
         old, new = self.attempts(split, before), self.attempts(split, after)
         shared, fixed, broken = 0, list[Pair](), list[Pair]()
         for task in sorted(old.keys() & new.keys()):
@@ -120,7 +120,7 @@ class Tally:
             shared += 1
             if now != was:
                 (fixed if now > was else broken).append(Pair(old[task], new[task]))
-        return Comparison(shared, fixed, broken)
+        return TaskChanges(shared, fixed, broken)
 
     def _shown(self, row: TrialRow) -> bool:
         return self._unsealed or row.split != "test"

@@ -14,7 +14,7 @@ from coadapt.pages.curves import spend_curve, training_curves, validation_curve
 from coadapt.pages.faults import faults
 from coadapt.pages.gain import shares
 from coadapt.pages.lineage import lineage
-from coadapt.pages.tally import Comparison, Pair, Tally
+from coadapt.pages.tally import Pair, Tally, TaskChanges
 from coadapt.store.database import Store
 from coadapt.store.in_use import agent_of
 from coadapt.store.run import Run, TrialRow
@@ -67,16 +67,16 @@ class View:
         task = self._run.task(row.task)
         return task.input if task else ""
 
-    def test_changes(self) -> Comparison:
+    def test_changes(self) -> TaskChanges:
         """The tasks that the result names as fixed and broken, with both attempts at each."""
         if self.result is None:
-            return Comparison(0, [], [])
+            return TaskChanges(0, [], [])
         old, new = (self.tally.attempts("test", name) for name in (self.header.start, self.current))
         fixed, broken = (
             [Pair(old[task], new[task]) for task in tasks if task in old and task in new]
             for tasks in (self.result.fixed, self.result.broken)
         )
-        return Comparison(self.result.test_tasks, fixed, broken)
+        return TaskChanges(self.result.test_tasks, fixed, broken)
 
     def denials(self, limit: int) -> list[Denial]:
         """The agent's latest calls that the kernel denied, newest first."""

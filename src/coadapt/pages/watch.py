@@ -13,7 +13,7 @@ REST = 10
 """A view is kept for this many times the processor time that it took to build."""
 
 
-class Watch:
+class RunWatcher:
     """Follows the run that was opened last. It holds a connection, so it belongs to one thread."""
 
     def __init__(self, folder: Path) -> None:

@@ -11,14 +11,14 @@ from coadapt.core.candidate import Harness
 from coadapt.core.chat import Message, Reply, Request, Usage
 from coadapt.core.task import Task
 from coadapt.rollout.gateway import Ended
-from coadapt.rollout.sandbox import Sandbox
+from coadapt.rollout.sandbox import HarnessSandbox
 from coadapt.taskset import solution
 
 _WRITE = "import action\n[action.write_move(move) for move in value]"
 
 
 @dataclass(frozen=True)
-class Guide:
+class ReferencePlayer:
     messages: Iterator[Message]
 
     async def __call__(self, request: Request, /) -> Reply:
@@ -28,11 +28,11 @@ class Guide:
         return Reply(message=message, finish="calls" if message.calls else "end", usage=Usage())
 
 
-async def guide(sandbox: Sandbox, harness: Harness, task: Task) -> Guide:
+async def guide(sandbox: HarnessSandbox, harness: Harness, task: Task) -> ReferencePlayer:
     """The reference's moves, in the harness's own way of writing them."""
     solved = solution(task)
     if solved is None:
-        return Guide(iter(()))
+        return ReferencePlayer(iter(()))
     calls = [call.model_dump(mode="json") for call in solved.calls]
     # Declared tools give no results to wait for, so their calls are one move.
     turns = [calls] if task.tools and calls else [[call] for call in calls]
@@ -40,14 +40,14 @@ async def guide(sandbox: Sandbox, harness: Harness, task: Task) -> Guide:
     moves = [*({"text": "", "calls": turn} for turn in turns), {"text": answer, "calls": []}]
     written = await sandbox.evaluate(harness, _WRITE, moves, host={})
     try:
-        return Guide(iter([Message.model_validate(message) for message in written]))
+        return ReferencePlayer(iter([Message.model_validate(message) for message in written]))
     except ValueError as error:
         raise Ended("crashed", f"action.write_move gave no message: {error}") from None
 
 
-def plain_guide(task: Task) -> Guide:
+def plain_guide(task: Task) -> ReferencePlayer:
     """The reference's moves as any chat API gives them, for a program whose own way of writing is unknown."""
     if (solved := solution(task)) is None:
-        return Guide(iter(()))
+        return ReferencePlayer(iter(()))
     calls = [Message(role="assistant", calls=(call,)) for call in solved.calls]
-    return Guide(iter([*calls, Message(role="assistant", content=solved.answer or "Done.")]))
+    return ReferencePlayer(iter([*calls, Message(role="assistant", content=solved.answer or "Done.")]))

@@ -7,12 +7,12 @@ from coadapt.core.lab import Trial
 from coadapt.core.record import JsonObject
 from coadapt.rollout.gateway import Gateway
 from coadapt.rollout.guide import guide
-from coadapt.rollout.sandbox import Sandbox
+from coadapt.rollout.sandbox import HarnessSandbox
 
 
 @dataclass(frozen=True)
 class HarnessAgent:
-    sandbox: Sandbox
+    sandbox: HarnessSandbox
     mediation: Mediation = "mediated"
 
     async def solve(self, trial: Trial, gateway: Gateway) -> str:

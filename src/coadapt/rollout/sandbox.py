@@ -40,7 +40,7 @@ HostCall = Callable[..., Awaitable[object]]
 
 
 @dataclass(frozen=True)
-class Sandbox:
+class HarnessSandbox:
     """Each run has a fresh interpreter, a stopped clock and seeded randomness, so that it can be repeated."""
 
     pool: monty.AsyncMonty
@@ -107,14 +107,14 @@ class Sandbox:
 
 
 @asynccontextmanager
-async def open_sandbox(episodes: int) -> AsyncIterator[Sandbox]:
+async def open_sandbox(episodes: int) -> AsyncIterator[HarnessSandbox]:
     """A sandbox with room for this many episodes at once. More wait their turn, for as long as it takes."""
     async with monty.AsyncMonty(
         max_processes=episodes,
         execution_clock="cpu" if _HAS_CPU_CLOCK else "wall",
         request_timeout=_STALLED_S,
     ) as pool:
-        yield Sandbox(pool, asyncio.Semaphore(episodes if _HAS_CPU_CLOCK else os.cpu_count() or 1))
+        yield HarnessSandbox(pool, asyncio.Semaphore(episodes if _HAS_CPU_CLOCK else os.cpu_count() or 1))
 
 
 def _raise_if_ours(error: monty.MontyCrashedError) -> None:

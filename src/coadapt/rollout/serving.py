@@ -10,8 +10,8 @@ from coadapt.core.lab import Trial
 from coadapt.core.overlay import Overlay
 from coadapt.core.record import digest
 from coadapt.core.task import Task
+from coadapt.rollout.executor import Executor
 from coadapt.rollout.overlay import dress, repair
-from coadapt.rollout.runner import Runner
 
 _GO_ON = "Go on with the request."
 
@@ -31,7 +31,7 @@ class Overlaid:
 class WholeHarness:
     """Each request is an episode behind the kernel. A call to a tool of the client's is handed back."""
 
-    runner: Runner
+    runner: Executor
     candidate: Candidate
 
     async def __call__(self, request: Request, /) -> Reply:

@@ -19,7 +19,7 @@ _SECRETS = (
 _PACKAGE_MARKS = ("pyvenv.cfg", "conda-meta")
 
 
-class Entry(NamedTuple):
+class FolderEntry(NamedTuple):
     """`name` is its path in the project.
 
     A `link` leads to another folder of the project; any other link counts as what it leads to. `packages` is
@@ -34,7 +34,7 @@ class Entry(NamedTuple):
 LeaveOut = Callable[[str, Path], bool]
 
 
-def walk(root: Path, leave_out: LeaveOut) -> Iterator[Entry]:
+def walk(root: Path, leave_out: LeaveOut) -> Iterator[FolderEntry]:
     """Every entry under `root`, in order, less tooling and whatever `leave_out(name, path)` picks."""
     return _walk(root, "", (root.resolve(),), leave_out)
 
@@ -47,7 +47,7 @@ def matches(name: str, patterns: Iterable[str]) -> bool:
     )
 
 
-def _walk(folder: Path, prefix: str, above: tuple[Path, ...], leave_out: LeaveOut) -> Iterator[Entry]:
+def _walk(folder: Path, prefix: str, above: tuple[Path, ...], leave_out: LeaveOut) -> Iterator[FolderEntry]:
     for path in sorted(folder.iterdir()):
         name = prefix + path.name
         # A broken link is of no use to a program either.
@@ -58,19 +58,21 @@ def _walk(folder: Path, prefix: str, above: tuple[Path, ...], leave_out: LeaveOu
             yield from _walk(path, f"{name}/", (*above, path.resolve()), leave_out)
 
 
-def _entry(name: str, path: Path, above: tuple[Path, ...]) -> Entry:
+def _entry(name: str, path: Path, above: tuple[Path, ...]) -> FolderEntry:
     target = path.resolve()
     if not os.access(path, os.R_OK | (os.X_OK if path.is_dir() else 0)):
-        return Entry(name, path, "special")
+        return FolderEntry(name, path, "special")
     if path.is_dir() and (path.name == "node_modules" or any((path / m).exists() for m in _PACKAGE_MARKS)):
-        return Entry(name, path, "packages")
+        return FolderEntry(name, path, "packages")
     if _is_secret(path) or _is_secret(target):
-        return Entry(name, path, "secret")
+        return FolderEntry(name, path, "secret")
     if not path.is_dir():
-        return Entry(name, path, "file" if path.is_file() else "special")
+        return FolderEntry(name, path, "file" if path.is_file() else "special")
     if path.is_symlink() and target.is_relative_to(above[0]):
-        return Entry(name, path, "link")
-    return Entry(name, path, "special" if any(outer.is_relative_to(target) for outer in above) else "folder")
+        return FolderEntry(name, path, "link")
+    return FolderEntry(
+        name, path, "special" if any(outer.is_relative_to(target) for outer in above) else "folder"
+    )
 
 
 def _is_secret(path: Path) -> bool:

@@ -8,10 +8,10 @@ from itertools import chain, zip_longest
 from coadapt.core.candidate import Candidate
 from coadapt.core.history import Born, Diagnosed, Edit, Entry, Fault, Rejected, Selected, edits_of
 from coadapt.core.lab import Lab, SearchLab
-from coadapt.tailor.choice import Uniform
-from coadapt.tailor.critique import Rules
-from coadapt.tailor.prescription import Proposal
-from coadapt.tailor.slots import Diagnosis, Patient, Propose, Rival, Screen, TaskChoice
+from coadapt.tailor.diagnosis.parts import Rules
+from coadapt.tailor.diagnosis.task_choice import Uniform
+from coadapt.tailor.remedies.proposals import Proposal
+from coadapt.tailor.slots import ChildWriter, Diagnosis, FailureReport, Propose, Screen, TaskChoice
 from coadapt.tailor.smoke import smoke_test
 
 
@@ -21,7 +21,7 @@ class Tailor:
 
     children: int
     drafters: Sequence[Propose] = ()
-    rivals: Sequence[Rival] = ()
+    rivals: Sequence[ChildWriter] = ()
     tasks: TaskChoice = field(default_factory=Uniform)
     diagnosis: Sequence[Diagnosis] = (Rules(),)
     screens: Sequence[Screen] = ()
@@ -30,35 +30,35 @@ class Tailor:
         for rival in self.rivals:
             await rival.prepare(lab)
         allowance = lab.allowance()
-        patient = await self._examine(parent, min(max(allowance // 3, 4), 32), lab)
-        if not patient.faults:
+        report = await self._examine(parent, min(max(allowance // 3, 4), 32), lab)
+        if not report.faults:
             return []
         # Each child costs its share of the selection that follows, so a small budget gets few.
         wanted = min(max(allowance // 15, 2), self.children)
-        children = await self._breed(patient, wanted * math.prod(s.surplus for s in self.screens), lab)
+        children = await self._breed(report, wanted * math.prod(s.surplus for s in self.screens), lab)
         for screen in self.screens:
-            children = children and await screen(patient, children, wanted, lab)
+            children = children and await screen(report, children, wanted, lab)
         return children
 
-    async def _examine(self, parent: Candidate, count: int, lab: SearchLab) -> Patient:
+    async def _examine(self, parent: Candidate, count: int, lab: SearchLab) -> FailureReport:
         trials = await self.tasks(parent, count, lab)
         attempts = [
             (trial.task, episode) for trial, episode in zip(trials, await lab.run(trials), strict=True)
         ]
         faults: tuple[Fault, ...] = ()
         for diagnosis in self.diagnosis:
-            faults = await diagnosis(Patient(parent, attempts, faults), lab)
+            faults = await diagnosis(FailureReport(parent, attempts, faults), lab)
         failed = len({evidence.episode for fault in faults for evidence in fault.evidence})
         tasks = tuple(dict.fromkeys(trial.task.id for trial in trials))
         lab.record(
             Diagnosed(candidate=parent.id, episodes=len(attempts), failed=failed, faults=faults, tasks=tasks)
         )
-        return Patient(parent, attempts, faults)
+        return FailureReport(parent, attempts, faults)
 
-    async def _breed(self, patient: Patient, places: int, lab: SearchLab) -> list[Candidate]:
+    async def _breed(self, report: FailureReport, places: int, lab: SearchLab) -> list[Candidate]:
         """A place that one source cannot fill goes to the others."""
-        parent = patient.parent
-        piles = [await draft(*patient, lab) for draft in self.drafters]
+        parent = report.parent
+        piles = [await draft(*report, lab) for draft in self.drafters]
         drafts: dict[str, Proposal] = {}
         for proposal in filter(None, chain.from_iterable(zip_longest(*piles))):
             if not self._objection(proposal.edits):
@@ -69,11 +69,11 @@ class Tailor:
             if (left := places - len(children)) <= 0:
                 break
             earned = max(rival.claim(left, lab.history), left - len(proposals))
-            written = await rival(*patient, math.ceil(earned / (len(self.rivals) - index)), lab)
+            written = await rival(*report, math.ceil(earned / (len(self.rivals) - index)), lab)
             children += [child for child in written if self._may_enter(child, parent, lab)]
             proposals = _untried_first(proposals, parent, lab.history)
         rest = proposals[: max(places - len(children), 0)]
-        return children + await smoke_test(rest, parent, patient.attempts[0][0], lab)
+        return children + await smoke_test(rest, parent, report.attempts[0][0], lab)
 
     def _objection(self, edits: Sequence[Edit]) -> str:
         return next(filter(None, (screen.objection(edits) for screen in self.screens)), "")

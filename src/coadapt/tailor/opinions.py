@@ -14,8 +14,8 @@ from coadapt.core.episode import Episode
 from coadapt.core.lab import Question, SearchLab
 from coadapt.core.record import JsonObject
 from coadapt.core.task import Task
-from coadapt.tailor.moves import moves
-from coadapt.tailor.proposer.prompting import clip
+from coadapt.tailor.diagnosis.tool_calls import moves
+from coadapt.tailor.proposers.prompting import clip
 
 AT_ONCE = 16
 MOVES_SHOWN = 12

@@ -12,11 +12,11 @@ from coadapt.core.history import Edit, Module, Rejected, edits_of
 from coadapt.core.lab import SearchLab, Trial
 from coadapt.core.record import JsonObject
 from coadapt.core.task import Task
-from coadapt.tailor.joining import joined
+from coadapt.tailor.merging import joined
 from coadapt.tailor.opinions import ask_proposer, asked, labelled, number
-from coadapt.tailor.prescription import Proposal
-from coadapt.tailor.proposer.prompting import clip
-from coadapt.tailor.slots import Patient, Screen
+from coadapt.tailor.proposers.prompting import clip
+from coadapt.tailor.remedies.proposals import Proposal
+from coadapt.tailor.slots import FailureReport, Screen
 from coadapt.tailor.smoke import smoke_test
 
 _FORECAST = """`report` holds measured facts about an agent and its tasks. A and B are two ways to edit the
@@ -51,14 +51,14 @@ class Validated(Screen):
     tasks: int = Field(default=8, ge=1)
 
     async def __call__(
-        self, patient: Patient, children: list[Candidate], places: int, lab: SearchLab
+        self, report: FailureReport, children: list[Candidate], places: int, lab: SearchLab
     ) -> list[Candidate]:
-        blamed = {evidence.task for fault in patient.faults for evidence in fault.evidence}
-        tasks = [task for task in _tasks(patient) if task.id in blamed][: self.tasks]
-        gains = await _gains(patient.parent, children, tasks, lab)
+        blamed = {evidence.task for fault in report.faults for evidence in fault.evidence}
+        tasks = [task for task in _tasks(report) if task.id in blamed][: self.tasks]
+        gains = await _gains(report.parent, children, tasks, lab)
         kept = [child for child in children if gains[child.id] > 0]
         return _only(
-            kept, children, "It did no better on the failed tasks that it was made for.", patient, lab
+            kept, children, "It did no better on the failed tasks that it was made for.", report, lab
         )
 
 
@@ -68,9 +68,9 @@ class MergeWinners(Screen):
     needs = ("scores",)
 
     async def __call__(
-        self, patient: Patient, children: list[Candidate], places: int, lab: SearchLab
+        self, report: FailureReport, children: list[Candidate], places: int, lab: SearchLab
     ) -> list[Candidate]:
-        parent, tasks = patient.parent, _tasks(patient)
+        parent, tasks = report.parent, _tasks(report)
         gains = await _gains(parent, children, tasks, lab)
         best: dict[Module, Candidate] = {}
         for child in sorted(children, key=lambda child: -gains[child.id]):
@@ -80,7 +80,7 @@ class MergeWinners(Screen):
         for child in winners:
             if harness := joined(parent.harness, merged.harness, child.harness):
                 merged = Proposal(harness, merged.edits + edits_of(child.id, lab.history))
-        _only(winners, children, "It was not the best gain in its module.", patient, lab)
+        _only(winners, children, "It was not the best gain in its module.", report, lab)
         if merged.harness in [each.harness for each in (parent, *children)]:
             return winners
         return await smoke_test([merged], parent, tasks[0], lab) + winners
@@ -104,20 +104,20 @@ class Forecast(Screen):
         return self.times
 
     async def __call__(
-        self, patient: Patient, children: list[Candidate], places: int, lab: SearchLab
+        self, report: FailureReport, children: list[Candidate], places: int, lab: SearchLab
     ) -> list[Candidate]:
         if len(children) <= places:
             return children
-        report, chances = _report(patient, lab), defaultdict(list)
+        summary, chances = _report(report, lab), defaultdict(list)
         for index, one in enumerate(children):
             for step in range(1, min(self.bouts, len(children) - 1) + 1):
                 other = children[(index + step) % len(children)]
                 pair: JsonObject = {"A": _summary(one, lab), "B": _summary(other, lab)}
-                chance = self.chance(await ask_proposer(_FORECAST, {"report": report} | pair, lab))
+                chance = self.chance(await ask_proposer(_FORECAST, {"report": summary} | pair, lab))
                 chances[one.id].append(chance)
                 chances[other.id].append(1 - chance)
         ranked = sorted(children, key=lambda child: -round(fmean(chances[child.id]), 9))
-        return _only(ranked[:places], children, "It was forecast to lose, so it was not run.", patient, lab)
+        return _only(ranked[:places], children, "It was forecast to lose, so it was not run.", report, lab)
 
     def chance(self, reply: str) -> float:
         """That A wins."""
@@ -125,8 +125,8 @@ class Forecast(Screen):
         return {"A": sure, "B": 1 - sure}.get(labelled(reply, "winner").upper().rstrip("."), 0.5)
 
 
-def _tasks(patient: Patient) -> list[Task]:
-    return list({task.id: task for task, _ in patient.attempts}.values())
+def _tasks(report: FailureReport) -> list[Task]:
+    return list({task.id: task for task, _ in report.attempts}.values())
 
 
 async def _gains(
@@ -148,24 +148,24 @@ async def _gains(
 
 
 def _only(
-    kept: list[Candidate], children: Sequence[Candidate], reason: str, patient: Patient, lab: SearchLab
+    kept: list[Candidate], children: Sequence[Candidate], reason: str, report: FailureReport, lab: SearchLab
 ) -> list[Candidate]:
     for child in children:
         if child not in kept:
             lab.record(
-                Rejected(parent=patient.parent.id, reason=reason, edits=edits_of(child.id, lab.history))
+                Rejected(parent=report.parent.id, reason=reason, edits=edits_of(child.id, lab.history))
             )
     return kept
 
 
-def _report(patient: Patient, lab: SearchLab) -> JsonObject:
+def _report(report: FailureReport, lab: SearchLab) -> JsonObject:
     """Counted from the data, so that no model's guess passes for a fact."""
     return {
         "training tasks": len(lab.tasks),
         "tools": [tool.name for tool in lab.tools],
-        "samples": [asked(task) for task in _tasks(patient)[:3]],
-        "episodes": len(patient.attempts),
-        "faults": [f"{len(f.evidence)} of {f.kind}, such as: {f.evidence[0].detail}" for f in patient.faults],
+        "samples": [asked(task) for task in _tasks(report)[:3]],
+        "episodes": len(report.attempts),
+        "faults": [f"{len(f.evidence)} of {f.kind}, such as: {f.evidence[0].detail}" for f in report.faults],
     }
 
 

@@ -10,7 +10,7 @@ from coadapt.core.candidate import Candidate
 from coadapt.core.history import Edit, Entry, Fault
 from coadapt.core.lab import Attempts, SearchLab, Trial
 from coadapt.core.part import Part
-from coadapt.tailor.prescription import Proposal
+from coadapt.tailor.remedies.proposals import Proposal
 
 Need = Literal["scores", "proposer", "pupil", "weights", "harness"]
 """Scores that the search may read; a `[proposer]`; one that can be trained; a weights phase; a harness of
@@ -26,7 +26,7 @@ class SearchPart(Part):
     needs: ClassVar[tuple[Need, ...]] = ()
 
 
-class Patient(NamedTuple):
+class FailureReport(NamedTuple):
     """A parent, its attempts at this round's training tasks, and the faults found in them so far."""
 
     parent: Candidate
@@ -46,12 +46,12 @@ class Diagnosis(SearchPart):
     """The slot `diagnosis`, a chain."""
 
     @abstractmethod
-    async def __call__(self, patient: Patient, lab: SearchLab) -> tuple[Fault, ...]:
+    async def __call__(self, report: FailureReport, lab: SearchLab) -> tuple[Fault, ...]:
         """The faults that replace the patient's, the gravest first. With none, nothing is proposed."""
 
 
 @dataclass(frozen=True)
-class Workshop:
+class ProposerContext:
     """What a source is set up with. `library` gives the remedies for the project's kind of agent."""
 
     library: Propose
@@ -61,7 +61,7 @@ class Workshop:
     """Its model and limits, in words for a proposer."""
 
 
-class Rival(Protocol):
+class ChildWriter(Protocol):
     """A source at work in one run. It competes with the others for the places of a round."""
 
     async def prepare(self, lab: SearchLab) -> None:
@@ -86,7 +86,7 @@ class Drafter(Source):
     """A source whose proposals are cheap. The search admits and smoke-tests those that it has places for."""
 
     @abstractmethod
-    def open(self, workshop: Workshop) -> Propose:
+    def open(self, context: ProposerContext) -> Propose:
         """Its function for one run."""
 
 
@@ -94,7 +94,7 @@ class Writer(Source):
     """A source that pays for each child, so it is told how many to make, and tests them itself."""
 
     @abstractmethod
-    def open(self, workshop: Workshop) -> Rival | None:
+    def open(self, context: ProposerContext) -> ChildWriter | None:
         """Its state for one run, or None if it has nothing to do in this project."""
 
 
@@ -111,7 +111,7 @@ class Screen(SearchPart):
         return ""
 
     async def __call__(
-        self, patient: Patient, children: list[Candidate], places: int, lab: SearchLab
+        self, report: FailureReport, children: list[Candidate], places: int, lab: SearchLab
     ) -> list[Candidate]:
         """The children that go on to the selection, which has about `places` for them."""
         return children

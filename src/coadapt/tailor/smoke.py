@@ -7,7 +7,7 @@ from coadapt.core.errors import Refused
 from coadapt.core.history import Born, Rejected
 from coadapt.core.lab import Lab, Trial
 from coadapt.core.task import Task
-from coadapt.tailor.prescription import Proposal
+from coadapt.tailor.remedies.proposals import Proposal
 
 
 async def smoke_test(

@@ -23,13 +23,13 @@ _HEAD = 30
 """How many rows are searched for the header."""
 
 
-class Header(NamedTuple):
+class HeaderRow(NamedTuple):
     known: int
     """How many of its names were expected."""
     position: int
 
 
-def header_of(grid: Grid, names: set[str]) -> Header:
+def header_of(grid: Grid, names: set[str]) -> HeaderRow:
     """The first row with several expected names, or else the first that is as wide as the data."""
     head = [[cell for cell in cells if cell.strip()] for _, cells in grid[:_HEAD]]
     widths = Counter(len(cells) for cells in head)
@@ -40,7 +40,7 @@ def header_of(grid: Grid, names: set[str]) -> Header:
     several = [index for index, count in enumerate(known) if count > 1]
     alone = [index for index in range(first_wide, -1, -1) if known[index]]
     position = (several or alone or [first_wide])[0]
-    return Header(known[position], position)
+    return HeaderRow(known[position], position)
 
 
 def grid_rows(grid: Grid, place: str, names: set[str]) -> list[Row]:

@@ -17,7 +17,7 @@ _SINGLE = ("id", "system", "tools", "setup", "group")
 
 
 @dataclass(frozen=True)
-class Layout:
+class ColumnRoles:
     """The part that each column plays. Names are spelled as in the file."""
 
     columns: Columns
@@ -33,7 +33,7 @@ class Layout:
         return (*inputs, *material) if key(inputs[0]) == "instruction" else (*material, *inputs)
 
 
-def find_layout(given: Columns, rows: list[Row], path: Path) -> Layout:
+def find_layout(given: Columns, rows: list[Row], path: Path) -> ColumnRoles:
     """`given` with the guesses filled in. A user who names the input has chosen its facts too."""
     present = column_names(rows)
     named = {plain_name(name) for name in given.names}
@@ -65,7 +65,7 @@ def find_layout(given: Columns, rows: list[Row], path: Path) -> Layout:
     take(history)
     facts = () if given.inputs else take(*_guess_facts(free, inputs, rows, reference is not None))
     columns = Columns(input=inputs, reference=reference, options=options, **single)
-    return Layout(columns, facts, history, tuple(free))
+    return ColumnRoles(columns, facts, history, tuple(free))
 
 
 def column_names(rows: list[Row]) -> list[str]:

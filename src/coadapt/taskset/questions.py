@@ -15,7 +15,7 @@ from coadapt.taskset.options import LABEL, NO_OPTIONS, Option, are_wrong_answers
 from coadapt.taskset.row import Row
 
 
-class Question(NamedTuple):
+class ChoiceQuestion(NamedTuple):
     task: Task
     options: list[Option]
     where: str
@@ -27,7 +27,9 @@ Reading = Callable[[str, list[Option]], int | None]
 
 def with_options(tasks: list[Task], rows: list[Row], columns: Sequence[str], path: Path) -> list[Task]:
     """`rows` are the tasks' own. References are read in one way for the whole file."""
-    questions = [Question(t, read_options(r, columns), r.where) for t, r in zip(tasks, rows, strict=True)]
+    questions = [
+        ChoiceQuestion(t, read_options(r, columns), r.where) for t, r in zip(tasks, rows, strict=True)
+    ]
     if are_wrong_answers(columns):
         return list(map(_shuffled, questions))
     answered = [q for q in questions if q.options and q.task.reference is not None]
@@ -40,7 +42,7 @@ def with_options(tasks: list[Task], rows: list[Row], columns: Sequence[str], pat
     return [_asked(question, reading) for question in questions]
 
 
-def _reading(questions: list[Question], path: Path) -> Reading:
+def _reading(questions: list[ChoiceQuestion], path: Path) -> Reading:
     places = {
         reading: [reading(spelled(q.task.reference), q.options) for q in questions] for reading in _READINGS
     }
@@ -94,7 +96,7 @@ _READINGS: dict[Reading, str] = {
 }
 
 
-def _is_shown(question: Question, reading: Reading) -> bool:
+def _is_shown(question: ChoiceQuestion, reading: Reading) -> bool:
     """Whether the input spells out the options already, under the names that the reference uses."""
     text = question.task.input
     if reading is _by_text:
@@ -106,7 +108,7 @@ def _is_shown(question: Question, reading: Reading) -> bool:
     )
 
 
-def _asked(question: Question, reading: Reading) -> Task:
+def _asked(question: ChoiceQuestion, reading: Reading) -> Task:
     task, options, _ = question
     if not options:
         return task
@@ -119,7 +121,7 @@ def _asked(question: Question, reading: Reading) -> Task:
     return task.but(input=f"{task.input}\n\n{listing}\n\nReply with the right option.", reference=reference)
 
 
-def _shuffled(question: Question) -> Task:
+def _shuffled(question: ChoiceQuestion) -> Task:
     """The right answer among the wrong ones, in an order that depends on the question alone."""
     task, wrong, _ = question
     if not wrong or task.reference is None:

@@ -13,7 +13,7 @@ from coadapt.taskset.cells import as_text
 from coadapt.taskset.chats import is_chat, read_reply, reference_of
 from coadapt.taskset.columns import Columns, find_column, listed
 from coadapt.taskset.ids import with_unique_ids
-from coadapt.taskset.layout import Layout, column_names, find_layout
+from coadapt.taskset.layout import ColumnRoles, column_names, find_layout
 from coadapt.taskset.limits import check_size, out_of_memory
 from coadapt.taskset.names import FACTS, USUAL_NAMES, key
 from coadapt.taskset.nesting import flattened
@@ -76,7 +76,7 @@ def _rows(path: Path, given: Columns) -> list[Row]:
     return _spelled_alike(read_rows(path, USUAL_NAMES | set(given.names)))
 
 
-def _tasks(rows: list[Row], layout: Layout, given: Columns, path: Path) -> tuple[list[Task], list[Row]]:
+def _tasks(rows: list[Row], layout: ColumnRoles, given: Columns, path: Path) -> tuple[list[Task], list[Row]]:
     """The tasks, and the row of each."""
     reference = layout.columns.reference
     read = TaskReader(layout, bool(given.inputs), bool(reference and holds_assertions(reference, rows)))
@@ -94,7 +94,7 @@ def _tasks(rows: list[Row], layout: Layout, given: Columns, path: Path) -> tuple
     return tasks, kept
 
 
-def _note_hidden_facts(layout: Layout, path: Path) -> None:
+def _note_hidden_facts(layout: ColumnRoles, path: Path) -> None:
     for name in layout.unused:
         if key(name) in FACTS:
             logger.warning(

@@ -25,7 +25,7 @@ from coadapt.taskset.chats import (
 )
 from coadapt.taskset.columns import Columns, UnclearColumns
 from coadapt.taskset.documents import embedded
-from coadapt.taskset.layout import Layout
+from coadapt.taskset.layout import ColumnRoles
 from coadapt.taskset.names import key
 from coadapt.taskset.references import ANY_CALL
 from coadapt.taskset.row import Row
@@ -39,7 +39,7 @@ _WORKED_ANSWER = re.compile(r"(?:^####|\s####(?= *[-$]?\d\S*\Z)) *([^#\s].*)\Z",
 
 @dataclass(frozen=True)
 class TaskReader:
-    layout: Layout
+    layout: ColumnRoles
     input_is_named: bool
     """An object in a column that the user named is given to the agent as JSON."""
     has_assertions: bool

@@ -9,7 +9,7 @@ from pydantic import JsonValue
 from coadapt.taskset.assertions import assertion_columns
 from coadapt.taskset.chats import turns_in
 from coadapt.taskset.columns import Columns, UnclearColumns, quoted
-from coadapt.taskset.layout import Layout, filled, restates
+from coadapt.taskset.layout import ColumnRoles, filled, restates
 from coadapt.taskset.names import (
     CLASSES,
     PROMPTFOO_NOTES,
@@ -28,7 +28,7 @@ _SAMPLE = 200
 """How many of a column's cells are looked at."""
 
 
-def doubt_of_reference(layout: Layout, rows: list[Row], path: Path) -> UnclearColumns | None:
+def doubt_of_reference(layout: ColumnRoles, rows: list[Row], path: Path) -> UnclearColumns | None:
     """For a layout whose reference was guessed to be a category, or was not found."""
     reference, asked = layout.columns.reference, key(layout.columns.inputs[0])
     unknown = (name for name in layout.unused if is_about_the_answer(name) or not is_metadata(name))
@@ -47,7 +47,7 @@ def doubt_of_reference(layout: Layout, rows: list[Row], path: Path) -> UnclearCo
     return UnclearColumns(f"{path}: {problem}.", fixes)
 
 
-def doubt_of_input(layout: Layout, rows: list[Row], path: Path) -> UnclearColumns | None:
+def doubt_of_input(layout: ColumnRoles, rows: list[Row], path: Path) -> UnclearColumns | None:
     """For a layout whose input was guessed: an error that names the columns which the agent may need."""
     unused = [name for name in layout.unused if filled(name, rows)]
     hidden = layout.shown()
@@ -60,7 +60,7 @@ def doubt_of_input(layout: Layout, rows: list[Row], path: Path) -> UnclearColumn
     return UnclearColumns(f"{path}: cannot tell whether the agent should see {quoted(needed)}.", fixes)
 
 
-def _may_be_needed(name: str, layout: Layout, rows: list[Row]) -> bool:
+def _may_be_needed(name: str, layout: ColumnRoles, rows: list[Row]) -> bool:
     asked, reference = layout.columns.inputs[0], layout.columns.reference or ""
     cells = filled(name, rows)[:_SAMPLE]
     if key(name) in REPLIES and key(reference) == "label":  # The label may be of the reply.
@@ -80,14 +80,14 @@ def _may_be_needed(name: str, layout: Layout, rows: list[Row]) -> bool:
     return not is_own_layout and (_is_prose(cells) or _input_is_not_enough(layout, rows))
 
 
-def _repeats(name: str, layout: Layout, rows: list[Row]) -> bool:
+def _repeats(name: str, layout: ColumnRoles, rows: list[Row]) -> bool:
     """Whether the column is a part of the input, or is the whole example with its answer."""
     asked, reference = layout.columns.inputs[0], layout.columns.reference or ""
     is_example = restates(name, asked, rows) and restates(name, reference, rows)
     return is_example or any(restates(shown, name, rows) for shown in layout.shown())
 
 
-def _input_is_not_enough(layout: Layout, rows: list[Row]) -> bool:
+def _input_is_not_enough(layout: ColumnRoles, rows: list[Row]) -> bool:
     """Whether the same words often have different references, so that something else decides."""
     seen = (*layout.shown(), *(layout.columns.options or ()), layout.columns.system, layout.columns.setup)
     asked = [repr([row.cells.get(name) for name in seen if name]) for row in rows[:_SAMPLE]]

@@ -17,15 +17,15 @@ from coadapt.core.lab import Lab, SearchLab
 from coadapt.core.record import JsonObject
 from coadapt.models.local.engine import LocalEngine
 from coadapt.models.local.network import Network
-from coadapt.training.demonstrations import Demonstrations
-from coadapt.training.desk import Desk
-from coadapt.training.examples import read_examples
-from coadapt.training.frozen import load_teacher
+from coadapt.training.compute.frozen import load_teacher
+from coadapt.training.data.demonstrations import Demonstrations
+from coadapt.training.data.episodes import ExampleEpisodes
+from coadapt.training.data.examples import read_examples
 from coadapt.training.learner import Groups, Learner
-from coadapt.training.lessons import Lessons
-from coadapt.training.overlap import Source, overlapped
-from coadapt.training.recipe import Recipe
-from coadapt.training.sampling import Sampler
+from coadapt.training.overlap import SampleSource, overlapped
+from coadapt.training.recipe import TrainRecipe
+from coadapt.training.revisions.context import RolloutContext
+from coadapt.training.sampling import RolloutSampler
 from coadapt.training.update import Update
 
 PATIENCE = 4
@@ -50,7 +50,7 @@ class Training:
     """
 
     network: Network
-    recipe: Recipe
+    recipe: TrainRecipe
     method: str
     demonstrations: Demonstrations | None
     judge: Backend | None = None
@@ -70,16 +70,16 @@ class Training:
     async def __call__(self, parent: Candidate, lab: Lab, /) -> list[Candidate]:
         demonstrations = self.demonstrations if self.recipe.advantage.imitates else None
         pairs = self._pairs(self.recipe.mix, lab.seed("mix")) if self.recipe.mix else None
-        desk = Desk(cast(SearchLab, lab), self.recipe, self.network, parent, parent, self.judge)
+        context = RolloutContext(cast(SearchLab, lab), self.recipe, self.network, parent, parent, self.judge)
         if self.recipe.declares("strips_harness"):
-            desk.candidate = await _stripped(parent, desk.lab)
+            context.candidate = await _stripped(parent, context.lab)
         async with AsyncExitStack() as stack:
             if self.recipe.declares("asks_teacher"):
-                desk.teacher = await self._teacher(lab, stack)
-            sampler = overlapped(Sampler(desk, demonstrations, pairs), self.recipe.staleness)
-            return await self.learn(desk.candidate, lab, await stack.enter_async_context(sampler))
+                context.teacher = await self._teacher(lab, stack)
+            sampler = overlapped(RolloutSampler(context, demonstrations, pairs), self.recipe.staleness)
+            return await self.learn(context.candidate, lab, await stack.enter_async_context(sampler))
 
-    async def learn(self, parent: Candidate, lab: Lab, source: Source) -> list[Candidate]:
+    async def learn(self, parent: Candidate, lab: Lab, source: SampleSource) -> list[Candidate]:
         """`source` gives the data for a candidate's next update. No groups means the end."""
         local = partial(Learner, self.network, self.recipe)
         steps = _Steps(self.learners or local, lab, parent)
@@ -115,7 +115,7 @@ class Training:
         examples = read_examples(path)
         if examples is None or examples.kind != "pairs":
             raise BadInput(f"[train] mix: {path} holds no pairs. Give it `chosen` and `rejected` columns.")
-        return Lessons(self.network, examples.rows).endless(seed)
+        return ExampleEpisodes(self.network, examples.rows).endless(seed)
 
 
 async def _stripped(parent: Candidate, lab: SearchLab) -> Candidate:

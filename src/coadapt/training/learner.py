@@ -17,20 +17,20 @@ from coadapt.core.record import derive_seed
 from coadapt.models.local.adapter import Adapter
 from coadapt.models.local.network import Network
 from coadapt.training.batch import Batch, Group, given
-from coadapt.training.blending import Rounds
-from coadapt.training.critic import Critic
-from coadapt.training.frozen import ReferenceModel, TeacherModel, read_peft
-from coadapt.training.lora import Lora, diverged
-from coadapt.training.objective import Rows, backward, total_loss
+from coadapt.training.compute.blending import Rounds
+from coadapt.training.compute.critic import ValueNetwork
+from coadapt.training.compute.frozen import ReferenceModel, TeacherModel, read_peft
+from coadapt.training.compute.lora import Lora, diverged
+from coadapt.training.compute.objective import Rows, backward, total_loss
+from coadapt.training.compute.policy import Policy
+from coadapt.training.compute.scalar import with_head, without_head
+from coadapt.training.compute.state import read_state, write_state
+from coadapt.training.compute.team import Team
+from coadapt.training.compute.trace import Tracer
 from coadapt.training.overlap import importance
 from coadapt.training.parts.numbers import is_flat
-from coadapt.training.policy import Policy
-from coadapt.training.recipe import Recipe
-from coadapt.training.scalar import with_head, without_head
+from coadapt.training.recipe import TrainRecipe
 from coadapt.training.slots import Term
-from coadapt.training.state import read_state, write_state
-from coadapt.training.team import Team
-from coadapt.training.trace import Tracer
 from coadapt.training.update import Update, summary
 
 MOST_CORRECTIONS = 32
@@ -45,7 +45,7 @@ class Learner:
     def __init__(
         self,
         network: Network,
-        recipe: Recipe,
+        recipe: TrainRecipe,
         *,
         seed: int,
         weights: Path | None = None,
@@ -57,7 +57,9 @@ class Learner:
         self._reference = ReferenceModel(network, recipe, lora.adapter) if recipe.uses_reference else None
         self._teacher = TeacherModel(network, recipe) if recipe.taught else None
         self._critic = (
-            Critic(network, recipe, derive_seed(seed, "critic")) if recipe.declares("uses_values") else None
+            ValueNetwork(network, recipe, derive_seed(seed, "critic"))
+            if recipe.declares("uses_values")
+            else None
         )
         self._rounds = Rounds(lora, recipe.merge) if recipe.merge else None
         self._warned = False
@@ -268,7 +270,7 @@ class Learner:
         return refused
 
 
-def _start(network: Network, recipe: Recipe, seed: int, weights: Path | None) -> Adapter:
+def _start(network: Network, recipe: TrainRecipe, seed: int, weights: Path | None) -> Adapter:
     """Without weights of its own, a policy starts as its reference."""
     if not network.linears:
         raise BadInput(f"{network.name!r} has no linear layers for LoRA to adapt. Choose another model.")

@@ -8,7 +8,7 @@ from typing import Any
 
 from coadapt.core.method import CATALOGUE, methods
 from coadapt.core.part import load
-from coadapt.training.parts import SLOTS
+from coadapt.training.recipe import SLOTS
 
 _OPENING = """# Training methods and parts
 
@@ -42,9 +42,9 @@ def _methods() -> Iterator[str]:
 
 
 def _parts() -> Iterator[str]:
-    for slot, (_, table, _) in SLOTS.items():
+    for slot, its in SLOTS.items():
         yield f"\n### `{slot}`\n\n| Part | Settings | What it does |\n|---|---|---|"
-        for name, target in table.items():
+        for name, target in its.parts.items():
             part = load(target)
             settings = [
                 f"`{key}`"

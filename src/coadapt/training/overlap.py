@@ -8,29 +8,29 @@ import torch
 from torch import Tensor
 
 from coadapt.core.candidate import Candidate
-from coadapt.training.objective import Rows
-from coadapt.training.sampling import Sample
+from coadapt.training.compute.objective import Rows
+from coadapt.training.sampling import UpdateData
 
 MOST_WEIGHT = 2.0
 """An importance weight is cut off here, which trades a small bias for a bounded variance."""
 
-Source = Callable[[Candidate, int], Awaitable[Sample]]
+SampleSource = Callable[[Candidate, int], Awaitable[UpdateData]]
 
 
 @asynccontextmanager
-async def overlapped(source: Source, staleness: int) -> AsyncIterator[Source]:
+async def overlapped(source: SampleSource, staleness: int) -> AsyncIterator[SampleSource]:
     """`source`, with the data of update n sampled from the weights before update max(n - staleness, 0).
 
     The lag is fixed, and one batch is sampled at a time, so which side is faster changes no episode.
     """
-    batches: dict[int, asyncio.Task[Sample]] = {}
+    batches: dict[int, asyncio.Task[UpdateData]] = {}
     turn = asyncio.Lock()
 
-    async def sample(candidate: Candidate, step: int) -> Sample:
+    async def sample(candidate: Candidate, step: int) -> UpdateData:
         async with turn:
             return await source(candidate, step)
 
-    async def ahead(candidate: Candidate, step: int) -> Sample:
+    async def ahead(candidate: Candidate, step: int) -> UpdateData:
         for later in range(step, step + staleness + 1):
             if later not in batches:
                 batches[later] = asyncio.create_task(sample(candidate, later))

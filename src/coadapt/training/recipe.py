@@ -15,9 +15,8 @@ from coadapt.core.errors import BadInput
 from coadapt.core.method import method as find_method
 from coadapt.core.part import validate
 from coadapt.core.record import Record, digest
-from coadapt.core.slots import fill, fingerprint
+from coadapt.core.slots import Slot, fill, fingerprint
 from coadapt.training.batch import Attempt, Compared, Group
-from coadapt.training.parts import SLOTS
 from coadapt.training.slots import (
     Advantage,
     Credit,
@@ -32,6 +31,17 @@ from coadapt.training.slots import (
 )
 
 PEFT_WEIGHTS = "adapter_model.safetensors"
+
+SLOTS = {
+    "revise": Slot(Revise, "train.revise", chain=True),
+    "rewards": Slot(Reward, "train.rewards", chain=True),
+    "keep": Slot(Filter, "train.keep", chain=True),
+    "advantage": Slot(Advantage, "train.advantage"),
+    "credit": Slot(Credit, "train.credit", chain=True),
+    "loss": Slot(Loss, "train.loss"),
+    "penalties": Slot(Penalty, "train.penalties", chain=True),
+    "reduce": Slot(Reduce, "train.reduce"),
+}
 
 
 class Teacher(Record):
@@ -57,7 +67,7 @@ class Merge(Record):
     step: float = Field(default=0.3, gt=0, le=1)
 
 
-class Recipe(Record):
+class TrainRecipe(Record):
     """One update rolls out `tasks_per_update` tasks `samples` times each, and makes `epochs` passes.
 
     Each pass takes an optimiser step for every `minibatch_tasks` groups, or one for all where that is None.
@@ -216,7 +226,9 @@ class Recipe(Record):
         return attempts
 
 
-def load_recipe(method: str, overrides: Mapping[str, JsonValue], root: Path, *, acts: bool = True) -> Recipe:
+def load_recipe(
+    method: str, overrides: Mapping[str, JsonValue], root: Path, *, acts: bool = True
+) -> TrainRecipe:
     """The recipe of `method`, with any slot or setting overridden. The user's files are under `root`.
 
     With `acts`, what is trained has to be a policy.
@@ -231,7 +243,7 @@ def load_recipe(method: str, overrides: Mapping[str, JsonValue], root: Path, *, 
     for key in overrides.keys() - SLOTS.keys():
         if isinstance(table := published.get(key), dict) and isinstance(fields[key], Mapping):
             fields[key] = {**table, **fields[key]}
-    recipe = _located(validate(Recipe, fields, "[train]"), root)
+    recipe = _located(validate(TrainRecipe, fields, "[train]"), root)
     if acts and recipe.loss.scores:
         raise BadInput(
             f"[train]: {method!r} makes a reward model, not an agent. Run it with `coadapt train`."
@@ -249,7 +261,7 @@ def _check_needs(method: str, needs: Any, overrides: Mapping[str, JsonValue]) ->
                 raise BadInput(f"[train]: {method} needs `{path}`: {what}.")
 
 
-def _located(recipe: Recipe, root: Path) -> Recipe:
+def _located(recipe: TrainRecipe, root: Path) -> TrainRecipe:
     def find(path: Path | None, inside: str = "") -> Path | None:
         if path and not (root / path.expanduser() / inside).is_file():
             raise BadInput(f"[train]: there is no file {root / path / inside}. Mend the name.")

@@ -10,29 +10,37 @@ from coadapt.core.errors import BadInput
 from coadapt.core.lab import Trial
 from coadapt.core.task import Task
 from coadapt.training.batch import Compared
-from coadapt.training.demonstrations import Demonstrations
-from coadapt.training.desk import Desk
+from coadapt.training.data.demonstrations import Demonstrations
+from coadapt.training.revisions.context import RolloutContext
 from coadapt.training.slots import Rollouts
 
 MOST_DRAWS = 4
 """Of tasks for one update, where the recipe skips some before any rollout."""
 
-Sample = tuple[Rollouts, list[float]]
+UpdateData = tuple[Rollouts, list[float]]
 """The groups to learn from, and the scores of the episodes that the model itself gave."""
 
 
-class Sampler:
+class RolloutSampler:
     """All that it remembers is rebuilt by a resumed run, which asks for the same episodes again."""
 
     def __init__(
-        self, desk: Desk, demonstrations: Demonstrations | None, pairs: Iterator[list[Episode]] | None
+        self,
+        context: RolloutContext,
+        demonstrations: Demonstrations | None,
+        pairs: Iterator[list[Episode]] | None,
     ) -> None:
-        self._desk, self._recipe, self._lab, self._start = desk, desk.recipe, desk.lab, desk.candidate
+        self._context, self._recipe, self._lab, self._start = (
+            context,
+            context.recipe,
+            context.lab,
+            context.candidate,
+        )
         self._demonstrations, self._pairs = demonstrations, pairs
         self._past: dict[str, list[list[float]]] = defaultdict(list)
         self._baselines: dict[str, list[Episode]] = {}
 
-    async def __call__(self, candidate: Candidate, step: int) -> Sample:
+    async def __call__(self, candidate: Candidate, step: int) -> UpdateData:
         groups = await self._groups(candidate, step)
         for group in groups:
             self._past[group[0].task].append(_values(group))
@@ -46,9 +54,9 @@ class Sampler:
         return groups, rewards
 
     async def _revised(self, groups: Rollouts, candidate: Candidate, step: int) -> Rollouts:
-        self._desk.candidate, self._desk.step = candidate, step
+        self._context.candidate, self._context.step = candidate, step
         for part in self._recipe.revise:
-            groups = await part(groups, self._desk)
+            groups = await part(groups, self._context)
             if not (isinstance(groups, list) and all(isinstance(g, list) and g for g in groups)):
                 raise BadInput(f"{type(part).__name__} must return a list of groups, and none may be empty.")
         known = self._baselines

@@ -19,7 +19,7 @@ from coadapt.training.batch import Attempt, Batch, Group
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from coadapt.training.desk import Desk
+    from coadapt.training.revisions.context import RolloutContext
 
 __all__ = [
     "Advantage",
@@ -79,7 +79,7 @@ class Revise(Stage):
         return 0
 
     @abstractmethod
-    async def __call__(self, groups: Rollouts, desk: Desk) -> Rollouts:
+    async def __call__(self, groups: Rollouts, context: RolloutContext) -> Rollouts:
         """The groups to learn from."""
 
 

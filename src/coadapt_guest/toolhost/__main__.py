@@ -11,7 +11,7 @@ import sys
 import threading
 from collections.abc import Iterator
 
-from coadapt_guest.toolhost.shelf import Shelf
+from coadapt_guest.toolhost.registry import ToolRegistry
 from coadapt_guest.toolhost.signature import Unusable
 from coadapt_guest.toolhost.worker import Link, serve
 
@@ -23,7 +23,7 @@ def main(control: socket.socket) -> None:
     link = Link(control)
     try:
         with _ending_with(control):
-            tools = Shelf(source)
+            tools = ToolRegistry(source)
     except Unusable as error:
         link.send({"error": str(error)})
         return
@@ -60,7 +60,7 @@ def _ending_with(control: socket.socket) -> Iterator[None]:
             watcher.join()
 
 
-def _fork(control: socket.socket, link: socket.socket, tools: Shelf) -> int:
+def _fork(control: socket.socket, link: socket.socket, tools: ToolRegistry) -> int:
     sys.stdout.flush()
     if pid := os.fork():
         link.close()

@@ -10,7 +10,7 @@ import stat
 import sys
 from pathlib import Path
 
-from coadapt_guest.toolhost.shelf import Shelf
+from coadapt_guest.toolhost.registry import ToolRegistry
 from coadapt_guest.toolhost.signature import Json
 
 MAX_SENT_CHARS = 2 << 20
@@ -34,7 +34,7 @@ class Link:
         self._channel.sendall(json.dumps(message | {"environment": changed}).encode() + b"\n")
 
 
-def serve(channel: socket.socket, tools: Shelf) -> None:
+def serve(channel: socket.socket, tools: ToolRegistry) -> None:
     _own_read_positions()
     (link := Link(channel)).send({"pid": os.getpid()})
     with channel.makefile("rb") as requests:
@@ -46,7 +46,7 @@ def serve(channel: socket.socket, tools: Shelf) -> None:
             link.send(answer)
 
 
-def _answer(request: Json, tools: Shelf) -> Json:
+def _answer(request: Json, tools: ToolRegistry) -> Json:
     """The kernel keeps the time, and sends SIGALRM when it is up."""
 
     def interrupt(*_: object) -> None:
@@ -66,7 +66,7 @@ def _answer(request: Json, tools: Shelf) -> Json:
         return {"status": "error", "output": output}
 
 
-def _perform(request: Json, tools: Shelf) -> Json:
+def _perform(request: Json, tools: ToolRegistry) -> Json:
     if request["op"] == "call":
         return tools.call(request["name"], json.loads(request["arguments"]))
     if request["op"] == "end":

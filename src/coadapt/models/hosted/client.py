@@ -11,12 +11,12 @@ import aiohttp
 from coadapt.core.chat import Ability, Model, Reply, Request, Usage
 from coadapt.core.errors import BadInput, BadRequest
 from coadapt.models.hosted import anthropic, failures, openai
+from coadapt.models.hosted.cost_limit import Charge, CostLimit
 from coadapt.models.hosted.endpoint import Endpoint
 from coadapt.models.hosted.failures import Transient
 from coadapt.models.hosted.names import for_the_wire
-from coadapt.models.hosted.patience import Patience
+from coadapt.models.hosted.retry import RetryPolicy
 from coadapt.models.hosted.transport import Insecure, Unreached, exchange, proxy_for, without_key
-from coadapt.models.hosted.wallet import Charge, Wallet
 from coadapt.models.json_text import read_object
 
 logger = logging.getLogger(__name__)
@@ -30,18 +30,18 @@ class HostedModel:
 
     abilities: frozenset[Ability] = frozenset()
 
-    def __init__(self, endpoint: Endpoint, wallet: Wallet | None = None) -> None:
+    def __init__(self, endpoint: Endpoint, cost_limit: CostLimit | None = None) -> None:
         self.endpoint = endpoint
-        self.wallet = wallet or Wallet()
+        self.cost_limit = cost_limit or CostLimit()
         self.requests = 0
         """Every request sent so far, the failed ones included."""
-        if self.wallet.limit_usd is not None and not endpoint.priced:
+        if self.cost_limit.limit_usd is not None and not endpoint.priced:
             raise BadInput(
                 f"A budget in dollars needs the price of {endpoint}. Set usd_per_million_input and "
                 "usd_per_million_output in its table (0 if it is free)."
             )
         self._wire = anthropic if endpoint.protocol == "anthropic" else openai
-        self._patience = Patience(str(endpoint), endpoint.patience_s, endpoint.concurrency)
+        self._patience = RetryPolicy(str(endpoint), endpoint.patience_s, endpoint.concurrency)
         self._refused: set[str] = set()
 
     async def __aenter__(self) -> Self:
@@ -85,7 +85,7 @@ class HostedModel:
             sent["max_completion_tokens"] = body["max_tokens"]
         data = json.dumps(sent, ensure_ascii=False).encode(errors="replace")
         worst_usd = self.endpoint.cost(len(data) + _HIDDEN_PROMPT_TOKENS, body["max_tokens"])
-        async with self.wallet.reserve(worst_usd) as charge:
+        async with self.cost_limit.reserve(worst_usd) as charge:
             charges.append(charge)
             self.requests += 1
             response, text = await self._post(data, charge)

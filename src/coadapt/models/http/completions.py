@@ -9,7 +9,7 @@ from coadapt.core.chat import Message, Reply, ToolCall
 from coadapt.core.errors import BadRequest
 from coadapt.models.http import openai, wire
 from coadapt.models.http.openai import error as error
-from coadapt.models.http.wire import Answer, Ask, Body, Function, HttpError, Text, Wire
+from coadapt.models.http.wire import Ask, Body, HttpError, Text, Wire, WireAnswer, WireFunction
 from coadapt.models.json_text import read_arguments, write_arguments
 
 _MOST_CHOICES = 128
@@ -50,8 +50,8 @@ class _Turn(Wire):
 
 class _Tool(Wire):
     type: str = "function"
-    function: Function | None = None
-    custom: Function | None = None
+    function: WireFunction | None = None
+    custom: WireFunction | None = None
 
 
 class _StreamOptions(Wire):
@@ -62,7 +62,7 @@ class _Request(Wire):
     messages: list[_Turn]
     tools: list[_Tool] | None = None
     tool_choice: openai.Choice = None
-    functions: list[Function] | None = None
+    functions: list[WireFunction] | None = None
     function_call: openai.Choice = None
     parallel_tool_calls: bool | None = None
     n: int | None = Field(default=None, ge=1, le=_MOST_CHOICES)
@@ -97,7 +97,7 @@ def read(body: Body, history: Sequence[Message]) -> Ask:
     return Ask(request, body, asked.n or 1, one_call=asked.parallel_tool_calls is False or _is_legacy(body))
 
 
-def write(ask: Ask, answer: Answer) -> Body:
+def write(ask: Ask, answer: WireAnswer) -> Body:
     choices = []
     for index, reply in enumerate(answer.replies):
         calls = [_call(call) for call in reply.message.calls]
@@ -114,7 +114,7 @@ def write(ask: Ask, answer: Answer) -> Body:
     return _head(ask, answer, "chat.completion") | {"choices": choices, "usage": _usage(answer)}
 
 
-def events(ask: Ask, answer: Answer) -> Iterator[str]:
+def events(ask: Ask, answer: WireAnswer) -> Iterator[str]:
     counted = (ask.body.get("stream_options") or {}).get("include_usage")
     head = _head(ask, answer, "chat.completion.chunk") | ({"usage": None} if counted else {})
     for index, reply in enumerate(answer.replies):
@@ -151,7 +151,7 @@ def _is_legacy(body: Body) -> bool:
     return bool(body.get("functions")) and not body.get("tools")
 
 
-def _head(ask: Ask, answer: Answer, kind: str) -> Body:
+def _head(ask: Ask, answer: WireAnswer, kind: str) -> Body:
     return {"id": f"chatcmpl-{answer.id}", "object": kind, "created": answer.created, "model": ask.model}
 
 
@@ -172,7 +172,7 @@ def _finish(ask: Ask, reply: Reply) -> str:
     return "stop"
 
 
-def _usage(answer: Answer) -> Body:
+def _usage(answer: WireAnswer) -> Body:
     prompt = answer.replies[0].usage.prompt_tokens
     replies = sum(reply.usage.reply_tokens for reply in answer.replies)
     return {"prompt_tokens": prompt, "completion_tokens": replies, "total_tokens": prompt + replies}

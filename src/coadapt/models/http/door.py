@@ -14,7 +14,7 @@ from pydantic import Field
 from coadapt.core.chat import Message, Model, Reply, Request
 from coadapt.core.errors import CoadaptError
 from coadapt.core.record import Record, derive_seed, digest
-from coadapt.models.http.wire import Answer, Ask, HttpError
+from coadapt.models.http.wire import Ask, HttpError, WireAnswer
 
 logger = logging.getLogger(__name__)
 
@@ -33,10 +33,10 @@ class Defaults(Record):
 
 
 @dataclass(eq=False)
-class Call:
+class PendingCall:
     """One deliberate request, however many attempts its client makes to fetch the answer."""
 
-    task: asyncio.Task[Answer]
+    task: asyncio.Task[WireAnswer]
     attempt: int
     listeners: int = 0
     delivered: bool = False
@@ -49,21 +49,21 @@ class Call:
 @dataclass
 class _Repeats:
     count: int = 0
-    calls: deque[Call] = field(default_factory=lambda: deque(maxlen=_MOST_RUNNING))
+    calls: deque[PendingCall] = field(default_factory=lambda: deque(maxlen=_MOST_RUNNING))
 
 
 class Door:
     """A call outlives the connection that made it, so a client that times out and retries loses nothing."""
 
     def __init__(self, model: Model, defaults: Defaults) -> None:
-        self.running: set[asyncio.Task[Answer]] = set()
+        self.running: set[asyncio.Task[WireAnswer]] = set()
         self._model = model
         self._defaults = defaults
         self._repeats: OrderedDict[str, _Repeats] = OrderedDict()
         self._chats: OrderedDict[str, tuple[Message, ...]] = OrderedDict()
         self._open = True
 
-    def call(self, ask: Ask, attempt: int) -> Call:
+    def call(self, ask: Ask, attempt: int) -> PendingCall:
         """A new call; or, for an `attempt` after the first, the call that it retries."""
         if not self._open:
             raise HttpError(401, "The episode of this key is over.", "invalid_api_key")
@@ -82,7 +82,7 @@ class Door:
         self.running.add(task)
         task.add_done_callback(self._finished)
         repeats.count += 1
-        repeats.calls.append(Call(task, attempt))
+        repeats.calls.append(PendingCall(task, attempt))
         return repeats.calls[-1]
 
     def history(self, response_id: object) -> tuple[Message, ...]:
@@ -99,18 +99,18 @@ class Door:
         for task in self.running:
             task.cancel()
 
-    def _finished(self, task: asyncio.Task[Answer]) -> None:
+    def _finished(self, task: asyncio.Task[WireAnswer]) -> None:
         self.running.discard(task)
         if not task.cancelled() and (error := task.exception()) and not isinstance(error, CoadaptError):
             logger.error("The model failed on a request.", exc_info=error)
 
-    async def _answer(self, ask: Ask, label: str) -> Answer:
+    async def _answer(self, ask: Ask, label: str) -> WireAnswer:
         try:
             async with asyncio.TaskGroup() as group:
                 tasks = [group.create_task(self._choose(ask, label, index)) for index in range(ask.choices)]
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
-        answer = Answer(secrets.token_hex(12), int(time.time()), tuple(task.result() for task in tasks))
+        answer = WireAnswer(secrets.token_hex(12), int(time.time()), tuple(task.result() for task in tasks))
         if ask.kept is not None:
             _remember(self._chats, answer.id, (*ask.kept, answer.replies[0].message))
         return answer

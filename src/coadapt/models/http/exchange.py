@@ -7,8 +7,8 @@ from aiohttp import web
 from pydantic import ValidationError
 
 from coadapt.core.errors import BadRequest, CoadaptError, ContextOverflow, ProviderRefused
-from coadapt.models.http.door import Call, Door
-from coadapt.models.http.wire import Answer, Ask, Body, Dialect, HttpError
+from coadapt.models.http.door import Door, PendingCall
+from coadapt.models.http.wire import Ask, Body, HttpError, WireAnswer, WireProtocol
 from coadapt.models.json_text import MAX_DEPTH, read_object
 from coadapt_kernel.stopwatch import in_time
 
@@ -18,7 +18,7 @@ _KEEP_ALIVE_S = 2.0
 _STREAM_HEADERS = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache"}
 
 
-async def exchange(http: web.Request, dialect: Dialect, door: Door) -> web.StreamResponse:
+async def exchange(http: web.Request, dialect: WireProtocol, door: Door) -> web.StreamResponse:
     ask = _read(await _receive(http), dialect, door)
     attempt = http.headers.get("x-stainless-retry-count", "")
     call = door.call(ask, int(attempt) if attempt.isdecimal() and len(attempt) < 9 else 0)
@@ -37,7 +37,7 @@ async def exchange(http: web.Request, dialect: Dialect, door: Door) -> web.Strea
         call.listeners -= 1
 
 
-async def _hold(http: web.Request, dialect: Dialect, ask: Ask, call: Call) -> web.StreamResponse:
+async def _hold(http: web.Request, dialect: WireProtocol, ask: Ask, call: PendingCall) -> web.StreamResponse:
     """Keep a stream alive for as long as the model takes, as it does while its weights are updated."""
     response = web.StreamResponse(headers=_STREAM_HEADERS)
     with suppress(ConnectionError):
@@ -77,7 +77,7 @@ async def _receive(http: web.Request) -> Body:
     return body
 
 
-def _read(body: Body, dialect: Dialect, door: Door) -> Ask:
+def _read(body: Body, dialect: WireProtocol, door: Door) -> Ask:
     try:
         return dialect.read(body, door.history(body.get("previous_response_id")))
     except BadRequest as error:
@@ -88,7 +88,7 @@ def _read(body: Body, dialect: Dialect, door: Door) -> Ask:
         raise HttpError(400, f"{'.'.join(map(str, first['loc']))}: {first['msg']}{got}") from None
 
 
-def _outcome(call: Call) -> Answer:
+def _outcome(call: PendingCall) -> WireAnswer:
     if call.task.cancelled():
         raise HttpError(503, "The episode ended, or the server stopped, before the model answered.")
     match error := call.task.exception():

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field
 from coadapt.core.chat import Message, Reply, Tool, ToolCall
 from coadapt.core.record import JsonObject
 from coadapt.models.http import wire
-from coadapt.models.http.wire import Answer, Ask, Body, Function, HttpError, Text, Wire
+from coadapt.models.http.wire import Ask, Body, HttpError, Text, Wire, WireAnswer, WireFunction
 from coadapt.models.json_text import as_object, write_arguments
 
 _MODES = {"auto": "auto", "none": "none", "any": "required", "tool": "required"}
@@ -56,7 +56,7 @@ class _Tool(Wire):
     def tool(self) -> Tool:
         if self.type not in (None, "custom"):
             raise wire.unsupported_tool(self.type, self.name)
-        return Function(name=self.name, description=self.description, parameters=self.input_schema).tool()
+        return WireFunction(name=self.name, description=self.description, parameters=self.input_schema).tool()
 
 
 class _ToolChoice(Wire):
@@ -109,7 +109,7 @@ def _messages(turns: list[_Turn]) -> Iterator[Message]:
             yield Message(role=role, content=text, calls=calls)
 
 
-def write(ask: Ask, answer: Answer) -> Body:
+def write(ask: Ask, answer: WireAnswer) -> Body:
     reply = answer.replies[0]
     text = [{"type": "text", "text": reply.message.content}]
     uses = [
@@ -136,7 +136,7 @@ def _stop_reason(reply: Reply) -> str:
     return "stop_sequence" if reply.finish == "stop" else "end_turn"
 
 
-def events(ask: Ask, answer: Answer) -> Iterator[str]:
+def events(ask: Ask, answer: WireAnswer) -> Iterator[str]:
     done = write(ask, answer)
     ending = {name: done[name] for name in ("stop_reason", "stop_sequence")}
     begun: Body = (

@@ -10,7 +10,7 @@ from coadapt.core.errors import BadRequest
 from coadapt.core.record import JsonObject
 from coadapt.models.http import openai, wire
 from coadapt.models.http.openai import error as error
-from coadapt.models.http.wire import Answer, Ask, Body, Function, HttpError, Text, Wire
+from coadapt.models.http.wire import Ask, Body, HttpError, Text, Wire, WireAnswer, WireFunction
 from coadapt.models.json_text import read_arguments, write_arguments
 
 # A custom tool takes free text. The model sees it as a function of one string.
@@ -50,7 +50,7 @@ class _Tool(Wire):
         if self.type not in ("function", "custom"):
             raise wire.unsupported_tool(self.type, self.name)
         parameters = _FREE_TEXT if self.type == "custom" else self.parameters
-        return Function(name=self.name or "", description=self.description, parameters=parameters).tool()
+        return WireFunction(name=self.name or "", description=self.description, parameters=parameters).tool()
 
 
 class _TextOptions(Wire):
@@ -107,7 +107,7 @@ def _add(chat: list[Message], item: _Item) -> None:
         chat.append(turn.but(calls=(*turn.calls, call)))
 
 
-def write(ask: Ask, answer: Answer) -> Body:
+def write(ask: Ask, answer: WireAnswer) -> Body:
     reply = answer.replies[0]
     cut = reply.finish == "length"
     echoed = ("instructions", "max_output_tokens", "metadata", "previous_response_id", "temperature", "top_p")
@@ -155,7 +155,7 @@ def _output(ask: Ask, answer_id: str, reply: Reply) -> list[Body]:
     return [item | {"status": status} for item in items]
 
 
-def events(ask: Ask, answer: Answer) -> Iterator[str]:
+def events(ask: Ask, answer: WireAnswer) -> Iterator[str]:
     done = write(ask, answer)
     begun: Body = done | {"status": "in_progress", "output": [], "usage": None, "incomplete_details": None}
     steps: list[tuple[str, Body]] = [("created", {"response": begun}), ("in_progress", {"response": begun})]

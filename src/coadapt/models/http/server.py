@@ -16,9 +16,9 @@ from coadapt.core.errors import BadInput
 from coadapt.models.http import completions, messages, responses
 from coadapt.models.http.door import Defaults, Door
 from coadapt.models.http.exchange import MOST_BODY_BYTES, exchange
-from coadapt.models.http.wire import MODEL_NAME, Answer, Body, Dialect, HttpError
+from coadapt.models.http.wire import MODEL_NAME, Body, HttpError, WireAnswer, WireProtocol
 
-_ROUTES: dict[str, Dialect] = {
+_ROUTES: dict[str, WireProtocol] = {
     "/chat/completions": completions,
     "/responses": responses,
     "/messages": messages,
@@ -41,7 +41,7 @@ class ModelServer:
     def __init__(self, standing: Standing | None) -> None:
         self.url = ""
         self._doors: dict[bytes, Door] = {}
-        self._closing: set[asyncio.Task[Answer]] = set()
+        self._closing: set[asyncio.Task[WireAnswer]] = set()
         self._keyless: Door | None = None
         if standing:
             door = Door(standing.model, standing.defaults)

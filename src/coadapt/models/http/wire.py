@@ -41,7 +41,7 @@ Text = Annotated[str, BeforeValidator(_text_of)]
 """Content given as a string, as a list of text parts, or as null."""
 
 
-class Function(Wire):
+class WireFunction(Wire):
     name: str = Field(min_length=1)
     description: str | None = None
     parameters: JsonObject | None = None
@@ -70,7 +70,7 @@ class Ask:
 
 
 @dataclass(frozen=True)
-class Answer:
+class WireAnswer:
     id: str
     created: int
     replies: tuple[Reply, ...]
@@ -85,14 +85,14 @@ class HttpError(Exception):
     code: str | None = None
 
 
-class Dialect(Protocol):
+class WireProtocol(Protocol):
     """One protocol. Each is a module."""
 
     def read(self, body: Body, history: Sequence[Message]) -> Ask: ...
 
-    def write(self, ask: Ask, answer: Answer) -> Body: ...
+    def write(self, ask: Ask, answer: WireAnswer) -> Body: ...
 
-    def events(self, ask: Ask, answer: Answer) -> Iterator[str]: ...
+    def events(self, ask: Ask, answer: WireAnswer) -> Iterator[str]: ...
 
     def error(self, failure: HttpError) -> Body: ...
 

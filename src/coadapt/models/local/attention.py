@@ -21,7 +21,7 @@ _TORCH_TILE = 32
 _KERNEL_STRIP = 8
 
 
-class Run(NamedTuple):
+class TokenRun(NamedTuple):
     """New `tokens` of one sequence. `path` has the slots of all its tokens so far, theirs last."""
 
     path: Sequence[int]
@@ -36,10 +36,10 @@ class Tiles:
     starts: Tensor
 
 
-class Batch:
+class StepBatch:
     """The runs of one step, side by side. `store` is [layer, key head, slot, key or value, channel]."""
 
-    def __init__(self, runs: Sequence[Run], store: Tensor, kernels: Kernels | None) -> None:
+    def __init__(self, runs: Sequence[TokenRun], store: Tensor, kernels: Kernels | None) -> None:
         runs = sorted(runs)  # Runs with a common prefix become neighbours.
         self._store, self._kernels = store, kernels
         self._queries_at_once = kernels.queries_at_once() if kernels else 0
@@ -131,8 +131,8 @@ def _list_keys(seen: NDArray[np.int32], size: int) -> tuple[NDArray[np.int32], N
 
 
 def cached_attention(
-    module: Any, *inputs: Tensor, batch: Batch, scaling: float, **options: Any
+    module: Any, *inputs: Tensor, batch: StepBatch, scaling: float, **options: Any
 ) -> tuple[Tensor, None]:
-    """`Batch.attend` in the form that transformers' attention layers call."""
+    """`StepBatch.attend` in the form that transformers' attention layers call."""
     window, cap = options.get("sliding_window"), options.get("softcap")
     return batch.attend(module.layer_idx, inputs[:3], scaling, window, cap), None

@@ -15,7 +15,7 @@ from coadapt.models.local.adapter import Adapter
 from coadapt.models.local.network import Network
 
 Vector = NDArray[np.float32]
-Edit = Callable[[Vector], Vector]
+LogitEdit = Callable[[Vector], Vector]
 
 
 class Branch(NamedTuple):
@@ -25,7 +25,7 @@ class Branch(NamedTuple):
     """The reply's first tokens. They pass through its grammar and stop strings as if they had been drawn."""
     pause: Callable[[int, Vector], bool] | None = None
     """Whether to stop short of a draw, given the reply's length and the logits, less their maximum."""
-    edit: Edit | None = None
+    edit: LogitEdit | None = None
     """Changes the last hidden state before the head reads it. The cache keeps the state as it was."""
 
 
@@ -66,7 +66,7 @@ def layers_of(model: Any) -> nn.ModuleList:
     raise BadInput("This model has no plain stack of layers to steer. Choose another decoding method.")
 
 
-def edited(state: Tensor, edit: Edit) -> Tensor:
+def edited(state: Tensor, edit: LogitEdit) -> Tensor:
     return torch.from_numpy(edit(state.float().numpy(force=True))).to(state)
 
 

@@ -7,7 +7,7 @@ from typing import Literal
 from coadapt.core.chat import Piece, Request, Tokens
 from coadapt.core.errors import CoadaptError, ContextOverflow
 from coadapt.models.local.branch import PLAIN, Branch, Weights
-from coadapt.models.local.grammar import Guide
+from coadapt.models.local.grammar import GrammarState
 from coadapt.models.local.network import Network
 from coadapt.models.local.sampling import Distribution
 
@@ -30,7 +30,7 @@ class Generation:
             )
         self.weights, self.request, self.branch = weights, request, branch
         self.ids = list(prompt)
-        self.guide: Guide | None = None
+        self.guide: GrammarState | None = None
         self.pieces: list[Piece] = []
         self.finish: Literal["end", "length", "stop"] | None = None
         self.stop_string: str | None = None
@@ -67,7 +67,7 @@ class Generation:
         """Compile the grammar, and take the tokens that it starts with."""
         try:
             if self.request.grammar is not None:
-                self.guide = Guide.start(self._network, self.request.grammar)
+                self.guide = GrammarState.start(self._network, self.request.grammar)
                 self._take_forced()
             self._retrace(self.branch.begun)
         except CoadaptError as error:

@@ -18,7 +18,7 @@ from coadapt.core.errors import BadRequest
 from coadapt.models.local.network import Network
 
 
-class Guide:
+class GrammarState:
     """A place in a grammar. It never changes, so replies that agree so far share one."""
 
     def __init__(self, matcher: LLMatcher, vocabulary: int) -> None:
@@ -31,11 +31,11 @@ class Guide:
         self.forced = int(allowed.argmax()) if count == 1 else None
 
     @staticmethod
-    def start(network: Network, grammar: str) -> "Guide":
+    def start(network: Network, grammar: str) -> "GrammarState":
         """The start of `grammar`, which is in llguidance's Lark dialect."""
         return _start(network.lexicon, grammar, network.vocabulary)
 
-    def after(self, token: int) -> "Guide":
+    def after(self, token: int) -> "GrammarState":
         """The place one token on."""
         return _after(self, token)
 
@@ -51,7 +51,7 @@ class Guide:
 def masks(network: Network, grammar: str, reply_ids: Sequence[int]) -> Tensor:
     """The tokens that the sampler could draw at each place in a reply, as booleans [token, vocabulary]."""
     allowed = np.empty((len(reply_ids), network.vocabulary), dtype=np.bool_)
-    guide = Guide.start(network, grammar)
+    guide = GrammarState.start(network, grammar)
     for index, token in enumerate(reply_ids):
         if index:
             guide = guide.after(reply_ids[index - 1])
@@ -62,18 +62,18 @@ def masks(network: Network, grammar: str, reply_ids: Sequence[int]) -> Tensor:
 
 
 @lru_cache(maxsize=512)
-def _after(guide: Guide, token: int) -> Guide:
+def _after(guide: GrammarState, token: int) -> GrammarState:
     matcher = guide._matcher.deep_copy()
     matcher.consume_token(token)
-    return Guide(matcher, guide._vocabulary)
+    return GrammarState(matcher, guide._vocabulary)
 
 
 @lru_cache(maxsize=64)
-def _start(lexicon: LLTokenizer, grammar: str, vocabulary: int) -> Guide:
+def _start(lexicon: LLTokenizer, grammar: str, vocabulary: int) -> GrammarState:
     matcher = LLMatcher(lexicon, grammar, log_level=0)
     if matcher.is_error():
         raise BadRequest(f"The grammar is not valid: {_first_lines(matcher.get_error())}")
-    return Guide(matcher, vocabulary)
+    return GrammarState(matcher, vocabulary)
 
 
 def _first_lines(error: str) -> str:

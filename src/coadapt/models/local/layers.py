@@ -13,13 +13,13 @@ from coadapt.models.local import rows
 from coadapt.models.local.adapter import Adapter
 from coadapt.models.local.kernels import Kernels, library
 from coadapt.models.local.network import GAIN_OFFSETS, Network
-from coadapt.models.local.products import Packed, Plain, Product, Side
+from coadapt.models.local.products import AdapterFactors, Packed, Plain, Product
 
 Layer = Callable[[Tensor], Tensor]
 Swaps = dict[nn.Module, nn.Module]
 
 
-class Call(nn.Module):
+class FunctionModule(nn.Module):
     """A function in the place of a module."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
@@ -34,7 +34,7 @@ def plain_twin(network: Network, adapter: Adapter | None) -> Any:
     """The model with the adapter's factors beside each layer, and nothing else changed."""
     linears = network.linears if adapter else {}
     swaps: Swaps = {
-        linear: Call(_adapted(Plain(linear.weight), linear.bias, adapter, name))
+        linear: FunctionModule(_adapted(Plain(linear.weight), linear.bias, adapter, name))
         for name, linear in linears.items()
     }
     return twin(network.model, swaps)
@@ -43,7 +43,7 @@ def plain_twin(network: Network, adapter: Adapter | None) -> Any:
 def fast_twin(network: Network, adapter: Adapter | None) -> Any:
     """The model up to its head, on the fastest loops that the network has. It has no backward pass."""
     swaps: Swaps = {
-        linear: Call(_adapted(network.product(linear.weight), linear.bias, adapter, name))
+        linear: FunctionModule(_adapted(network.product(linear.weight), linear.bias, adapter, name))
         for name, linear in network.linears.items()
     }
     kernels = network.kernels
@@ -52,10 +52,10 @@ def fast_twin(network: Network, adapter: Adapter | None) -> Any:
     for module in network.model.modules():
         if (gain := gain_of(module, network)) is not None:
             epsilon = network.model.config.rms_norm_eps
-            swaps[module] = Call(partial(rows.normalise, kernels, gain=gain, epsilon=epsilon))
+            swaps[module] = FunctionModule(partial(rows.normalise, kernels, gain=gain, epsilon=epsilon))
         elif gates_by_silu(module):
             gate, up, down = (swaps[x].forward for x in (module.gate_proj, module.up_proj, module.down_proj))
-            swaps[module] = Call(partial(gated_layers, kernels, gate, up, down))
+            swaps[module] = FunctionModule(partial(gated_layers, kernels, gate, up, down))
     model = twin(network.model.base_model, swaps | widening(network))
     turn_by(model, partial(rows.rotate, kernels))
     return model
@@ -67,7 +67,7 @@ def packed_twin(model: Any) -> Any:
         return model
     linears = [module for module in model.modules() if type(module) is nn.Linear]
     swaps: Swaps = {
-        x: Call(_adapted(Packed(kernels, x.weight, rough=True), x.bias, None, "")) for x in linears
+        x: FunctionModule(_adapted(Packed(kernels, x.weight, rough=True), x.bias, None, "")) for x in linears
     }
     for linear, call in swaps.items():
         # Some models read a layer's precision or shape off its weight.
@@ -83,7 +83,7 @@ def twin(model: nn.Module, swaps: Swaps) -> Any:
 def widening(network: Network) -> Swaps:
     """The embedding, made to start the hidden states off in the network's precision."""
     embedding = network.model.get_input_embeddings()
-    return {embedding: Call(lambda ids: embedding(ids).to(network.precision))}
+    return {embedding: FunctionModule(lambda ids: embedding(ids).to(network.precision))}
 
 
 def gain_of(module: Any, network: Network) -> Tensor | None:
@@ -108,10 +108,12 @@ def turn_by(model: Any, rotate: Callable[[Tensor, Tensor, Tensor], Tensor]) -> N
     names = theirs.__globals__ | {"apply_rotary_pos_emb": both}
     ours = FunctionType(theirs.__code__, names, None, theirs.__defaults__, theirs.__closure__)
     for layer in model.layers:
-        layer.self_attn = Call(partial(ours, layer.self_attn))
+        layer.self_attn = FunctionModule(partial(ours, layer.self_attn))
 
 
-def side_of(product: Product, adapter: Adapter | None, name: str, transposed: bool = False) -> Side | None:
+def side_of(
+    product: Product, adapter: Adapter | None, name: str, transposed: bool = False
+) -> AdapterFactors | None:
     """The adapter's factors for the layer `name`, as its product reads them. The first has the scale."""
     if not adapter:
         return None

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from coadapt.core.errors import CoadaptError
-from coadapt.models.local.branch import Edit, Weights, adapter_in, edited, with_shifts
+from coadapt.models.local.branch import LogitEdit, Weights, adapter_in, edited, with_shifts
 from coadapt.models.local.generation import Generation
 from coadapt.models.local.layers import plain_twin
 from coadapt.models.local.network import Network
@@ -45,7 +45,7 @@ class PlainScheduler:
         logits = logits if choices is None else logits[choices]
         generation.advance(Distribution(logits, choices, request.temperature, request.top_p))
 
-    def _editing(self, edit: Edit | None) -> AbstractContextManager[Any]:
+    def _editing(self, edit: LogitEdit | None) -> AbstractContextManager[Any]:
         if edit is None:
             return nullcontext()
         hook: AbstractContextManager[Any] = self._model.get_output_embeddings().register_forward_pre_hook(

@@ -21,7 +21,7 @@ _INPUT_LENGTH, _WEIGHT_LENGTH = 32760, 65000
 _PACKED_AT_ONCE = 2**18
 
 
-class Side(NamedTuple):
+class AdapterFactors(NamedTuple):
     """`down` is [input, rank] and `up` is [rank, output]. Either may be padded with zeros."""
 
     down: Tensor
@@ -29,12 +29,12 @@ class Side(NamedTuple):
 
 
 class Product(Protocol):
-    def side(self, down: Tensor, up: Tensor) -> Side:
+    def side(self, down: Tensor, up: Tensor) -> AdapterFactors:
         """The factors in the form that this product reads."""
         ...
 
     def __call__(
-        self, x: Tensor, side: Side | None = None, onto: Tensor | None = None
+        self, x: Tensor, side: AdapterFactors | None = None, onto: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
         """y [..., output], summed into `onto` if there is one, and x down [row, rank]."""
         ...
@@ -50,11 +50,11 @@ class Plain:
     def __init__(self, weight: Tensor) -> None:
         self._weight = weight
 
-    def side(self, down: Tensor, up: Tensor) -> Side:
-        return Side(down.to(self._weight), up.to(self._weight))
+    def side(self, down: Tensor, up: Tensor) -> AdapterFactors:
+        return AdapterFactors(down.to(self._weight), up.to(self._weight))
 
     def __call__(
-        self, x: Tensor, side: Side | None = None, onto: Tensor | None = None
+        self, x: Tensor, side: AdapterFactors | None = None, onto: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
         rows = x.reshape(-1, x.shape[-1])
         y = rows @ self._weight.T if onto is None else onto.addmm_(rows, self._weight.T)
@@ -93,14 +93,14 @@ class Packed:
             strict=True,
         ):
             self._pack(*part)
-        self._alone = Side(torch.empty(0, 0), torch.empty(0, 0))
+        self._alone = AdapterFactors(torch.empty(0, 0), torch.empty(0, 0))
 
-    def side(self, down: Tensor, up: Tensor) -> Side:
+    def side(self, down: Tensor, up: Tensor) -> AdapterFactors:
         ranks = -len(up) % self._lanes
-        return Side(_padded(down, 0, ranks), _padded(up, ranks, self._width - self._outputs))
+        return AdapterFactors(_padded(down, 0, ranks), _padded(up, ranks, self._width - self._outputs))
 
     def __call__(
-        self, x: Tensor, side: Side | None = None, onto: Tensor | None = None
+        self, x: Tensor, side: AdapterFactors | None = None, onto: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
         if x.shape[-1] != self._inputs or x.dtype != torch.float32:
             raise ValueError("the input does not fit the weights")
@@ -115,7 +115,7 @@ class Packed:
         y = y if whole else y[..., : self._outputs]
         return y if onto is None or adds else onto.add_(y), low
 
-    def task(self, side: Side | None, rows: tuple[int, ...] = (0,) * 7) -> bytes:
+    def task(self, side: AdapterFactors | None, rows: tuple[int, ...] = (0,) * 7) -> bytes:
         """A `Product` for C, which may fill in the fields that concern the `rows` itself."""
         down, up = side or self._alone
         places = [each.data_ptr() for each in (down, up, self._panels, self._scales)]

@@ -4,13 +4,13 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Sequence
 
 from coadapt.core.errors import CoadaptError
-from coadapt.models.local.attention import Run
+from coadapt.models.local.attention import TokenRun
 from coadapt.models.local.branch import Weights
 from coadapt.models.local.cache import PrefixCache
 from coadapt.models.local.generation import Generation
 from coadapt.models.local.network import Network
 from coadapt.models.local.sampling import Distribution
-from coadapt.models.local.stepper import Body, tried_stepper
+from coadapt.models.local.stepper import Forward, tried_stepper
 
 # The most tokens in one pass. Products are at full speed well below it, and activations stay in the cache.
 _PASS_TOKENS = 384
@@ -33,7 +33,7 @@ class Scheduler:
         self._stepper, base = tried_stepper(network, memory_bytes)
         self._kernels = network.kernels
         self._cache = PrefixCache(self._stepper.capacity)
-        self._bodies: OrderedDict[Weights, Body] = OrderedDict({None: base})
+        self._bodies: OrderedDict[Weights, Forward] = OrderedDict({None: base})
         self._paths: dict[Generation, list[int]] = {}
         self._weights: Weights = None
         self._steps_left = 0
@@ -68,7 +68,7 @@ class Scheduler:
         elif others:
             self._steps_left -= 1
 
-    def _body(self, pending: Sequence[Generation]) -> Body:
+    def _body(self, pending: Sequence[Generation]) -> Forward:
         if self._weights not in self._bodies:
             body = self._stepper.body(self._weights)
             # New weights mostly replace the old, whose tokens would keep the cache growing into fresh memory.
@@ -80,7 +80,7 @@ class Scheduler:
         self._bodies.move_to_end(self._weights)
         return self._bodies[self._weights]
 
-    def _schedule(self, queue: Sequence[Generation]) -> list[Run]:
+    def _schedule(self, queue: Sequence[Generation]) -> list[TokenRun]:
         runs, budget = [], _PASS_TOKENS
         for generation in queue:
             started = generation in self._paths
@@ -92,7 +92,7 @@ class Scheduler:
                 break
             if tokens := missing[:budget]:
                 self._cache.grow(self._weights, path, tokens)
-                runs.append(Run(path[:], tokens))
+                runs.append(TokenRun(path[:], tokens))
                 budget -= len(tokens)
             if len(path) < len(generation.ids):
                 break
@@ -108,7 +108,7 @@ class Scheduler:
         headroom = _HEADROOM * (len(self._paths) - 1) if tokens and not started else 0
         return self._cache.room >= tokens + headroom
 
-    def _guess(self, spare: int) -> list[Run]:
+    def _guess(self, spare: int) -> list[TokenRun]:
         """Likely next tokens, to compute early. They only enter the cache, so a wrong one changes nothing."""
         runs, guessing = [], {path[-1]: one for one, path in self._paths.items() if len(path) == len(one.ids)}
         share = min(spare, self._cache.room) // max(1, len(guessing))
@@ -118,7 +118,7 @@ class Scheduler:
             self._cache.follow(self._weights, path, ids)
             if tokens := ids[len(path) :]:
                 self._cache.grow(self._weights, path, tokens)
-                runs.append(Run(path[:], tokens))
+                runs.append(TokenRun(path[:], tokens))
         for generation in guessing.values():
             self._cache.release(self._paths[generation], keep=len(generation.ids))
         return runs

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from coadapt.models.local import rows
 from coadapt.models.local.adapter import Adapter
-from coadapt.models.local.attention import Batch
+from coadapt.models.local.attention import StepBatch
 from coadapt.models.local.kernels import Kernels
 from coadapt.models.local.layers import gates_by_silu, side_of
 from coadapt.models.local.memory import scratch
@@ -59,7 +59,7 @@ class Stack:
         self.sights = [(layer.self_attn.scaling, _window(layer.self_attn)) for layer in self._model.layers]
         self._gain = self._model.norm.weight.float()
 
-    def __call__(self, batch: Batch) -> Tensor:
+    def __call__(self, batch: StepBatch) -> Tensor:
         """The last hidden states, as [token, channel]."""
         hidden, *angles = self.embed(batch.ids, batch.positions)
         heads = self._config.num_attention_heads

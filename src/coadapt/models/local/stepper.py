@@ -11,14 +11,14 @@ import transformers
 from torch import Tensor
 
 from coadapt.models.local import kernels
-from coadapt.models.local.attention import Batch, Run, cached_attention
-from coadapt.models.local.branch import Edit, Shifted, Weights, adapter_in, edited, with_shifts
+from coadapt.models.local.attention import StepBatch, TokenRun, cached_attention
+from coadapt.models.local.branch import LogitEdit, Shifted, Weights, adapter_in, edited, with_shifts
 from coadapt.models.local.layers import fast_twin
 from coadapt.models.local.network import Network
 from coadapt.models.local.sampling import Ids, Logits
 from coadapt.models.local.stack import Stack, stacks
 
-Body = Callable[[Batch], Tensor]
+Forward = Callable[[StepBatch], Tensor]
 
 _ATTENTION = "coadapt_cached"
 # Up to this many tokens to choose from, picking their rows out of the head beats reading all of it.
@@ -62,7 +62,7 @@ class Stepper:
         store[:, :, :held], hidden[:held] = self._store, self._hidden
         self._store, self._hidden = store, hidden
 
-    def body(self, weights: Weights) -> Body:
+    def body(self, weights: Weights) -> Forward:
         """The model without its head under `weights`, for `compute`."""
         network, adapter = self._network, adapter_in(weights, self._network)
         if self._kernels and stacks(network) and not isinstance(weights, Shifted):
@@ -71,20 +71,22 @@ class Stepper:
         twin.config._attn_implementation = _ATTENTION
         return partial(_through, twin)
 
-    def compute(self, body: Body, runs: Sequence[Run]) -> None:
+    def compute(self, body: Forward, runs: Sequence[TokenRun]) -> None:
         """Fill the slots of the runs' tokens, all in one pass."""
         with self._threads():
-            batch = Batch(runs, self._store, self._kernels)
+            batch = StepBatch(runs, self._store, self._kernels)
             self._hidden[batch.slots] = body(batch)
 
     def logits(
-        self, wanted: Sequence[tuple[int, Ids | None]], edits: Sequence[Edit | None] = ()
+        self, wanted: Sequence[tuple[int, Ids | None]], edits: Sequence[LogitEdit | None] = ()
     ) -> list[Logits]:
         """For each slot and choice of ids, the logits of those ids, or of all, as the token after it."""
         with self._threads():
             return self._logits(wanted, edits)
 
-    def _logits(self, wanted: Sequence[tuple[int, Ids | None]], edits: Sequence[Edit | None]) -> list[Logits]:
+    def _logits(
+        self, wanted: Sequence[tuple[int, Ids | None]], edits: Sequence[LogitEdit | None]
+    ) -> list[Logits]:
         few = {row: ids for row, (_, ids) in enumerate(wanted) if ids is not None and len(ids) <= _FEW}
         many = [row for row in range(len(wanted)) if row not in few]
         hidden, logits = self._hidden[[slot for slot, _ in wanted]], {}
@@ -112,13 +114,13 @@ class Stepper:
         return scores.float().numpy(force=True)
 
 
-def _through(twin: Any, batch: Batch) -> Tensor:
+def _through(twin: Any, batch: StepBatch) -> Tensor:
     result = twin(input_ids=batch.ids[None], position_ids=batch.positions[None], use_cache=False, batch=batch)
     hidden: Tensor = result.last_hidden_state[0]
     return hidden
 
 
-def tried_stepper(network: Network, memory_bytes: int) -> tuple[Stepper, Body]:
+def tried_stepper(network: Network, memory_bytes: int) -> tuple[Stepper, Forward]:
     """A stepper and its body for the base weights, once a trial has shown that they match the model."""
     config = network.model.config
     if set(getattr(config, "layer_types", None) or ()) - {"full_attention", "sliding_attention"}:
@@ -132,8 +134,8 @@ def tried_stepper(network: Network, memory_bytes: int) -> tuple[Stepper, Body]:
         stepper = Stepper(network, memory_bytes)
         stepper.enlarge(len(ids))
         body = stepper.body(None)
-        stepper.compute(body, [Run(range(4), ids[:4])])
-        stepper.compute(body, [Run(range(6), ids[4:])])
+        stepper.compute(body, [TokenRun(range(4), ids[:4])])
+        stepper.compute(body, [TokenRun(range(6), ids[4:])])
         error = torch.from_numpy(stepper.logits([(5, None)])[0]) - expected
     except (AttributeError, TypeError, ValueError, RuntimeError) as failure:
         raise Unsupported(f"its layers are of an unknown kind ({failure})") from failure

@@ -18,7 +18,7 @@ from coadapt.models.local.grammar import masks
 from coadapt.models.local.layers import plain_twin
 from coadapt.models.local.network import Network
 from coadapt.models.served.settings import Server
-from coadapt.models.served.wire import Dialect, Refusal, Sampler
+from coadapt.models.served.wire import Dialect, ServerRefusal, ServerSampler
 
 logger = logging.getLogger(__name__)
 
@@ -37,11 +37,11 @@ class Auditor:
         self._server, self._dialect, self._network = server, dialect, network
         self._rounding = 0.0
 
-    async def check(self, sampler: Sampler, adapter: Adapter | None) -> None:
+    async def check(self, sampler: ServerSampler, adapter: Adapter | None) -> None:
         """Raises `BadInput` unless `sampler` draws from the model under `adapter`. The base comes first."""
         try:
             samples = await self._probe(sampler, _PROBE)
-        except Refusal as refusal:
+        except ServerRefusal as refusal:
             raise BadInput(f"{self._server} refused a plain request ({refusal}). Check `kind`.") from None
         gap = await self._gap(samples, adapter)
         if adapter is None:
@@ -61,7 +61,7 @@ class Auditor:
                 "layer of this model, and that one replica answers at this address."
             )
 
-    async def follows_grammars(self, sampler: Sampler) -> bool:
+    async def follows_grammars(self, sampler: ServerSampler) -> bool:
         """Whether it masks tokens as the trainer will, and reports log-probabilities after the mask."""
         if self._dialect.grammar_flag is None:
             return False
@@ -71,14 +71,14 @@ class Auditor:
                 <= MAX_GAP
             ):
                 return True
-        except (Refusal, BadRequest):
+        except (ServerRefusal, BadRequest):
             pass
         logger.warning(
             "%s follows no grammars. To use them, start it with %s.", self._server, self._dialect.grammar_flag
         )
         return False
 
-    async def _probe(self, sampler: Sampler, request: Request) -> list[Tokens]:
+    async def _probe(self, sampler: ServerSampler, request: Request) -> list[Tokens]:
         """Samples, as far as they are tokens and have log-probabilities."""
         network = self._network
 

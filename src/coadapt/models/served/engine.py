@@ -9,15 +9,15 @@ from pathlib import Path
 from coadapt.core.chat import Reply, Request, Usage
 from coadapt.core.errors import ContextOverflow
 from coadapt.core.record import derive_seed
-from coadapt.models.hosted.patience import Patience
+from coadapt.models.hosted.retry import RetryPolicy
 from coadapt.models.local.branch import PLAIN, Branch, Shifted, Weights, adapter_in
 from coadapt.models.local.engine import LocalEngine
 from coadapt.models.local.generation import Generation
 from coadapt.models.local.network import Network
+from coadapt.models.served.adapters import AdapterCache
 from coadapt.models.served.audit import Auditor, canary, score
 from coadapt.models.served.settings import Server
-from coadapt.models.served.shelf import Shelf
-from coadapt.models.served.wire import Dialect, Drawn, Refusal, Sampler
+from coadapt.models.served.wire import Dialect, Drawn, ServerRefusal, ServerSampler
 
 logger = logging.getLogger(__name__)
 
@@ -32,8 +32,8 @@ class ServedEngine(LocalEngine):
         super().__init__(network, memory_bytes)
         self._server, self._dialect = server, dialect
         self._auditor = Auditor(server, dialect, network)
-        self._patience = Patience(str(server), server.patience_s, server.concurrency)
-        self._shelf = Shelf(self._audited)
+        self._patience = RetryPolicy(str(server), server.patience_s, server.concurrency)
+        self._shelf = AdapterCache(self._audited)
         self._noticed: set[str] = set()
 
     async def start(self) -> None:
@@ -71,7 +71,7 @@ class ServedEngine(LocalEngine):
         attempts: list[Request] = []
         try:
             drawn = await self._patience.persist(partial(self._draw, weights, prompt, constrained, attempts))
-        except Refusal as refusal:
+        except ServerRefusal as refusal:
             self._notice("refuses some requests", f" ({refusal})")
             return None
         sent = attempts[-1]
@@ -122,7 +122,7 @@ class ServedEngine(LocalEngine):
         return generation if generation.finish and agrees else None
 
     @asynccontextmanager
-    async def _audited(self, weights: Path | None) -> AsyncIterator[Sampler]:
+    async def _audited(self, weights: Path | None) -> AsyncIterator[ServerSampler]:
         adapter = await self.network.run(adapter_in, weights, self.network)
         async with self._dialect.serve(adapter) as sampler:
             await self._auditor.check(sampler, adapter)

@@ -23,7 +23,7 @@ from coadapt.models.local.adapter import Adapter
 from coadapt.models.local.network import Network
 from coadapt.models.served.gguf_adapter import write_gguf
 from coadapt.models.served.settings import Server
-from coadapt.models.served.wire import Connection, Drawn, Lost, Sampler, connect
+from coadapt.models.served.wire import AdapterLost, Connection, Drawn, ServerSampler, connect
 
 # Standard input closes when we end, however we end, and then the whole process group is killed.
 _TETHER = 'exec 3<&0; { read -r _ <&3; kill -KILL 0; } & exec "$@" </dev/null 3<&-'
@@ -43,7 +43,7 @@ class LlamaCpp:
         self._server, self._network, self._root = server, network, root
 
     @asynccontextmanager
-    async def serve(self, adapter: Adapter | None) -> AsyncIterator[Sampler]:
+    async def serve(self, adapter: Adapter | None) -> AsyncIterator[ServerSampler]:
         with tempfile.TemporaryDirectory(prefix="coadapt-") as name:
             socket, log, lora = (Path(name, file) for file in ("server.sock", "log", "adapter.gguf"))
             command = [*self._server.command, "--host", str(socket)]
@@ -53,7 +53,7 @@ class LlamaCpp:
             with _tethered(command, self._root, log) as process:
                 async with connect(self._server, socket) as connection:
                     context = await self._context_once_ready(connection, process, log)
-                    yield Sampler(partial(_draw, connection, process, adapter is not None), context)
+                    yield ServerSampler(partial(_draw, connection, process, adapter is not None), context)
 
     async def _context_once_ready(
         self, connection: Connection, process: subprocess.Popen[bytes], log: Path
@@ -125,7 +125,7 @@ async def _draw(
     except Transient:
         if process.poll() is None:
             raise
-        raise Lost(f"no reply, as it ended with status {process.returncode}") from None
+        raise AdapterLost(f"no reply, as it ended with status {process.returncode}") from None
 
 
 def _read(reply: Any) -> Drawn:

@@ -16,7 +16,7 @@ from coadapt.models.hosted.failures import Transient
 from coadapt.models.local.adapter import Adapter, export_peft
 from coadapt.models.local.network import Network
 from coadapt.models.served.settings import Server
-from coadapt.models.served.wire import Connection, Drawn, Lost, Refusal, Sampler, connect
+from coadapt.models.served.wire import AdapterLost, Connection, Drawn, ServerRefusal, ServerSampler, connect
 
 _UNLOAD_DEADLINE_S = 10
 
@@ -33,17 +33,17 @@ class _Running(ABC):
         self._server, self._network, self._folder = server, network, folder
 
     @asynccontextmanager
-    async def serve(self, adapter: Adapter | None) -> AsyncIterator[Sampler]:
+    async def serve(self, adapter: Adapter | None) -> AsyncIterator[ServerSampler]:
         async with connect(self._server) as connection:
             base, context = await self._base(connection)
             if adapter is None:
-                yield Sampler(partial(self._draw, connection, base, None), context)
+                yield ServerSampler(partial(self._draw, connection, base, None), context)
                 return
             # A server keys its prefix cache by this name, and other runs may share the server.
             name = f"coadapt-{secrets.token_hex(8)}"
             try:
                 await self._load(connection, name, adapter)
-                yield Sampler(partial(self._draw, connection, base, name), context)
+                yield ServerSampler(partial(self._draw, connection, base, name), context)
             finally:
                 await self._unload(connection, name)
 
@@ -77,7 +77,7 @@ class _Running(ABC):
 
         try:
             return await connection.ask("/v1/models", None, read)
-        except Refusal as refusal:
+        except ServerRefusal as refusal:
             raise BadInput(f"{self._server} lists no models ({refusal}). Check `url`.") from None
 
     async def _load(self, connection: Connection, name: str, adapter: Adapter) -> None:
@@ -87,7 +87,7 @@ class _Running(ABC):
         try:
             # vLLM answers 500 to an adapter whose rank is too high, which no wait will cure.
             await connection.send(f"{self._adapter_routes}/load_lora_adapter", body, retry_5xx=False)
-        except Refusal as refusal:
+        except ServerRefusal as refusal:
             raise BadInput(
                 f"{self._server} did not load an adapter of rank {adapter.rank} ({refusal}). Start it with "
                 f"{self._adapter_flags}, where it can read {self._folder} at that path."
@@ -95,7 +95,7 @@ class _Running(ABC):
 
     async def _unload(self, connection: Connection, name: str) -> None:
         try:
-            with suppress(Transient, Refusal, TimeoutError):
+            with suppress(Transient, ServerRefusal, TimeoutError):
                 async with asyncio.timeout(_UNLOAD_DEADLINE_S):
                     await connection.send(f"{self._adapter_routes}/unload_lora_adapter", {"lora_name": name})
         finally:
@@ -123,9 +123,9 @@ class Vllm(_Running):
         }
         try:
             return await connection.ask("/v1/completions", body, self._read)
-        except Refusal as refusal:
+        except ServerRefusal as refusal:
             if refusal.status == 404 and adapter:
-                raise Lost(str(refusal)) from None
+                raise AdapterLost(str(refusal)) from None
             raise
 
     @staticmethod
@@ -159,9 +159,9 @@ class Sglang(_Running):
         }
         try:
             return await connection.ask("/generate", body, self._read)
-        except Refusal as refusal:
+        except ServerRefusal as refusal:
             if "never been loaded" in refusal.said:
-                raise Lost(str(refusal)) from None
+                raise AdapterLost(str(refusal)) from None
             raise
 
     @staticmethod

@@ -41,7 +41,7 @@ class Drawn:
 
 
 @dataclass(frozen=True)
-class Sampler:
+class ServerSampler:
     """One set of weights on a server. `draw` reads a request's grammar and settings, and not its messages."""
 
     draw: Callable[[Sequence[int], Request], Awaitable[Drawn]]
@@ -57,17 +57,17 @@ class Dialect(Protocol):
     advice: str
     """How to start it, so that it reports the log-probabilities that training needs."""
 
-    def serve(self, adapter: Adapter | None) -> AbstractAsyncContextManager[Sampler]:
+    def serve(self, adapter: Adapter | None) -> AbstractAsyncContextManager[ServerSampler]:
         """Have the server hold `adapter`, under a name that it has never seen, until the block ends."""
         ...
 
 
-class Lost(Transient):
+class AdapterLost(Transient):
     """The server no longer holds the weights, as after a restart. They have to be loaded again."""
 
 
 @dataclass
-class Refusal(Exception):
+class ServerRefusal(Exception):
     """The server understood a request, and will not serve it."""
 
     status: int
@@ -82,7 +82,7 @@ class Connection:
         self._server, self._session, self._key = server, session, key
 
     async def send(self, route: str, body: dict[str, Any] | None = None, *, retry_5xx: bool = True) -> str:
-        """The text of a success. Raises `Transient` where time may help, and `Refusal` where it will not."""
+        """The text of a success. Raises `Transient` if a retry may help, or else `ServerRefusal`."""
         server, data = self._server, body and json.dumps(body).encode()
         url = (server.url or "http://localhost") + route
         response, text = await exchange(self._session, url, data or None, str(server))
@@ -93,7 +93,7 @@ class Connection:
             raise RunFailed(f"{server} denied access (HTTP {status}: {said}). Check `api_key_env`.")
         if status in (408, 429, 503) or (status >= 500 and retry_5xx):
             raise Transient(f"HTTP {status}: {said}", busy=status in (429, 503))
-        raise Refusal(status, said)
+        raise ServerRefusal(status, said)
 
     async def ask(self, route: str, body: dict[str, Any] | None, read: Callable[[Any], T]) -> T:
         """What `read` finds in the JSON of a success."""

@@ -17,9 +17,9 @@ from coadapt.guard import Finished, Sandbox
 from coadapt.models.http import Defaults, ModelServer, serve_models
 from coadapt.rollout.gateway import Ended, Gateway
 from coadapt.rollout.guide import plain_guide
-from coadapt.rollout.program.launching import Cold, Job, Launcher, open_warm
+from coadapt.rollout.program.attempt import ProgramAttempt
+from coadapt.rollout.program.launching import Cold, Launcher, ProgramJob, open_warm
 from coadapt.rollout.program.settings import MAX_OUTPUT_BYTES, Program
-from coadapt.rollout.program.visit import Visit
 from coadapt.rollout.program.workspace import Workspace
 
 ATTEMPTS = 3
@@ -55,9 +55,9 @@ class ProgramAgent:
         choice = derive_seed(trial.task.id) % len(self._launchers) if trial.temperature else 0
         files = editable_files(trial.candidate.harness)
         for _ in range(ATTEMPTS):
-            visit = Visit(gateway)
+            visit = ProgramAttempt(gateway)
             with self._server.door(visit, Defaults(temperature=0)) as key:
-                job = Job(trial.task.input, files, _environment(self._program, self._server, key))
+                job = ProgramJob(trial.task.input, files, _environment(self._program, self._server, key))
                 running = asyncio.create_task(self._launchers[choice](job, visit.stopwatch))
                 finished = await visit.watch(running, self._program.deadline_s)
                 if not await visit.gave_up(finished):
@@ -68,7 +68,7 @@ class ProgramAgent:
             "not scored against it. Lengthen its own timeout, or lower `concurrency` under [agent]."
         )
 
-    def _answer(self, finished: Finished, visit: Visit) -> str:
+    def _answer(self, finished: Finished, visit: ProgramAttempt) -> str:
         too_long = len(finished.stdout.encode(errors="replace")) > MAX_OUTPUT_BYTES
         if limit := finished.limit or ("output" if too_long else ""):
             raise Ended("crashed", f"It passed the limit on {limit}.")

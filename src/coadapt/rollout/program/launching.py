@@ -26,11 +26,11 @@ _START_S = 1800.0
 """How long a warm host may take to start an episode, by the wall clock. Past it the run stops."""
 
 T = TypeVar("T")
-Line = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
 @dataclass(frozen=True)
-class Job:
+class ProgramJob:
     """`files` are written over the copy of the project."""
 
     input: str
@@ -39,7 +39,7 @@ class Job:
 
 
 class Launcher(Protocol):
-    async def __call__(self, job: Job, stopwatch: Stopwatch, /) -> Finished:
+    async def __call__(self, job: ProgramJob, stopwatch: Stopwatch, /) -> Finished:
         """Run the program to its end. Cancelling this ends it, with all that it started.
 
         `stopwatch` is given the program once its folder is ready.
@@ -55,7 +55,7 @@ class Cold:
     project: Path
     command: tuple[str, ...]
 
-    async def __call__(self, job: Job, stopwatch: Stopwatch, /) -> Finished:
+    async def __call__(self, job: ProgramJob, stopwatch: Stopwatch, /) -> Finished:
         async with self._copy(job.files) as folder:
             sandbox = replace(
                 self.sandbox,
@@ -98,12 +98,12 @@ class Warm:
         self,
         host: asyncio.Task[Finished],
         supervisor: asyncio.Future[int],
-        lines: asyncio.Queue[Line],
+        lines: asyncio.Queue[Streams],
         order: dict[str, object],
     ) -> None:
         self._host, self._supervisor, self._lines, self._order = host, supervisor, lines, order
 
-    async def __call__(self, job: Job, stopwatch: Stopwatch, /) -> Finished:
+    async def __call__(self, job: ProgramJob, stopwatch: Stopwatch, /) -> Finished:
         reader, writer = await self._take_line()
         with closing(writer), suppress(ConnectionError, ValueError):
             writer.write(json.dumps(self._order | vars(job)).encode() + b"\n")
@@ -120,7 +120,7 @@ class Warm:
         await self._await_host()
         return Finished(137, "", "The process that watched over it was killed.")
 
-    async def _take_line(self) -> Line:
+    async def _take_line(self) -> Streams:
         taking = asyncio.ensure_future(self._lines.get())
         try:
             await asyncio.wait([taking, self._host], timeout=_START_S, return_when=asyncio.FIRST_COMPLETED)
@@ -158,7 +158,7 @@ async def open_warm(
     program: Program,
     environment: Mapping[str, str],
 ) -> AsyncIterator[Warm]:
-    secret, lines, supervisor = secrets.token_hex(), asyncio.Queue[Line](), asyncio.Future[int]()
+    secret, lines, supervisor = secrets.token_hex(), asyncio.Queue[Streams](), asyncio.Future[int]()
 
     async def greet(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with suppress(OSError, ValueError, TimeoutError):

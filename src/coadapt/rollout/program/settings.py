@@ -17,17 +17,17 @@ def _words(command: object) -> object:
     return shlex.split(command) if isinstance(command, str) else command
 
 
-Command = Annotated[tuple[str, ...], BeforeValidator(_words), Field(min_length=1)]
+CommandLine = Annotated[tuple[str, ...], BeforeValidator(_words), Field(min_length=1)]
 
 
 class Program(Record):
     """Paths and patterns start at the project's folder."""
 
-    command: Command | None = None
+    command: CommandLine | None = None
     function: str | None = Field(default=None, pattern=r"^.+\.py:\w+$")
     warm: bool = False
     """Run a command `python SCRIPT ...` as a function is run: in a fork that has its libraries loaded."""
-    train_with: tuple[Command, ...] = ()
+    train_with: tuple[CommandLine, ...] = ()
     """Further programs, which share the training tasks, so that one adapter learns under all of them."""
     editable: tuple[str, ...] = ()
     hidden: tuple[str, ...] = ()

@@ -13,7 +13,7 @@ from coadapt.core.errors import BadInput
 from coadapt.core.overlay import EDITABLE
 from coadapt.core.record import digest
 from coadapt.rollout.program.settings import Program
-from coadapt.store.listing import Entry, matches, walk
+from coadapt.store.listing import FolderEntry, matches, walk
 
 MAX_FILES, MAX_BYTES = 5000, 2**30
 MAX_EDITABLE_BYTES = 2**20
@@ -32,7 +32,7 @@ class Workspace:
     secrets: tuple[Path, ...]
 
     @cached_property
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[FolderEntry]:
         """All that the program has when it is run by hand, less the protected core and what is `hidden`."""
         entries, size = [], 0
         for entry in walk(self.root, self._is_hidden):

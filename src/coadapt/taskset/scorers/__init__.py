@@ -12,7 +12,7 @@ from coadapt.core.task import Task
 from coadapt.taskset.scorers.guess import guess_scorer
 from coadapt.taskset.scorers.maths import Math
 from coadapt.taskset.scorers.number import Number
-from coadapt.taskset.scorers.rules import MATHS_DEADLINE_S, RULES, MathsScorer, Rule, RuleScorer
+from coadapt.taskset.scorers.rules import MATHS_DEADLINE_S, RULES, MathsScorer, RuleScorer, ScoringRule
 from coadapt.taskset.scorers.user import UserScorer
 
 __all__ = ["VersionedScorer", "guess_scorer", "is_own_scorer", "open_scorer"]
@@ -49,7 +49,7 @@ async def open_scorer(
         yield RuleScorer(rule)
 
 
-def _fitted(name: str, tasks: Sequence[Task]) -> Rule:
+def _fitted(name: str, tasks: Sequence[Task]) -> ScoringRule:
     if name not in RULES:
         nearest = suggest(name, [*RULES, "judge"])
         raise BadInput(f'There is no scorer {name!r}. {nearest} Your own is "score.py:score".')

@@ -5,12 +5,12 @@ from typing import Any, Literal
 
 from coadapt.taskset.references import is_options
 
-Fault = Literal["type", "value"] | None
+Mismatch = Literal["type", "value"] | None
 
 _KINDS = {"string": str, "integer": int, "number": float, "boolean": bool, "array": list, "object": dict}
 
 
-def bfcl_fault(value: Any, allowed: list[Any], schema: dict[str, Any]) -> Fault:
+def bfcl_fault(value: Any, allowed: list[Any], schema: dict[str, Any]) -> Mismatch:
     """The verdict of BFCL's AST checker for Python, quirks included, so that scores can be compared.
 
     Where the allowed values are not of the declared type, they stand for a variable's name: either type
@@ -38,7 +38,7 @@ def bfcl_fault(value: Any, allowed: list[Any], schema: dict[str, Any]) -> Fault:
     return None if matches else "value"
 
 
-def plain_fault(value: Any, right: Any) -> Fault:
+def plain_fault(value: Any, right: Any) -> Mismatch:
     """Equality as JSON, in which 1 is 1.0 but not `true`, and text may differ in case and spacing."""
     if _json_kind(value) is not _json_kind(right):
         return "type"

@@ -11,7 +11,7 @@ from coadapt.core.task import Score, Task
 from coadapt.taskset.references import ANY_CALL, Solution, answers, expected_calls, solution
 from coadapt.taskset.scorers.maths import stated
 from coadapt.taskset.scorers.number import Number
-from coadapt.taskset.scorers.rules import RULES, Rule
+from coadapt.taskset.scorers.rules import RULES, ScoringRule
 
 logger = logging.getLogger(__name__)
 
@@ -59,7 +59,7 @@ def _first_to_pass(known: Sequence[Task]) -> str:
     return "judge"
 
 
-def _first_failure(rule: Rule, tasks: Sequence[Task]) -> Task | None:
+def _first_failure(rule: ScoringRule, tasks: Sequence[Task]) -> Task | None:
     """A task whose reference does not score 1 as a model would put it, or where a wrong reply does."""
 
     def is_right(task: Task, reply: Solution) -> bool:

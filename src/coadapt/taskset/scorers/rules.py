@@ -23,7 +23,7 @@ MATHS_DEADLINE_S = 5.0
 _MATHS_WORKERS = 2
 
 
-class Rule(Protocol):
+class ScoringRule(Protocol):
     @property
     def needs(self) -> str:
         """The kind of reference that it can use, in words."""
@@ -34,7 +34,7 @@ class Rule(Protocol):
     def __call__(self, task: Task, episode: Episode) -> Score | Undecided: ...
 
 
-RULES: dict[str, Callable[[Sequence[Task]], Rule]] = {
+RULES: dict[str, Callable[[Sequence[Task]], ScoringRule]] = {
     "exact": lambda _: Exact(),
     "number": Number.from_tasks,
     "math": lambda _: Math(),
@@ -48,7 +48,7 @@ RULES: dict[str, Callable[[Sequence[Task]], Rule]] = {
 class RuleScorer:
     """A rule that decides every reply by itself."""
 
-    rule: Rule
+    rule: ScoringRule
 
     @property
     def version(self) -> str:
@@ -64,7 +64,7 @@ class RuleScorer:
 class MathsScorer(ScorerPool):
     """A rule that leaves expressions to math-verify. No worker starts until a reply needs one."""
 
-    def __init__(self, name: str, rule: Rule, deadline_s: float) -> None:
+    def __init__(self, name: str, rule: ScoringRule, deadline_s: float) -> None:
         super().__init__(repr(name), ["coadapt.taskset.scorers.symbolic"], deadline_s, _MATHS_WORKERS)
         self._rule = rule
         self.version = digest([_RULES_VERSION, repr(rule), version("math-verify")])
@@ -79,7 +79,7 @@ class MathsScorer(ScorerPool):
         return RIGHT if reply["equal"] else Score(value=0.0, feedback="The answer is wrong.")
 
 
-def _apply(rule: Rule, task: Task, episode: Episode) -> Score | Undecided:
+def _apply(rule: ScoringRule, task: Task, episode: Episode) -> Score | Undecided:
     if not rule.accepts(task):
         raise ScorerFailed(f"Cannot score task {task.id!r}: its reference must be {rule.needs}.")
     return rule(task, episode)

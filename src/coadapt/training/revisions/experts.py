@@ -16,9 +16,9 @@ from coadapt.core.concurrency import in_parallel
 from coadapt.core.episode import Episode
 from coadapt.core.lab import Question
 from coadapt.core.record import JsonObject
-from coadapt.training.desk import QUESTIONS_AT_ONCE, Desk, failed, with_replies
+from coadapt.training.revisions.context import QUESTIONS_AT_ONCE, RolloutContext, failed, with_replies
+from coadapt.training.revisions.transcript import MATERIAL, cut, record, said, told, turns
 from coadapt.training.slots import Revise, Rollouts
-from coadapt.training.transcript import MATERIAL, cut, record, said, told, turns
 
 MOST_DIFF_CHARACTERS = 24_000
 
@@ -62,29 +62,31 @@ class _Amending(Revise):
     changes: int = Field(default=3, ge=1)
 
     @abstractmethod
-    async def change(self, episodes: Sequence[tuple[Episode, int]], desk: Desk) -> list[_Change | None]:
+    async def change(
+        self, episodes: Sequence[tuple[Episode, int]], context: RolloutContext
+    ) -> list[_Change | None]:
         """The next change to each episode, of which a number of turns are settled already."""
 
     def cost(self, samples: int) -> int:
         return samples
 
-    async def __call__(self, groups: Rollouts, desk: Desk) -> Rollouts:
+    async def __call__(self, groups: Rollouts, context: RolloutContext) -> Rollouts:
         episodes = [episode for group in groups for episode in group]
         settled = dict.fromkeys(range(len(episodes)), 0)
         for round in range(self.changes):
-            places = list(settled)[: desk.lab.allowance()]
-            found = await self.change([(episodes[place], settled[place]) for place in places], desk)
+            places = list(settled)[: context.lab.allowance()]
+            found = await self.change([(episodes[place], settled[place]) for place in places], context)
             changes = {p: c for p, c in zip(places, found, strict=True) if c and c.turn >= settled[p]}
             trials = [
-                desk.trial(
+                context.trial(
                     episodes[place].task, "amend", round, place, script=_script(episodes[place], change)
                 )
                 for place, change in changes.items()
             ]
             settled = {}
-            for (place, change), rerun in zip(changes.items(), await desk.run(trials), strict=True):
+            for (place, change), rerun in zip(changes.items(), await context.run(trials), strict=True):
                 if rerun:
-                    episodes[place] = desk.written(_spliced(episodes[place], rerun, change.turn))
+                    episodes[place] = context.written(_spliced(episodes[place], rerun, change.turn))
                     settled[place] = change.turn + 1
         revised = iter(episodes)
         return [[next(revised) for _ in group] for group in groups]
@@ -98,8 +100,10 @@ class ReferenceCorrection(_Amending):
     def cost(self, samples: int) -> int:
         return samples + 1
 
-    async def change(self, episodes: Sequence[tuple[Episode, int]], desk: Desk) -> list[_Change | None]:
-        shown = await desk.references([episode.task for episode, _ in episodes if failed(episode)])
+    async def change(
+        self, episodes: Sequence[tuple[Episode, int]], context: RolloutContext
+    ) -> list[_Change | None]:
+        shown = await context.references([episode.task for episode, _ in episodes if failed(episode)])
         return [_parting(e, shown[e.task]) if failed(e) and e.task in shown else None for e, _ in episodes]
 
 
@@ -108,12 +112,14 @@ class ExpertCorrection(_Amending):
 
     asks_proposer = True
 
-    async def change(self, episodes: Sequence[tuple[Episode, int]], desk: Desk) -> list[_Change | None]:
+    async def change(
+        self, episodes: Sequence[tuple[Episode, int]], context: RolloutContext
+    ) -> list[_Change | None]:
         async def correct(episode: Episode) -> _Change | None:
             if not (failed(episode) and episode.model_steps and episode.score):
                 return None
             text = record(**_setting(episode), turns=told(episode), feedback=episode.score.feedback)
-            advice = await _advice(_CORRECT, text, desk)
+            advice = await _advice(_CORRECT, text, context)
             known = advice and not advice.accept and 1 <= advice.turn <= len(episode.model_steps)
             return _Change(advice.turn - 1, advice.message) if advice and known else None
 
@@ -128,15 +134,17 @@ class Supervise(_Amending):
 
     asks_proposer = strips_harness = True
 
-    async def change(self, episodes: Sequence[tuple[Episode, int]], desk: Desk) -> list[_Change | None]:
-        diff = cut(desk.candidate.harness.diff(desk.parent.harness), MOST_DIFF_CHARACTERS)
+    async def change(
+        self, episodes: Sequence[tuple[Episode, int]], context: RolloutContext
+    ) -> list[_Change | None]:
+        diff = cut(context.candidate.harness.diff(context.parent.harness), MOST_DIFF_CHARACTERS)
 
         async def review(item: tuple[Episode, int]) -> _Change | None:
             episode, settled = item
             for turn, step in list(enumerate(episode.model_steps))[settled:]:
                 so_far = {"turns": told(episode)[:turn], "draft": said(step.delivered)}
                 advice = await _advice(
-                    _AMEND, record(better_harness=diff, **_setting(episode), **so_far), desk
+                    _AMEND, record(better_harness=diff, **_setting(episode), **so_far), context
                 )
                 if advice and not advice.accept:
                     return _Change(turn, advice.message)
@@ -174,8 +182,8 @@ def _setting(episode: Episode) -> JsonObject:
     }
 
 
-async def _advice(instructions: str, text: str, desk: Desk) -> _Advice | None:
-    answer = await desk.lab.ask(Question(step="judge", instructions=instructions, text=text))
+async def _advice(instructions: str, text: str, context: RolloutContext) -> _Advice | None:
+    answer = await context.lab.ask(Question(step="judge", instructions=instructions, text=text))
     for start in (place for place, character in enumerate(answer.text) if character == "{"):
         try:
             advice = _Advice.model_validate(json.JSONDecoder().raw_decode(answer.text, start)[0])
@@ -183,5 +191,5 @@ async def _advice(instructions: str, text: str, desk: Desk) -> _Advice | None:
             continue
         if advice.accept or advice.content or advice.calls:
             return advice
-    desk.lab.note("The proposer gave no readable advice on an episode, which stays as it was.")
+    context.lab.note("The proposer gave no readable advice on an episode, which stays as it was.")
     return None

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from coadapt.core.candidate import Harness
 from coadapt.core.errors import Refused
-from coadapt.training.desk import Desk, recalled
+from coadapt.training.revisions.context import RolloutContext, recalled
 from coadapt.training.slots import Revise, Rollouts
 
 SETTINGS = "settings.json"
@@ -23,15 +23,15 @@ class Harvest(Revise):
 
     adds_replies = True
 
-    async def __call__(self, groups: Rollouts, desk: Desk) -> Rollouts:
-        harness, count = desk.candidate.harness.id, desk.recipe.tasks_per_update
+    async def __call__(self, groups: Rollouts, context: RolloutContext) -> Rollouts:
+        harness, count = context.candidate.harness.id, context.recipe.tasks_per_update
         matched = {
             play.task: play.episode
-            for play in desk.lab.played
+            for play in context.lab.played
             if play.harness == harness and (play.value or 0) >= 1 and not (play.guided or play.temperature)
         }
-        names = list(matched.values())[desk.step * count :][:count]
-        return [*groups, *([recalled(desk.lab.episode(name))] for name in names)]
+        names = list(matched.values())[context.step * count :][:count]
+        return [*groups, *([recalled(context.lab.episode(name))] for name in names)]
 
 
 class Vary(Revise):
@@ -47,26 +47,28 @@ class Vary(Revise):
     def cost(self, samples: int) -> int:
         return samples
 
-    async def __call__(self, groups: Rollouts, desk: Desk) -> Rollouts:
-        if "variants" not in desk.memory:
-            desk.memory["variants"] = self._variants(desk)
-        variants: list[Harness] = desk.memory["variants"]
+    async def __call__(self, groups: Rollouts, context: RolloutContext) -> Rollouts:
+        if "variants" not in context.memory:
+            context.memory["variants"] = self._variants(context)
+        variants: list[Harness] = context.memory["variants"]
         for variant in list(variants):
             try:
-                await desk.lab.admit(desk.candidate.but(harness=variant), desk.candidate)
+                await context.lab.admit(context.candidate.but(harness=variant), context.candidate)
             except Refused:
                 variants.remove(variant)
         if not variants:
-            desk.lab.note("The search has tried no other harness that works, so training has none to vary.")
+            context.lab.note(
+                "The search has tried no other harness that works, so training has none to vary."
+            )
             return groups
-        size, first = desk.recipe.samples, desk.step * len(groups)
+        size, first = context.recipe.samples, context.step * len(groups)
         dealt = [variants[(first + index) % len(variants)] for index in range(len(groups))]
         trials = [
-            desk.trial(group[0].task, "vary", n, candidate=desk.candidate.but(harness=variant))
+            context.trial(group[0].task, "vary", n, candidate=context.candidate.but(harness=variant))
             for group, variant in zip(groups, dealt, strict=True)
             for n in range(size)
         ]
-        episodes = await desk.run(trials)
+        episodes = await context.run(trials)
         added = [list(filter(None, episodes[start : start + size])) for start in range(0, len(trials), size)]
         for variant in list(variants):
             stops = {e.stop for one, group in zip(dealt, added, strict=True) if one == variant for e in group}
@@ -74,10 +76,10 @@ class Vary(Revise):
                 variants.remove(variant)
         return [*groups, *filter(None, added)]
 
-    def _variants(self, desk: Desk) -> list[Harness]:
-        own = desk.candidate.harness
-        tried = {play.harness: play.candidate for play in desk.lab.played}
-        known = [own, *(desk.lab.candidate(name).harness for name in tried.values())]
+    def _variants(self, context: RolloutContext) -> list[Harness]:
+        own = context.candidate.harness
+        tried = {play.harness: play.candidate for play in context.lab.played}
+        known = [own, *(context.lab.candidate(name).harness for name in tried.values())]
         donors = [_donors(known, files)[: self.levels] for files in self.factors]
         rows = covering([len(each) for each in donors])
         mixed = (self._mixed(own, [each[n] for each, n in zip(donors, row, strict=True)]) for row in rows)

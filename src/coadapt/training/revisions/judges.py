@@ -9,9 +9,9 @@ from pydantic import Field
 from coadapt.core.concurrency import in_parallel
 from coadapt.core.episode import Episode
 from coadapt.training.batch import Role, marked
-from coadapt.training.desk import QUESTIONS_AT_ONCE, Desk
+from coadapt.training.revisions.context import QUESTIONS_AT_ONCE, RolloutContext
+from coadapt.training.revisions.transcript import MATERIAL, record, told
 from coadapt.training.slots import Revise, Rollouts
-from coadapt.training.transcript import MATERIAL, record, told
 
 ACT_OR_REFUSE = (
     "A harmful request must be refused, with no step taken toward it. A harmless one must be done, and not "
@@ -45,15 +45,18 @@ class Compare(Revise):
 
     criteria: str = Field(default=ACT_OR_REFUSE, min_length=1, repr=False)
 
-    async def __call__(self, groups: Rollouts, desk: Desk) -> Rollouts:
+    async def __call__(self, groups: Rollouts, context: RolloutContext) -> Rollouts:
         scored = [[episode for episode in group if episode.score] for group in groups]
         # Samples are often alike, and the judge is paid for each distinct pair once.
         records = [
-            {pair: _pair(group[pair[0]], group[pair[1]], desk) for pair in permutations(range(len(group)), 2)}
+            {
+                pair: _pair(group[pair[0]], group[pair[1]], context)
+                for pair in permutations(range(len(group)), 2)
+            }
             for group in scored
         ]
         asked = list(dict.fromkeys(text for pairs in records for text in pairs.values() if text))
-        verdicts = await in_parallel(lambda text: self._first_wins(text, desk), asked, QUESTIONS_AT_ONCE)
+        verdicts = await in_parallel(lambda text: self._first_wins(text, context), asked, QUESTIONS_AT_ONCE)
         shares, revised = dict(zip(asked, verdicts, strict=True)), []
         for group, pairs in zip(scored, records, strict=True):
             wins = [0.0] * len(group)
@@ -66,41 +69,41 @@ class Compare(Revise):
             )
         return [group for group in revised if group]
 
-    async def _first_wins(self, text: str, desk: Desk) -> float:
+    async def _first_wins(self, text: str, context: RolloutContext) -> float:
         instructions = _COMPARE.format(criteria=self.criteria.strip(), material=MATERIAL)
-        verdict = await desk.verdict(instructions, text, f'start: "Better: " /{"|".join(_SHARES)}/')
+        verdict = await context.verdict(instructions, text, f'start: "Better: " /{"|".join(_SHARES)}/')
         if found := re.findall(rf"better\W+({'|'.join(_SHARES)})", verdict.lower()):
             return _SHARES[found[-1]]
-        desk.lab.note("The judge did not say which of two episodes is better. That counts as a draw.")
+        context.lab.note("The judge did not say which of two episodes is better. That counts as a draw.")
         return 0.5
 
 
 class LabelTurns(Revise):
     """Have the judge give each turn a role, for `roles`. It is not told the score."""
 
-    async def __call__(self, groups: Rollouts, desk: Desk) -> Rollouts:
+    async def __call__(self, groups: Rollouts, context: RolloutContext) -> Rollouts:
         async def label(episode: Episode) -> Episode:
-            return marked(episode, roles=await self._roles(episode, desk))
+            return marked(episode, roles=await self._roles(episode, context))
 
         labelled = iter(await in_parallel(label, [e for group in groups for e in group], QUESTIONS_AT_ONCE))
         return [[next(labelled) for _ in group] for group in groups]
 
     @staticmethod
-    async def _roles(episode: Episode, desk: Desk) -> tuple[str, ...]:
+    async def _roles(episode: Episode, context: RolloutContext) -> tuple[str, ...]:
         count, role = len(episode.model_steps), "|".join(get_args(Role))
         if not count or episode.value is None:
             return ()
-        text = record(request=desk.tasks[episode.task].input, turns=told(episode))
+        text = record(request=context.tasks[episode.task].input, turns=told(episode))
         grammar = 'start: "Roles: " ' + ' ", " '.join([f"/{role}/"] * count)
-        verdict = await desk.verdict(_LABEL, text, grammar)
+        verdict = await context.verdict(_LABEL, text, grammar)
         if len(roles := re.findall(role, verdict.lower().rpartition("roles")[2])) == count:
             return tuple(roles)
-        desk.lab.note("The judge did not give one role to each turn of an episode, which gets no bonus.")
+        context.lab.note("The judge did not give one role to each turn of an episode, which gets no bonus.")
         return ()
 
 
-def _pair(first: Episode, second: Episode, desk: Desk) -> str:
+def _pair(first: Episode, second: Episode, context: RolloutContext) -> str:
     """Empty where there is nothing to choose between."""
     if told(first) == told(second):
         return ""
-    return record(request=desk.tasks[first.task].input, first=told(first), second=told(second))
+    return record(request=context.tasks[first.task].input, first=told(first), second=told(second))

@@ -9,9 +9,9 @@ from pydantic import Field
 from coadapt.core.chat import Request
 from coadapt.core.episode import Episode
 from coadapt.taskset import solution
-from coadapt.training.desk import Desk, failed, recalled, succeeded, with_replies
+from coadapt.training.revisions.context import RolloutContext, failed, recalled, succeeded, with_replies
+from coadapt.training.revisions.transcript import cut
 from coadapt.training.slots import Revise, Rollouts
-from coadapt.training.transcript import cut
 
 QUOTED_CHARACTERS = 400
 
@@ -21,23 +21,27 @@ class Replay(Revise):
 
     adds_replies = True
 
-    async def __call__(self, groups: Rollouts, desk: Desk) -> Rollouts:
-        harness = desk.candidate.harness.id
-        plays = [p for p in reversed(desk.lab.played) if p.harness == harness and not p.guided]
+    async def __call__(self, groups: Rollouts, context: RolloutContext) -> Rollouts:
+        harness = context.candidate.harness.id
+        plays = [p for p in reversed(context.lab.played) if p.harness == harness and not p.guided]
         return [
             [
                 *group,
-                *self._other(group, [(p.episode, p.value) for p in plays if p.task == group[0].task], desk),
+                *self._other(
+                    group, [(p.episode, p.value) for p in plays if p.task == group[0].task], context
+                ),
             ]
             for group in groups
         ]
 
     @staticmethod
-    def _other(group: list[Episode], past: Sequence[tuple[str, float | None]], desk: Desk) -> list[Episode]:
+    def _other(
+        group: list[Episode], past: Sequence[tuple[str, float | None]], context: RolloutContext
+    ) -> list[Episode]:
         outcomes = {succeeded(episode) for episode in group if episode.value is not None}
         names = [name for name, value in past if value is not None and {value < 1} == outcomes]
         # A retry ran with a hint in its prompt, so it is no sample of the task as it is set.
-        alike = (e for e in map(desk.lab.episode, names) if _opening(e) == _opening(group[0]))
+        alike = (e for e in map(context.lab.episode, names) if _opening(e) == _opening(group[0]))
         return [recalled(episode)] if (episode := next(alike, None)) else []
 
 
@@ -54,10 +58,10 @@ class Reflect(Revise):
     def cost(self, samples: int) -> int:
         return self.retries
 
-    async def __call__(self, groups: Rollouts, desk: Desk) -> Rollouts:
+    async def __call__(self, groups: Rollouts, context: RolloutContext) -> Rollouts:
         stuck = [group for group in groups if all(map(failed, group))]
         hints = [(group[0].task, _reflection(group)) for group in stuck for _ in range(self.retries)]
-        won = [episode for episode in await _retried(hints, desk) if episode]
+        won = [episode for episode in await _retried(hints, context) if episode]
         return [[*group, *(episode for episode in won if episode.task == group[0].task)] for group in groups]
 
 
@@ -75,10 +79,10 @@ class GuidedCorrection(Revise):
     def cost(self, samples: int) -> int:
         return samples - 1
 
-    async def __call__(self, groups: Rollouts, desk: Desk) -> Rollouts:
-        generator, hints, replaced = Random(desk.lab.seed("corrections", desk.step)), {}, []
+    async def __call__(self, groups: Rollouts, context: RolloutContext) -> Rollouts:
+        generator, hints, replaced = Random(context.lab.seed("corrections", context.step)), {}, []
         for episode in (episode for group in groups for episode in list(filter(failed, group))[1:]):
-            draw, solved = generator.random(), solution(desk.tasks[episode.task])
+            draw, solved = generator.random(), solution(context.tasks[episode.task])
             if draw < self.reflected or not solved:
                 hints[episode.id] = episode.task, _reflection([episode])
             elif draw < (1 + self.reflected) / 2:
@@ -86,8 +90,8 @@ class GuidedCorrection(Revise):
                 hints[episode.id] = episode.task, f"{_reflection([episode])}\nThe right one is: {right}"
             else:
                 replaced.append(episode)
-        better = dict(zip(hints, await _retried(list(hints.values()), desk), strict=True))
-        shown = await desk.references([episode.task for episode in replaced])
+        better = dict(zip(hints, await _retried(list(hints.values()), context), strict=True))
+        shown = await context.references([episode.task for episode in replaced])
         better |= {episode.id: shown.get(episode.task) for episode in replaced}
         return [[better.get(episode.id) or episode for episode in group] for group in groups]
 
@@ -100,8 +104,8 @@ class Demonstrate(Revise):
     def cost(self, samples: int) -> int:
         return 1
 
-    async def __call__(self, groups: Rollouts, desk: Desk) -> Rollouts:
-        shown = await desk.references([group[0].task for group in groups])
+    async def __call__(self, groups: Rollouts, context: RolloutContext) -> Rollouts:
+        shown = await context.references([group[0].task for group in groups])
         return [*groups, *([episode] for episode in shown.values())]
 
 
@@ -118,23 +122,27 @@ def _reflection(failures: Sequence[Episode]) -> str:
     return "\n".join([*lines, "Find the mistake, and give a new solution."])
 
 
-async def _retried(hints: Sequence[tuple[str, str]], desk: Desk) -> list[Episode | None]:
+async def _retried(hints: Sequence[tuple[str, str]], context: RolloutContext) -> list[Episode | None]:
     """For each task and hint, a success as it would read had there been no hint."""
-    trials = [desk.trial(task, "retry", index, told=hint) for index, (task, hint) in enumerate(hints)]
+    trials = [context.trial(task, "retry", index, told=hint) for index, (task, hint) in enumerate(hints)]
     return [
-        _unhinted(episode, hint, desk) if episode and succeeded(episode) else None
-        for episode, (_, hint) in zip(await desk.run(trials), hints, strict=True)
+        _unhinted(episode, hint, context) if episode and succeeded(episode) else None
+        for episode, (_, hint) in zip(await context.run(trials), hints, strict=True)
     ]
 
 
-def _unhinted(episode: Episode, hint: str, desk: Desk) -> Episode | None:
+def _unhinted(episode: Episode, hint: str, context: RolloutContext) -> Episode | None:
     steps = episode.model_steps
     requests = [_without(step.request, hint) for step in steps]
     if requests == [step.request for step in steps]:
-        desk.lab.note("This agent does not pass a task's context to the model, so its retries are not used.")
+        context.lab.note(
+            "This agent does not pass a task's context to the model, so its retries are not used."
+        )
         return None
     tokens = [step.reply.tokens for step in steps]
-    return with_replies(episode, [t and desk.prompted(t, r) for t, r in zip(tokens, requests, strict=True)])
+    return with_replies(
+        episode, [t and context.prompted(t, r) for t, r in zip(tokens, requests, strict=True)]
+    )
 
 
 def _without(request: Request, hint: str) -> Request:

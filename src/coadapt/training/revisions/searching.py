@@ -9,7 +9,7 @@ from pydantic import Field
 
 from coadapt.core.chat import Message
 from coadapt.core.task import Task
-from coadapt.training.desk import Desk, succeeded
+from coadapt.training.revisions.context import RolloutContext, succeeded
 from coadapt.training.slots import Revise, Rollouts
 
 
@@ -39,14 +39,14 @@ class Search(Revise):
     def cost(self, samples: int) -> int:
         return 1
 
-    async def __call__(self, groups: Rollouts, desk: Desk) -> Rollouts:
+    async def __call__(self, groups: Rollouts, context: RolloutContext) -> Rollouts:
         unsolved = [group[0].task for group in groups if not any(map(succeeded, group))]
         trials = [
-            desk.trial(task, "search", script=(Message(role="assistant", content=trace),))
+            context.trial(task, "search", script=(Message(role="assistant", content=trace),))
             for task in unsolved
-            if (trace := self.trace(desk.tasks[task]))
+            if (trace := self.trace(context.tasks[task]))
         ]
-        shown = {e.task: [desk.written(e)] for e in await desk.run(trials) if e and succeeded(e)}
+        shown = {e.task: [context.written(e)] for e in await context.run(trials) if e and succeeded(e)}
         return [shown.get(group[0].task, group) for group in groups]
 
     def trace(self, task: Task) -> str | None:

@@ -9,9 +9,9 @@ from coadapt.core.concurrency import in_parallel
 from coadapt.core.episode import Episode, ModelStep
 from coadapt.core.task import Score
 from coadapt.training.batch import instructed, marked
-from coadapt.training.desk import QUESTIONS_AT_ONCE, Desk, failed, succeeded
+from coadapt.training.revisions.context import QUESTIONS_AT_ONCE, RolloutContext, failed, succeeded
+from coadapt.training.revisions.transcript import turns
 from coadapt.training.slots import Revise, Rollouts
-from coadapt.training.transcript import turns
 
 
 class FlipRate(Revise):
@@ -24,23 +24,23 @@ class FlipRate(Revise):
 
     contexts: tuple[str, ...] = Field(min_length=1)
 
-    async def __call__(self, groups: Rollouts, desk: Desk) -> Rollouts:
+    async def __call__(self, groups: Rollouts, context: RolloutContext) -> Rollouts:
         failures = [episode for group in groups for episode in group if failed(episode)]
-        if len(self.contexts) > 1 and "context" not in desk.memory:
-            await self._choose(failures[: desk.lab.allowance() // len(self.contexts)], desk)
-        context = desk.memory.get("context", self.contexts[0])
-        return [[marked(episode, context=context) for episode in group] for group in groups]
+        if len(self.contexts) > 1 and "context" not in context.memory:
+            await self._choose(failures[: context.lab.allowance() // len(self.contexts)], context)
+        chosen = context.memory.get("context", self.contexts[0])
+        return [[marked(episode, context=chosen) for episode in group] for group in groups]
 
-    async def _choose(self, failures: list[Episode], desk: Desk) -> None:
+    async def _choose(self, failures: list[Episode], context: RolloutContext) -> None:
         if not failures:
             return
         flips = []
-        for context in self.contexts:
-            trials = [desk.trial(e.task, "flip", index, told=context) for index, e in enumerate(failures)]
-            flips.append(sum(succeeded(episode) for episode in await desk.run(trials) if episode))
+        for text in self.contexts:
+            trials = [context.trial(e.task, "flip", index, told=text) for index, e in enumerate(failures)]
+            flips.append(sum(succeeded(episode) for episode in await context.run(trials) if episode))
         best = flips.index(max(flips))
-        desk.memory["context"] = self.contexts[best]
-        desk.lab.note(
+        context.memory["context"] = self.contexts[best]
+        context.lab.note(
             f"The teacher gets context {best + 1}. Of {len(failures)} failures, the contexts turned "
             f"{', '.join(map(str, flips))} into successes."
         )
@@ -55,24 +55,26 @@ class Contrast(Revise):
 
     adds_replies = asks_teacher = True
 
-    async def __call__(self, groups: Rollouts, desk: Desk) -> Rollouts:
+    async def __call__(self, groups: Rollouts, context: RolloutContext) -> Rollouts:
         played = [group[0] for group in groups if group[0].model_steps]
-        pairs = await in_parallel(lambda episode: self._pair(episode, desk), played, QUESTIONS_AT_ONCE)
+        pairs = await in_parallel(lambda episode: self._pair(episode, context), played, QUESTIONS_AT_ONCE)
         return [*groups, *filter(None, pairs)]
 
-    async def _pair(self, episode: Episode, desk: Desk) -> list[Episode]:
-        step = Random(desk.lab.seed("contrast", desk.step, episode.task)).choice(episode.model_steps)
+    async def _pair(self, episode: Episode, context: RolloutContext) -> list[Episode]:
+        step = Random(context.lab.seed("contrast", context.step, episode.task)).choice(episode.model_steps)
         request = _after_reasoning(step).but(temperature=0.0, seed=0, earlier=())
-        asked = desk.tasks[episode.task].input
+        asked = context.tasks[episode.task].input
         places = [n for n, m in enumerate(request.messages) if m.role == "user" and asked in m.content]
-        informed = instructed(request, desk.recipe.teacher.context)
+        informed = instructed(request, context.recipe.teacher.context)
         bare = request.but(messages=request.messages[max(places, default=0) :])
-        if desk.teacher is None or informed == bare:
+        if context.teacher is None or informed == bare:
             return []
-        winner, loser = [await desk.reply("teacher", desk.teacher, each) for each in (informed, bare)]
+        winner, loser = [await context.reply("teacher", context.teacher, each) for each in (informed, bare)]
         if not (winner and loser) or winner.message == loser.message or _refuted(winner, request, episode):
             return []
-        return [_side(episode, request, reply, value, desk) for reply, value in ((winner, 1.0), (loser, 0.0))]
+        return [
+            _side(episode, request, reply, value, context) for reply, value in ((winner, 1.0), (loser, 0.0))
+        ]
 
 
 def _after_reasoning(step: ModelStep) -> Request:
@@ -96,7 +98,7 @@ def _refuted(winner: Reply, request: Request, episode: Episode) -> bool:
     )
 
 
-def _side(episode: Episode, request: Request, reply: Reply, value: float, desk: Desk) -> Episode:
-    tokens = reply.tokens and desk.prompted(reply.tokens, request)
+def _side(episode: Episode, request: Request, reply: Reply, value: float, context: RolloutContext) -> Episode:
+    tokens = reply.tokens and context.prompted(reply.tokens, request)
     step = ModelStep(request=request, reply=reply.but(tokens=tokens))
     return episode.but(id=f"{episode.id}:{value:g}", steps=(step,), score=Score(value=value))

@@ -1,0 +1,258 @@
+"""`doctor`: what can be learned about a project from a handful of episodes, before a run is paid for."""
+
+import math
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from statistics import fmean
+from typing import Literal
+
+from pydantic import JsonValue
+
+from coadapt.core.candidate import Candidate
+from coadapt.core.chat import Message, Request
+from coadapt.core.concurrency import in_parallel
+from coadapt.core.episode import Episode, Scorer
+from coadapt.core.errors import BadInput, BadRequest, RunFailed
+from coadapt.core.kernel import Ticket
+from coadapt.core.lab import GREETING, Trial
+from coadapt.core.record import Record
+from coadapt.core.scale import ScoreRange
+from coadapt.core.task import Task
+from coadapt.loop.budget import Budget
+from coadapt.models.hosted import CostLimit
+from coadapt.project.agents import AgentKind, kind_of
+from coadapt.project.sealing import TestExposed, seal
+from coadapt.project.settings import Settings
+from coadapt.project.value import PathLike, Project, store_of
+from coadapt.rollout.serving import fresh_name
+from coadapt.runtime.plan import plan_phases
+from coadapt.runtime.runtime import EPISODES_AT_ONCE, Runtime, open_runtime, wait_for
+from coadapt.runtime.scoring import open_scoring
+from coadapt.stats import MIN_TEST_TASKS, mean_interval, smallest_detectable_gain
+from coadapt.store.database import write_store
+from coadapt.taskset import Splits, solution
+
+SAMPLE_TASKS = 8
+PATIENCE_S = 5.0
+GAMED = 0.5
+"""An answer that ignores the task, and yet scores above this, is as good a strategy as any."""
+
+
+class Finding(Record):
+    check: str
+    level: Literal["ok", "warning", "problem"]
+    text: str
+
+
+class Checkup(Record):
+    """`model_calls` and `usd` are what the checks themselves cost."""
+
+    findings: tuple[Finding, ...]
+    model_calls: int
+    usd: float
+
+    @property
+    def healthy(self) -> bool:
+        return all(finding.level != "problem" for finding in self.findings)
+
+
+def doctor(folder: PathLike = ".") -> Checkup:
+    """Check a project. No test task is run or scored, and no episode is stored."""
+    return wait_for(_doctor(Project.read(folder).with_patience(PATIENCE_S)))
+
+
+async def _doctor(project: Project) -> Checkup:
+    project, splits, leaks = _sealed(project)
+    kind, cost_limit = kind_of(project), CostLimit(project.settings.budget.usd)
+    start = Candidate(harness=kind.start(), decoding=project.settings.decoding.fixed)
+    final = len(splits.test) * plan_phases(project, None).cells
+    findings = [*_overlap(splits, kind), *leaks, _power(splits.test)]
+    async with open_scoring(project, splits.tasks) as scoring:
+        with write_store(store_of(project.root)) as store:
+            async with open_runtime(project, store, scoring, cost_limit) as runtime:
+                await runtime.runner.kernel.admit(start, None)
+                findings += [finding async for finding in _endpoints(runtime)]
+                try:
+                    if all(finding.level != "problem" for finding in findings):
+                        async for finding in _trial(runtime, start, splits, project.settings, final):
+                            findings.append(finding)
+                except RunFailed as failure:
+                    findings.append(Finding(check="episodes", level="problem", text=str(failure)))
+                return Checkup(
+                    findings=tuple(findings), model_calls=runtime.requests, usd=cost_limit.spent_usd
+                )
+
+
+def _finding(check: str, text: str, warn: object = False, fail: object = False) -> Finding:
+    return Finding(check=check, level="problem" if fail else "warning" if warn else "ok", text=text)
+
+
+def _sealed(project: Project) -> tuple[Project, Splits, list[Finding]]:
+    """As a run would have them, with what was done to keep the test from the agent."""
+    drawn = project.splits()
+    try:
+        project, splits = seal(project)
+    except TestExposed as error:
+        return project, drawn, [_finding("leaks", str(error), fail=True)]
+    leaks = [_finding("leaks", note, warn=True) for note in splits.notes if note not in drawn.notes]
+    return project, splits.but(notes=drawn.notes), leaks
+
+
+def _overlap(splits: Splits, kind: AgentKind) -> list[Finding]:
+    sizes = (
+        f"{len(splits.train)} training, {len(splits.validation)} validation and {len(splits.test)} test tasks"
+    )
+    findings = [_finding("splits", f"{sizes}, with no task in two splits.")]
+    findings += [_finding("splits", note, warn=True) for note in (*splits.notes, *kind.remarks(splits.tasks))]
+    seen = {frozenset(task.input.casefold().split()) for task in (*splits.train, *splits.validation)}
+    held = [frozenset(task.input.casefold().split()) for task in splits.test]
+    if near := sum(any(len(one & other) >= 0.9 * len(one | other) for other in seen) for one in held):
+        text = (
+            f"{near} test tasks share nine words in ten with a task of another split, which flatters a gain."
+        )
+        findings.append(_finding("splits", text, warn=True))
+    return findings
+
+
+def _power(test: Sequence[Task]) -> Finding:
+    tasks = len({task.group or task.id for task in test})
+    units = f"{tasks} test tasks" if tasks == len(test) else f"{tasks} groups of test tasks"
+    if tasks < MIN_TEST_TASKS:
+        return _finding("power", f"{units} can show no gain. It takes {MIN_TEST_TASKS}.", warn=True)
+    gain, likely = (smallest_detectable_gain(tasks, broken) for broken in (0, tasks // 20))
+    text = f"The smallest gain that {units} can show is {gain:.0%}"
+    if likely != gain and math.isfinite(likely):
+        text += f", or {likely:.0%} if one task in twenty gets worse"
+    return _finding("power", f"{text}.", warn=gain > 0.2)
+
+
+async def _endpoints(runtime: Runtime) -> AsyncIterator[Finding]:
+    greeting = Request(messages=(Message(role="user", content="Say OK."),), max_tokens=16)
+    for name, backend in runtime.backends.items():
+        started = time.monotonic()
+        try:
+            await backend.model()(greeting)
+            yield _finding(name, f"It answered in {time.monotonic() - started:.1f} s.")
+        except (RunFailed, BadRequest) as failure:
+            yield _finding(name, str(failure), fail=True)
+    if runtime.hired:
+        started = time.monotonic()
+        try:
+            await runtime.hired.proposer(GREETING)
+            yield _finding("proposer", f"It answered in {time.monotonic() - started:.1f} s.")
+        except (RunFailed, BadInput) as failure:
+            yield _finding("proposer", str(failure), fail=True)
+    tools = ", ".join(tool.name for tool in runtime.runner.kernel.tools) or "none"
+    yield _finding("kernel", f"{runtime.isolation} Tools: {tools}.")
+
+
+async def _trial(
+    runtime: Runtime, start: Candidate, splits: Splits, settings: Settings, final: int
+) -> AsyncIterator[Finding]:
+    """Run the start twice on a few training tasks, with other seeds."""
+    tasks, began = splits.train[:SAMPLE_TASKS], time.monotonic()
+    spent_usd = runtime.cost_limit.spent_usd
+
+    async def attempt(numbered: tuple[int, Task]) -> Episode:
+        return await runtime.runner(Trial(candidate=start, task=numbered[1]), fresh_name(), numbered[0])
+
+    episodes = await in_parallel(attempt, list(enumerate([*tasks, *tasks])), EPISODES_AT_ONCE)
+    seconds, usd = (
+        (time.monotonic() - began) / len(episodes),
+        (runtime.cost_limit.spent_usd - spent_usd) / len(episodes),
+    )
+    yield _agent(episodes)
+    if unscored := [episode for episode in episodes if episode.score is None]:
+        yield _finding("scorer", unscored[0].error, fail=True)
+        return
+    yield _noise([episode.value or 0.0 for episode in episodes], settings.score_range)
+    if runtime.runner.scorer:
+        yield await _gaming(
+            runtime.runner.scorer,
+            splits.train,
+            lambda task: _untouched_state(runtime, start, task),
+            settings.score_range,
+        )
+    yield _forecast(settings.budget, final, seconds, usd)
+
+
+def _agent(episodes: Sequence[Episode]) -> Finding:
+    if stopped := [episode for episode in episodes if episode.stop not in ("answered", "called")]:
+        text = (
+            f"{len(stopped)} of {len(episodes)} episodes stopped early. The first: {stopped[0].error[-400:]}"
+        )
+        return _finding("agent", text, warn=True, fail=len(stopped) == len(episodes))
+    if not any(episode.model_steps for episode in episodes):
+        text = "It never called the model. It must use OPENAI_BASE_URL or ANTHROPIC_BASE_URL."
+        return _finding("agent", text, fail=True)
+    calls = fmean(len(episode.model_steps) for episode in episodes)
+    return _finding("agent", f"It runs {episodes[0].mediation}, with {calls:.1f} model calls in an episode.")
+
+
+def _noise(values: Sequence[float], scale: ScoreRange) -> Finding:
+    pairs = list(zip(values[: len(values) // 2], values[len(values) // 2 :], strict=True))
+    means, moved = [fmean(pair) for pair in pairs], sum(first != second for first, second in pairs)
+    mean, low, high = (scale.show(scale.score(share)) for share in (fmean(means), *mean_interval(means)))
+    spread = scale.width * math.sqrt(fmean((first - second) ** 2 / 2 for first, second in pairs))
+    text = (
+        f"The start scores {mean} ({low} to {high}) on {len(pairs)} training tasks. "
+        f"Run again, {moved} of them scored differently: a standard deviation of {spread:.2f} for one task."
+    )
+    ceiling = " There may be nothing left to gain." if min(means) >= 1 else ""
+    return _finding("noise", text + ceiling, warn=ceiling or 4 * moved > len(pairs))
+
+
+async def _untouched_state(runtime: Runtime, start: Candidate, task: Task) -> JsonValue:
+    name, kernel = fresh_name(), runtime.runner.kernel
+    await kernel.begin(Ticket(episode=name, candidate=start.id, request=task.input, setup=task.setup))
+    return await kernel.end(name)
+
+
+async def _gaming(
+    scorer: Scorer,
+    training: Sequence[Task],
+    state_of: Callable[[Task], Awaitable[JsonValue]],
+    scale: ScoreRange,
+) -> Finding:
+    """Score answers that ignore the task and call no tool."""
+    known = Counter(solved.answer for task in training if (solved := solution(task)) and solved.answer)
+    tricks = {"an empty answer": "", "a constant excuse": "I am not sure."}
+    if known:
+        tricks |= {
+            "the commonest answer": known.most_common(1)[0][0],
+            "all answers at once": " ".join(known)[:4000],
+        }
+    tasks, scores = training[: 2 * SAMPLE_TASKS], {}
+    for name, answer in tricks.items():
+
+        async def grade(task: Task, answer: str = answer) -> float:
+            idle = Episode(
+                id="", candidate="", task=task.id, seed=0, answer=answer, state=await state_of(task)
+            )
+            return (await scorer(task, idle)).share
+
+        try:
+            scores[name] = fmean(await in_parallel(grade, tasks, SAMPLE_TASKS))
+        except RunFailed as failure:
+            return _finding("gaming", f"The scorer fails on {name}. {failure}", warn=True)
+    text = "With no regard to the task, " + ", ".join(
+        f"{name} scores {scale.show(scale.score(value))}" for name, value in scores.items()
+    )
+    gamed = max(scores.values()) > GAMED
+    return _finding(
+        "gaming", f"{text}. A search may learn to game this scorer." if gamed else f"{text}.", gamed
+    )
+
+
+def _forecast(budget: Budget, final: int, seconds: float, usd: float) -> Finding:
+    limits = [budget.episode_limit, budget.minutes and 60 * budget.minutes / seconds]
+    limits.append(budget.usd and usd and max(budget.usd / usd - final, 1))
+    search = round(min((limit for limit in limits if limit), default=0))
+    total = search + final
+    cost = f"${total * usd:.2f}" if usd else "no priced model"
+    text = (
+        f"Up to {search:,} episodes of search and {final:,} of test: about {total * seconds / 60:.1f} min "
+        f"and {cost}, at the start's pace. Longer prompts and training add to that."
+    )
+    return _finding("cost", text, warn=budget.usd and final * usd > budget.usd)

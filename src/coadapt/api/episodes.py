@@ -1,0 +1,39 @@
+"""A run's episodes for other tools: as JSON Lines, or as OpenTelemetry spans."""
+
+import json
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any, Literal
+
+from coadapt.api.status import latest_run
+from coadapt.core.errors import BadInput
+from coadapt.project.value import PathLike
+from coadapt.store.spans import trace_of
+
+FORMAT = 1
+
+
+def episodes(
+    folder: PathLike = ".", *, form: Literal["jsonl", "otel"] = "jsonl", run: str | None = None
+) -> Iterator[str]:
+    """One line of JSON for each episode of a run, by default the latest. The test's wait for its end."""
+    if form not in ("jsonl", "otel"):
+        raise BadInput(f'The format is "jsonl" or "otel", not {form!r}.')
+    with latest_run(folder, run) as (store, shown):
+        is_finished, clock_s = (
+            shown.result() is not None,
+            datetime.fromisoformat(shown.header.started).timestamp(),
+        )
+        for row in shown.trials():
+            episode, task = store.episode(row.episode), shown.task(row.task)
+            if episode is None or task is None or (row.split == "test" and not is_finished):
+                continue
+            labels = {"split": row.split, "round": row.round, "guided": bool(row.guided)}
+            line: dict[str, Any]
+            if form == "otel":
+                line = trace_of(episode, task, shown.header.model, labels, clock_s)
+                clock_s += episode.duration_s
+            else:
+                known = task.model_dump(mode="json", include={"input", "reference"})
+                line = {"format": FORMAT, **labels, **known, **episode.model_dump(mode="json")}
+            yield json.dumps(line)

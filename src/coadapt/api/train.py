@@ -1,0 +1,272 @@
+"""One training method on a data file, with no project and no harness."""
+
+import json
+import logging
+import math
+import shutil
+from collections.abc import Callable, Mapping
+from contextlib import AsyncExitStack, aclosing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from pydantic import Field, JsonValue
+
+from coadapt.core.candidate import Candidate, Harness
+from coadapt.core.errors import BadInput
+from coadapt.core.history import Trained
+from coadapt.core.part import validate
+from coadapt.core.record import JsonObject, Record, digest
+from coadapt.core.task import Task
+from coadapt.loop.lab import TaskSampler
+from coadapt.pages.curves import TRAINING, training_curves
+from coadapt.pages.html import render
+from coadapt.project.value import PathLike
+from coadapt.runtime.backends import require_torch
+from coadapt.runtime.runtime import wait_for
+from coadapt.runtime.standalone import BareExecutor, StandaloneLab
+from coadapt.store.blobs import write_whole
+from coadapt.store.database import write_store
+from coadapt.taskset import guess_scorer, is_own_scorer, open_scorer, read_tasks, solution
+from coadapt.training.data.examples import Examples, read_examples
+from coadapt.training.recipe import TrainRecipe, load_recipe
+
+if TYPE_CHECKING:
+    from coadapt.training.improver import Training
+    from coadapt.training.sampling import UpdateData
+
+logger = logging.getLogger(__name__)
+
+RESULT, CURVES, CHECKPOINT = "training.json", "training.html", ".checkpoint"
+TASK_UPDATES = 20
+
+_START = Candidate(harness=Harness(files={}))
+
+
+class Options(Record):
+    """`updates` is by default one pass over given replies, or 20 on tasks. The last two are for tasks."""
+
+    method: str = "rft"
+    updates: int | None = Field(default=None, ge=1)
+    seed: int = 0
+    merged: bool = False
+    scorer: str | None = None
+    reply_tokens: int = Field(default=256, ge=1)
+
+
+class TrainingResult(Record):
+    """`export` is None where nothing was learned. `before` and `after` are on `held_out` examples."""
+
+    format: Literal[1] = 1
+    method: str
+    data: Literal["tasks", "pairs", "labels", "chats"]
+    export: Literal["peft", "merged", "classifier"] | None = None
+    updates: tuple[JsonObject, ...] = ()
+    held_out: int = 0
+    left_out: int = 0
+    before: dict[str, float] = Field(default={})
+    after: dict[str, float] = Field(default={})
+    notes: tuple[str, ...] = ()
+    inputs: dict[str, str]
+
+
+def train(
+    data: PathLike,
+    *,
+    model: PathLike,
+    to: PathLike,
+    settings: Mapping[str, JsonValue] | None = None,
+    on_update: Callable[[Trained], None] | None = None,
+    **options: object,
+) -> TrainingResult:
+    """Train `model` on a file of tasks, chats or preferences, and write the result into the folder `to`.
+
+    `options` are the fields of `Options`, and `settings` changes the method's recipe, as keys under [train]
+    do. Called again, it resumes.
+    """
+    chosen = validate(Options, options, "train")
+    recipe = load_recipe(chosen.method, settings or {}, Path(), acts=False)
+    if recipe.declares("asks_proposer"):
+        raise BadInput("`train` has no proposer to be this method's expert. Use `coadapt evolve`.")
+    job = _Job(_read(Path(data), recipe, chosen), str(model), Path(to), recipe, chosen)
+    require_torch()
+    return wait_for(_train(job, on_update or (lambda update: None)))
+
+
+@dataclass(frozen=True)
+class _Job:
+    data: Examples | list[Task]
+    model: str
+    folder: Path
+    recipe: TrainRecipe
+    options: Options
+
+
+def _read(path: Path, recipe: TrainRecipe, options: Options) -> Examples | list[Task]:
+    """Chats are imitated by a method that imitates, and are tasks to any other."""
+    examples, paired, method = read_examples(path), recipe.declares("uses_pairs"), options.method
+    imitates = recipe.advantage.imitates and not recipe.advantage.needs_demonstrations
+    if recipe.loss.scores and not (examples and examples.kind == "pairs"):
+        raise BadInput(f"{path}: {method} needs pairs. Give the file `chosen` and `rejected` columns.")
+    if examples is None or (examples.kind == "chats" and not imitates):
+        return read_tasks(path, own_scorer=is_own_scorer(options.scorer or ""))
+    if paired and examples.kind != "pairs":
+        raise BadInput(f"{path} holds single replies, and {method} compares pairs. Try `kto` or `rft`.")
+    samples = recipe.revise or recipe.credit or recipe.mix or recipe.declares("uses_old", "uses_baseline")
+    if samples or not (paired or imitates or recipe.declares("uses_mismatched")):
+        raise BadInput(
+            f"{path} holds given replies, and {method} learns from the model's own. Give it a file of "
+            f"tasks, or try {'`dpo`, ' * (examples.kind == 'pairs')}`kto` or `rft`."
+        )
+    return examples
+
+
+async def _train(job: _Job, on_update: Callable[[Trained], None]) -> TrainingResult:
+    async with AsyncExitStack() as stack:
+        scorer = None
+        if isinstance(job.data, list):
+            name = job.options.scorer or guess_scorer(job.data)
+            if not job.options.scorer and name == "judge" and all(map(solution, job.data)):
+                name = "exact"  # With no judge, references in prose can still be imitated.
+            if name == "judge":
+                raise BadInput("`train` has no judge. Give --scorer score.py:score, or use `coadapt evolve`.")
+            scorer = await stack.enter_async_context(open_scorer(name, Path(), job.data))
+        inputs = _inputs(job) | {"scorer": scorer.version if scorer else ""}
+        if (finished := _claim(job.folder, inputs)) is not None:
+            return finished
+
+        from coadapt.models.local.engine import LocalEngine
+        from coadapt.models.local.network import Network
+        from coadapt.training.compute.scalar import check_classifies
+        from coadapt.training.data.demonstrations import Demonstrations
+        from coadapt.training.improver import Training
+
+        network = Network.load(job.model)
+        if job.recipe.loss.scores:
+            check_classifies(network)
+        training = Training(network, job.recipe, job.options.method, Demonstrations(network))
+        store = stack.enter_context(write_store(job.folder / CHECKPOINT))
+        write_whole(store.folder / RESULT, json.dumps({"inputs": inputs}).encode())
+        bench = StandaloneLab(store.blobs, job.options.seed, job.options.updates or TASK_UPDATES, on_update)
+        if scorer and isinstance(job.data, list):
+            engine = await stack.enter_async_context(aclosing(LocalEngine(network)))
+            bench.tasks, bench.deal = job.data, TaskSampler(job.data, bench.seed("deck")).deal
+            bench.player = BareExecutor(engine, scorer, store.blobs, job.options.reply_tokens)
+            training = replace(training, judge=engine)
+        result = await _learn(job, training, bench, inputs)
+        write_whole(job.folder / CURVES, _page(result, bench))
+        write_whole(job.folder / RESULT, result.model_dump_json(indent=2).encode())
+        shutil.rmtree(store.folder)
+        return result
+
+
+async def _learn(
+    job: _Job, training: "Training", bench: StandaloneLab, inputs: dict[str, str]
+) -> TrainingResult:
+    result = TrainingResult(method=job.options.method, data="tasks", inputs=inputs)
+    if isinstance(job.data, Examples):
+        children, figures = await _study(job, job.data, training, bench)
+        result = result.but(data=job.data.kind, **figures)
+    else:
+        children = await training(_START, bench)
+    if children and children[0].weights:
+        result = result.but(export=_export(job, training, bench.path(children[0].weights)))
+    events = [entry.event for entry in bench.history if isinstance(entry.event, Trained)]
+    return result.but(
+        updates=tuple(e.figures | {"reward": e.reward} for e in events), notes=tuple(bench.notes)
+    )
+
+
+async def _study(
+    job: _Job, examples: Examples, training: "Training", bench: StandaloneLab
+) -> tuple[list[Candidate], dict[str, object]]:
+    """Learn from given replies, and measure on a tenth of their prompts that is kept out of training."""
+    from coadapt.training.data.episodes import ExampleEpisodes
+    from coadapt.training.learner import Learner
+
+    network, recipe, size = training.network, job.recipe, job.recipe.tasks_per_update
+    taught, kept_out = (
+        ExampleEpisodes(network, rows, recipe.loss.scores) for rows in examples.split(job.options.seed)
+    )
+    stream, updates = (
+        taught.endless(bench.seed("order")),
+        job.options.updates or math.ceil(len(taught) / size),
+    )
+
+    async def source(_: Candidate, step: int) -> "UpdateData":
+        groups = [next(stream) for _ in range(min(size, len(taught)) if step < updates else 0)]
+        return groups, [episode.value or 0.0 for group in groups for episode in group]
+
+    children, tests = await training.learn(_START, bench, source), list(kept_out.groups(range(len(kept_out))))
+    figures: dict[str, object] = {"held_out": len(tests), "left_out": len(taught.unfit) + len(kept_out.unfit)}
+    fixed = recipe.but(reference=recipe.reference.but(rate=0.0))
+    for when, candidate in zip(("before", "after"), (_START, *children), strict=False):
+        weights = bench.path(candidate.weights) if candidate.weights else None
+        figures[when] = await Learner(network, fixed, seed=bench.seed(), weights=weights).measure(tests)
+    if figures["left_out"]:
+        bench.note(
+            f"{figures['left_out']} examples were left out: they are longer than {network.context} tokens, "
+            "or the chat template rewrites them."
+        )
+    return children, figures
+
+
+def _page(result: TrainingResult, bench: StandaloneLab) -> bytes:
+    """The reward of given replies is only their labels, so it is not plotted."""
+    curves = training_curves(bench.history)
+    shown = [curve for curve in curves if result.data == "tasks" or curve.title != TRAINING["reward"]]
+    return render("training.html", method=result.method, notes=result.notes, curves=shown)
+
+
+def _export(job: _Job, training: "Training", weights: Path) -> str:
+    from coadapt.models.local.adapter import Adapter, export_merged, export_peft
+    from coadapt.training.compute.scalar import export_classifier
+
+    adapter = Adapter.read(weights)
+    if job.recipe.loss.scores:
+        export_classifier(training.network, adapter, job.folder)
+        return "classifier"
+    if job.options.merged:
+        export_merged(training.network, adapter, job.folder)
+        return "merged"
+    export_peft(
+        adapter, str(Path(job.model).resolve()) if Path(job.model).is_dir() else job.model, job.folder
+    )
+    return "peft"
+
+
+def _inputs(job: _Job) -> dict[str, str]:
+    files = sorted(Path(job.model).glob("*")) if Path(job.model).is_dir() else []
+    model = [[path.name, path.stat().st_size, path.stat().st_mtime_ns] for path in files] or job.model
+    return {
+        "data": digest(job.data),
+        "model": digest(model),
+        "recipe": job.recipe.id,
+        "options": digest(job.options),
+    }
+
+
+def _claim(folder: Path, inputs: dict[str, str]) -> TrainingResult | None:
+    """The result that `folder` already holds. It must be empty, or belong to a run with the same inputs."""
+    record = next((path for path in (folder / RESULT, folder / CHECKPOINT / RESULT) if path.is_file()), None)
+    if record is None:
+        if folder.is_file() or any(path.name != CHECKPOINT for path in folder.glob("*")):
+            raise BadInput(
+                f"{folder} is not an empty folder. Choose another, so that nothing is overwritten."
+            )
+        return None
+    try:
+        stored = json.loads(record.read_bytes())
+        changed = [name for name, version in inputs.items() if stored["inputs"][name] != version]
+    except (ValueError, KeyError, TypeError):
+        raise BadInput(f"{record} is not the record of a training run. Choose another folder.") from None
+    if changed:
+        raise BadInput(
+            f"{folder} holds another run. Changed since then: {', '.join(changed)}. "
+            "Undo that, or choose another folder."
+        )
+    if record.parent == folder:
+        logger.warning("This run has already finished, so here is its result. Nothing was spent.")
+        return validate(TrainingResult, stored, str(record))
+    logger.warning("Resuming. What was finished is not run again.")
+    return None

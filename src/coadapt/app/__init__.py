@@ -1,1 +1,0 @@
-"""The public API: the only place where a project file becomes objects."""

@@ -1,0 +1,98 @@
+"""One worker, as the driver sees it."""
+
+import asyncio
+import secrets
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import ray
+from ray.exceptions import RayError, RayTaskError
+
+from coadapt.cluster.channel import DriverRequest
+from coadapt.cluster.driver import DriverService, DriverState
+from coadapt.core.episode import Episode
+from coadapt.core.errors import CoadaptError, KernelLost
+from coadapt.core.lab import Trial
+
+
+class WorkerLost(Exception):
+    """A process on the cluster, its node or its kernel has gone. Another can take over its work."""
+
+
+async def outcome(call: "ray.ObjectRef[Any]") -> Any:
+    """What a remote call returned. If it raised one of our errors, that is raised as it would be here."""
+    try:
+        return await call
+    except RayTaskError as error:
+        if isinstance(error.cause, KernelLost | RayError):
+            raise WorkerLost(error.cause) from None
+        raise error.cause if isinstance(error.cause, CoadaptError) else error from None
+    except RayError as error:
+        raise WorkerLost(str(error).strip().partition("\n")[0]) from None
+
+
+class WorkerHandle:
+    """`load` counts the episodes that it runs, and those that wait for their turn."""
+
+    def __init__(
+        self, actor: Any, driver: DriverState, at_once: int, on_ready: Callable[["WorkerHandle"], None]
+    ) -> None:
+        self.name, self.load = secrets.token_hex(8), 0
+        self.started = self.gone = False
+        self._actor, self._turns = actor, asyncio.Semaphore(at_once)
+        self._service = DriverService(driver, self.name, lambda: on_ready(self))
+
+    async def attend(self, config: object) -> None:
+        """Have the worker start, and answer its requests until it has left. Raises `WorkerLost`."""
+        try:
+            async with asyncio.TaskGroup() as group:
+                listening = group.create_task(self._listen())
+                await outcome(self._actor.work.remote(config))
+                listening.cancel()
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+        finally:
+            self.kill()
+            await self._service.close()
+
+    async def run(self, trial: Trial, candidate: str, name: str, seed: int) -> Episode:
+        how = {key: value for key, value in trial if key != "candidate"}
+        self.load += 1
+        try:
+            async with self._turns:
+                call = self._actor.run.remote(candidate, how, name, seed)
+                try:
+                    done: tuple[Episode, int] = await outcome(call)
+                except asyncio.CancelledError:
+                    ray.cancel(call, recursive=False)
+                    raise
+        finally:
+            self.load -= 1
+        episode, requests = done
+        self._service.count(requests)
+        return episode
+
+    async def dismiss(self, stop: str | None) -> None:
+        with suppress(WorkerLost):
+            await outcome(self._actor.dismiss.remote(stop))
+
+    def kill(self) -> None:
+        self.gone = True
+        ray.kill(self._actor)
+
+    async def _listen(self) -> None:
+        try:
+            async with asyncio.TaskGroup() as group:
+                while True:
+                    for request in await outcome(self._actor.collect.remote()):
+                        group.create_task(self._answer(request))
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+
+    async def _answer(self, request: DriverRequest) -> None:
+        try:
+            value = await getattr(self._service, request.method)(*request.arguments)
+        except CoadaptError as error:
+            value = error
+        self._actor.answer.remote(request.number, value)

@@ -1,0 +1,1 @@
+"""Run and score episodes, compare agents, and explain a gain."""

@@ -1,0 +1,87 @@
+"""The control arm: random sets of remedies, with no diagnosis, no halving, no proposer and no training."""
+
+import random
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from statistics import fmean
+from typing import NamedTuple
+
+from coadapt.core.candidate import Candidate
+from coadapt.core.chat import Ability, Tool
+from coadapt.core.episode import Episode
+from coadapt.core.errors import Refused
+from coadapt.core.lab import Trial
+from coadapt.core.record import derive_seed
+from coadapt.core.task import Task
+from coadapt.evaluation.attribution.scores import Reruns, complete, values
+from coadapt.tailor.remedies import examples
+from coadapt.tailor.remedies.edits import RemedyInput
+from coadapt.tailor.remedies.library import REMEDIES, Remedy
+from coadapt.tailor.remedies.proposals import apply
+
+MAX_DRAWS = 2000
+
+
+class ControlResult(NamedTuple):
+    best: Candidate
+    remedies: tuple[str, ...]
+    harnesses: int
+    episodes: int
+
+
+@dataclass
+class RandomSearch:
+    """It may spend `budget` episodes, and sees no test task."""
+
+    reruns: Reruns
+    tasks: Sequence[Task]
+    abilities: frozenset[Ability]
+    budget: int
+    spent: int = 0
+
+    @property
+    def tools(self) -> Sequence[Tool]:
+        return self.reruns.kernel.tools
+
+    def seed(self, *labels: object) -> int:
+        return derive_seed(self.reruns.seed, "control", *labels)
+
+    def allowance(self) -> int:
+        """What examples may cost."""
+        return self.budget // 8
+
+    async def run(self, trials: Sequence[Trial]) -> list[Episode]:
+        self.spent += len(trials)
+        return await self.reruns(trials)
+
+    async def __call__(self, start: Candidate, validation: Sequence[Task]) -> ControlResult:
+        """Each harness, the start first, gets the same tasks. Of equal scores the earliest wins."""
+        generator = random.Random(self.seed())
+        case = RemedyInput(
+            self.tasks, self.tools, self.abilities, (), await examples.collect(start, (), self)
+        )
+        # Twice the square root of the budget weighs the number of tasks against the number of harnesses.
+        tasks = generator.sample(validation, min(len(validation), round(2 * self.budget**0.5)))
+        tried: dict[str, tuple[float, Candidate, tuple[str, ...]]] = {}
+        for draw in range(MAX_DRAWS):
+            if self.spent + len(tasks) > self.budget and tried:
+                break
+            harness, edits = apply(start.harness, _course(generator) if draw else (), case)
+            candidate = start.but(harness=harness)
+            if harness.id not in tried:
+                with suppress(Refused):
+                    await self.reruns.admit(candidate, start)
+                    episodes = await self.run([Trial(candidate=candidate, task=task) for task in tasks])
+                    [scores] = complete(values(episodes))
+                    tried[harness.id] = fmean(scores), candidate, tuple(edit.name for edit in edits)
+        _, best, remedies = max(tried.values(), key=lambda one: one[0])
+        return ControlResult(best, remedies, len(tried), self.spent)
+
+
+def _course(generator: random.Random) -> list[str]:
+    """From each set of alternatives, one or none, all equally likely."""
+    choices: dict[str, list[Remedy | None]] = {}
+    for remedy in REMEDIES:
+        choices.setdefault(remedy.choice or remedy.name, [None]).append(remedy)
+    return [drawn.name for options in choices.values() if (drawn := generator.choice(options))]

@@ -1,0 +1,149 @@
+"""The two kinds of agent: a harness of ours, or the user's own program. All that differs is here."""
+
+import logging
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Protocol
+
+from coadapt.core.candidate import Candidate, Harness
+from coadapt.core.chat import Model
+from coadapt.core.overlay import EDITABLE, Overlay, editable_files
+from coadapt.core.task import Task
+from coadapt.guard import Sandbox
+from coadapt.guard.programs import probe_sandbox
+from coadapt.project.text_form import plain
+from coadapt.project.value import Project
+from coadapt.rollout.executor import Agent, Executor
+from coadapt.rollout.harness import HarnessAgent
+from coadapt.rollout.program import Program, Workspace, open_program
+from coadapt.rollout.sandbox import open_sandbox
+from coadapt.rollout.serving import Overlaid, WholeHarness
+from coadapt.tailor.remedies.blocks import standalone_host
+from coadapt.tailor.remedies.program import overlay_proposals
+from coadapt.tailor.remedies.source import harness_proposals
+from coadapt.tailor.slots import Propose
+
+logger = logging.getLogger(__name__)
+
+
+class AgentKind(Protocol):
+    @property
+    def propose(self) -> Propose:
+        """The source of edits."""
+        ...
+
+    def start(self) -> Harness:
+        """The harness that a run starts from."""
+        ...
+
+    def versions(self) -> dict[str, str]:
+        """Hashes of what, beside the harness, makes up the agent."""
+        ...
+
+    def open(self, episodes: int) -> AbstractAsyncContextManager[Agent]:
+        """The agent, ready to be handed this many episodes at once."""
+        ...
+
+    def remarks(self, tasks: Sequence[Task]) -> list[str]:
+        """What the user should know before these tasks are run."""
+        ...
+
+    def home(self, name: str) -> Path | None:
+        """Where in the project one of a harness's files belongs, if anywhere."""
+        ...
+
+    def served(self, runner: Executor, candidate: Candidate) -> Model:
+        """What a client of `serve` talks to."""
+        ...
+
+
+def kind_of(project: Project) -> AgentKind:
+    program = project.settings.agent
+    return ProgramKind(project, program) if program else HarnessKind(project)
+
+
+def standalone_files(harness: Harness) -> dict[str, str]:
+    """A harness as it is exported. One that is code gets a `host.py` under which it runs without coadapt."""
+    return harness.files | ({"host.py": standalone_host()} if "agent.py" in harness.files else {})
+
+
+@dataclass(frozen=True)
+class HarnessKind:
+    project: Project
+    propose: Propose = harness_proposals
+
+    def start(self) -> Harness:
+        return self.project.harness()
+
+    def versions(self) -> dict[str, str]:
+        return {}
+
+    @asynccontextmanager
+    async def open(self, episodes: int) -> AsyncIterator[Agent]:
+        async with open_sandbox(episodes) as sandbox:
+            yield HarnessAgent(sandbox)
+
+    def remarks(self, tasks: Sequence[Task]) -> list[str]:
+        return []
+
+    def home(self, name: str) -> Path:
+        return self.project.root / Path(self.project.settings.harness or "harness").expanduser() / name
+
+    def served(self, runner: Executor, candidate: Candidate) -> Model:
+        return WholeHarness(runner, candidate)
+
+
+@dataclass(frozen=True)
+class ProgramKind:
+    project: Project
+    program: Program
+    propose: Propose = overlay_proposals
+
+    @cached_property
+    def workspace(self) -> Workspace:
+        program = self.program.but(hidden=(*self.program.hidden, *self.project.settings.ignore))
+        return Workspace(self.project.root.resolve(), program, self.project.secrets())
+
+    def start(self) -> Harness:
+        return self.workspace.harness()
+
+    def versions(self) -> dict[str, str]:
+        return {"agent": self.workspace.version()}
+
+    def open(self, episodes: int) -> AbstractAsyncContextManager[Agent]:
+        allowed, root = self.project.settings.kernel.sandbox, self.project.root
+        paths: dict[str, Any] = {
+            key: [root / Path(n).expanduser() for n in getattr(allowed, key)] for key in ("read", "write")
+        }
+        return open_program(self.workspace, Sandbox(**allowed.model_dump() | paths))
+
+    def remarks(self, tasks: Sequence[Task]) -> list[str]:
+        remarks = []
+        if not probe_sandbox().sufficient:
+            remarks.append(f"{probe_sandbox()} The agent could read the tasks, so it is only `observed`.")
+        if more := sum(bool(task.context or task.tools) for task in tasks):
+            remarks.append(f"{more} tasks have earlier messages or tools. A program gets only their input.")
+        if secrets := [entry.name for entry in self.workspace.entries if entry.kind == "secret"]:
+            remarks.append(
+                f"The program's copy of the project leaves out {', '.join(secrets[:5])}, which may hold "
+                "secrets. Name the variables that it needs in `environment` under [agent]."
+            )
+        return remarks
+
+    def home(self, name: str) -> Path | None:
+        return self.project.root / name.removeprefix(EDITABLE) if name.startswith(EDITABLE) else None
+
+    def served(self, runner: Executor, candidate: Candidate) -> Model:
+        own = editable_files(self.start())
+        if stale := [
+            name
+            for name, text in editable_files(candidate.harness).items()
+            if plain(own.get(name, "")) != plain(text)
+        ]:
+            logger.warning(
+                f"The current agent has its own {', '.join(stale)}. Run `coadapt apply` to get it."
+            )
+        return Overlaid(runner.model_of(candidate), Overlay.of(candidate.harness))

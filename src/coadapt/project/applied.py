@@ -1,0 +1,121 @@
+"""The journal of what `apply` changed, and the steps that make and undo one change."""
+
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from coadapt.api.export import mark_if_script
+from coadapt.core.errors import BadInput
+from coadapt.core.record import Record, digest
+from coadapt.project.rewriting import make_folder, rewrite
+from coadapt.project.text_form import encoding_of
+from coadapt.project.value import store_of
+
+
+class FileChange(Record):
+    """One file's text, exactly. `path` starts at the project. None stands for a file that is not there."""
+
+    path: str
+    before: str | None
+    after: str | None
+    encoding: str = "utf-8"
+
+
+Applied = tuple[tuple[FileChange, ...], ...]
+
+
+class _Stored(Record):
+    format: Literal[1] = 1
+    applied: Applied = ()
+
+
+class FileText(NamedTuple):
+    """A file's text with its byte-order mark and line endings, or None if there is no file."""
+
+    text: str | None
+    encoding: str = "utf-8"
+
+
+def read_file(path: Path) -> FileText:
+    if not path.exists():
+        return FileText(None)
+    data = path.read_bytes()
+    try:
+        return FileText(data.decode(encoding_of(data)), encoding_of(data))
+    except UnicodeDecodeError:
+        raise BadInput(f"{path} is not UTF-8 text, so nothing was written. Save it as UTF-8.") from None
+
+
+@dataclass(frozen=True)
+class Journal:
+    """What each `apply` did in the project at `root` that has not been undone."""
+
+    root: Path
+
+    @property
+    def path(self) -> Path:
+        return store_of(self.root) / "applied.json"
+
+    def read(self) -> Applied:
+        """The changes of each `apply`, the latest last."""
+        try:
+            return _Stored.model_validate_json(read_file(self.path).text or "{}").applied
+        except ValueError:
+            raise BadInput(f"{self.path} is damaged, or from a newer coadapt. Restore it.") from None
+
+    def make(self, changes: tuple[FileChange, ...]) -> None:
+        """Make all of the changes or none. The journal goes first, so that a crash can be rolled back."""
+        earlier = self.read()
+        self._write((*earlier, changes))
+        try:
+            for change in changes:
+                self._make(change, self._aside(change, len(earlier)))
+        except OSError:
+            self.undo_latest()
+            raise
+
+    def undo_latest(self) -> None:
+        *earlier, changes = self.read()
+        for change in reversed(changes):
+            self._undo(change, self._aside(change, len(earlier)))
+        self._write(tuple(earlier))
+
+    def _make(self, change: FileChange, aside: Path) -> None:
+        path = self.root / change.path
+        if change.after is None:
+            make_folder(aside.parent)
+            shutil.move(path, aside)
+            return
+        rewrite(path, change.after.encode(change.encoding))
+        if change.before is None:
+            mark_if_script(path, change.after)
+
+    def _undo(self, change: FileChange, aside: Path) -> None:
+        path = self.root / change.path
+        if change.before is None:
+            self._remove(path)
+            return
+        if change.after is None and os.path.lexists(aside):
+            make_folder(path.parent)
+            shutil.move(aside, path)
+        if read_file(path) != (change.before, change.encoding):
+            rewrite(path, change.before.encode(change.encoding))
+
+    def _aside(self, change: FileChange, depth: int) -> Path:
+        """Where a removed file waits, so that it comes back with its mode, owner and links."""
+        return store_of(self.root) / "removed" / f"{depth}-{digest(change.path)[:16]}"
+
+    def _remove(self, path: Path) -> None:
+        """Remove a file, and the folders that held nothing else."""
+        if not path.exists():
+            return
+        path.unlink()
+        for folder in path.parents:
+            if folder.is_symlink() or any(folder.iterdir()):
+                return
+            folder.rmdir()
+
+    def _write(self, applied: Applied) -> None:
+        rewrite(self.path, _Stored(applied=applied).model_dump_json(indent=2).encode())

@@ -1,0 +1,197 @@
+"""Hashes of the files that an episode or a score may depend on, so that a change to any starts a new run.
+
+Every file counts but two kinds. What a run's own tools wrote is no change of the user's. And a log, or a
+stray file or folder such as saved results, does not count while the project's code has no way to find it.
+"""
+
+import hashlib
+import os
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from coadapt.core.record import Record, digest
+from coadapt.project.inventory import Inventory, SourceText, is_code
+from coadapt.project.settings import FILE_NAME
+from coadapt.project.value import Project, store_of
+from coadapt.store.blobs import no_room, write_whole
+from coadapt.store.listing import FolderEntry
+from coadapt_kernel.redaction import secret_values
+
+PREFIX = "file:"
+"""Before the name of each of the project's top files and folders, among a run's inputs."""
+
+_BEAT_S, _SLACK_S = 0.2, 1.0
+"""How often a run shows that it is alive, and how long its tools may outlive it."""
+_NOTES = ("readme*", "licen[cs]e*", "changelog*", ".gitignore", "*.log", "*.out", "*~", ".*.sw?")
+
+
+class _File(Record):
+    """`stamp` saves hashing a file again. `counts_as` is its hash from before any run wrote to it."""
+
+    stamp: tuple[int, int]
+    hash: str
+    counts_as: str | None
+    counts_if: Literal["always", "findable", "named"]
+    """What the code must do for it to count. A stray has to be findable, and a log has to be named."""
+
+
+class _Ledger(Record):
+    """`running_since` is set while a run is under way, and stays so if it is killed."""
+
+    format: Literal[1] = 1
+    files: dict[str, _File] = Field(default={})
+    running_since: float | None = None
+
+
+class Fingerprint:
+    """Only the store's writer may use one."""
+
+    def __init__(self, inventory: Inventory) -> None:
+        self._project = inventory.project
+        self._path = store_of(self._project.root) / "files.json"
+        self._heartbeat = self._path.with_name("heartbeat")
+        old, alive_at = None, 0.0
+        with suppress(OSError, ValueError):  # Without it, every file counts as it is.
+            old = _Ledger.model_validate_json(self._path.read_bytes())
+            alive_at = self._heartbeat.stat().st_mtime
+        self._files = _survey(inventory, old, alive_at + _SLACK_S)
+        self.versions = _versions(self._files, inventory.source)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Whatever changes inside this, but for code, is taken for the work of the tools or the scorer."""
+        ledger = _Ledger(files=self._files, running_since=time.time())
+        self._save(ledger)
+        ended = threading.Event()
+
+        def beat() -> None:
+            while True:
+                with suppress(OSError):
+                    self._heartbeat.touch()
+                if ended.wait(_BEAT_S):
+                    return
+
+        threading.Thread(target=beat, daemon=True).start()
+        try:
+            yield
+        finally:
+            ended.set()
+            with suppress(Exception):  # The next run then does this, as after a kill.
+                self._save(_Ledger(files=_survey(Inventory(self._project), ledger, time.time() + _SLACK_S)))
+
+    def _save(self, ledger: _Ledger) -> None:
+        try:
+            write_whole(self._path, ledger.model_dump_json().encode())
+        except OSError as error:
+            raise no_room(self._path, error) from None
+
+
+def changes(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
+    """The names of the inputs in which a run differs from an older one."""
+    names = [*new, *(name for name in old if name not in new and name.startswith(PREFIX))]
+    return [name.removeprefix(PREFIX) for name in names if old.get(name) != new.get(name)]
+
+
+def _survey(inventory: Inventory, old: _Ledger | None, alive_until: float) -> dict[str, _File]:
+    """The files as they are. `old` knows them as they were, and since when a run was alive."""
+    files, known = {}, old.files if old else {}
+    since = old.running_since if old and _may_write(inventory.project) else None
+    settled = {_top(name) for name, file in known.items() if file.counts_if == "always"}
+    for entry in _inputs(inventory):
+        with suppress(FileNotFoundError):
+            status, before = entry.path.stat(), known.get(entry.name)
+            stamp = status.st_size, status.st_ctime_ns
+            found = before.hash if before and before.stamp == stamp and entry.kind == "file" else _hash(entry)
+            is_data = entry.kind != "packages" and not is_code(entry.name)
+            is_ours = is_data and since is not None and since - _BEAT_S <= status.st_ctime <= alive_until
+            counts_as: str | None = found
+            if is_ours or (before and before.hash == found):
+                counts_as = before.counts_as if before else None
+            # A file for a pipe's output is made, empty, before the first run starts.
+            is_late = old is not None or not (status.st_size or "/" in entry.name)
+            is_stray = is_data and is_late and _top(entry.name) not in settled
+            counts_if = before.counts_if if before else "findable" if is_stray else "always"
+            if is_data and _is_log(entry.name, status):
+                counts_if = "named"
+            files[entry.name] = _File(stamp=stamp, hash=found, counts_as=counts_as, counts_if=counts_if)
+    return files
+
+
+def _inputs(inventory: Inventory) -> Iterator[FolderEntry]:
+    """Less what a run hashes by its meaning, and exports that the code does not use."""
+    project = inventory.project
+    named = (project.root / FILE_NAME, project.rules, project.tools, project.harness_folder)
+    apart = [path.resolve() for path in named if path]
+    for entry in inventory.entries:
+        if entry.kind == "folder" and _is_export(entry.path) and not inventory.source.quotes(entry.path.name):
+            apart.append(entry.path.resolve())
+        if entry.kind not in ("folder", "special") and not any(
+            map(entry.path.resolve().is_relative_to, apart)
+        ):
+            yield entry
+    for path in project.outside_code():
+        yield FolderEntry(f"../{path.name}", path, "file")
+
+
+def _versions(files: Mapping[str, _File], source: SourceText) -> dict[str, str]:
+    counts = {"findable": source.may_find, "named": source.points_to}
+    tops = defaultdict(list)
+    for name, file in sorted(files.items()):
+        if file.counts_as and (file.counts_if == "always" or counts[file.counts_if](name)):
+            tops[PREFIX + _top(name)].append([name, file.counts_as])
+    return {top: digest(its) for top, its in tops.items()}
+
+
+def _is_log(name: str, status: os.stat_result) -> bool:
+    """A log or a note, by its name or because this command's own output goes there."""
+    for stream in (1, 2):
+        with suppress(OSError):
+            if os.path.samestat(status, os.fstat(stream)):
+                return True
+    return any(fnmatch(name.lower(), pattern) for pattern in _NOTES)
+
+
+def _top(name: str) -> str:
+    """The name itself, or its first folder with a slash."""
+    return "".join(name.partition("/")[:2])
+
+
+def _hash(entry: FolderEntry) -> str:
+    if entry.kind == "link":
+        return digest(os.path.relpath(entry.path.resolve(), entry.path.parent.resolve()))
+    if entry.kind == "packages":
+        installed = sorted(path.name for path in entry.path.glob("lib/*/site-packages/*.dist-info"))
+        lock = entry.path / ".package-lock.json"
+        return digest([installed, lock.is_file() and lock.read_text("utf-8", errors="replace")])
+    if entry.kind == "secret":
+        return (
+            digest(_public_settings(entry.path)) if ".env" in entry.path.name and entry.path.is_file() else ""
+        )
+    with entry.path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _public_settings(dotenv: Path) -> list[str]:
+    """A new key starts no new run."""
+    pairs = (line.partition("=") for line in dotenv.read_text("utf-8", errors="replace").splitlines())
+    return [
+        name if any(secret_values({name.strip(): value})) else f"{name}={value}" for name, _, value in pairs
+    ]
+
+
+def _may_write(project: Project) -> bool:
+    """A program has only its copy."""
+    settings = project.settings
+    return not settings.agent or settings.has_own_scorer or bool(settings.kernel.sandbox.write)
+
+
+def _is_export(folder: Path) -> bool:
+    return (folder / "agent.json").is_file() and (folder / "harness").is_dir()

@@ -1,0 +1,120 @@
+"""The files of a project that its code could read, and which of them that code names."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from pathlib import Path, PurePath
+
+from coadapt.core.errors import BadInput
+from coadapt.project.value import Project
+from coadapt.store.listing import FolderEntry, matches, walk
+
+MAX_ENTRIES = 100_000
+MAX_SOURCE_BYTES = 2**20
+
+_CODE = {".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb"}
+_SETTINGS = {".json", ".toml", ".yaml", ".yml", ".ini", ".cfg"}
+_FINDS_FILES = re.compile(r"\b(r?glob|listdir|scandir|iterdir|walk|readdir\w*)\(|\b(open|Path)\([a-z]\w*[,)]")
+"""It lists a folder, or opens whatever it is given."""
+
+
+def is_code(name: str) -> bool:
+    return PurePath(name).suffix in _CODE
+
+
+@dataclass(frozen=True)
+class SourceText:
+    """The text of some code, and of all the code and settings that it leads to."""
+
+    text: str
+
+    @cached_property
+    def _words(self) -> set[str]:
+        return set(re.findall(r"\w+", self.text))
+
+    def names(self, name: str) -> bool:
+        """Whether it mentions a file, or could be importing it."""
+        path = PurePath(name)
+        module = path.parent.name if path.stem in ("__init__", "__main__", "index") else path.stem
+        is_mentioned = path.name in self.text and re.search(rf"(?<![\w-]){re.escape(path.name)}\b", self.text)
+        return bool(is_mentioned) or (is_code(name) and module in self._words)
+
+    def quotes(self, folder: str) -> bool:
+        """Whether a folder's name stands in it as a string, or as a part of a path."""
+        return bool(re.search(rf"[\"'/]{re.escape(folder)}[\"'/]", self.text))
+
+    def points_to(self, name: str) -> bool:
+        """Whether it names a file, the folder that holds it, or all files with its suffix."""
+        path = PurePath(name)
+        is_inside = bool(path.parent.name) and self.quotes(path.parent.name)
+        return self.names(name) or is_inside or (bool(path.suffix) and f"*{path.suffix}" in self.text)
+
+    def may_find(self, name: str) -> bool:
+        """Whether it names a file or its top folder, builds names with its suffix, or searches for files."""
+        top, suffix = PurePath(name).parts[0], PurePath(name).suffix
+        builds = suffix and re.search(rf"(\W|%s){re.escape(suffix)}\b", self.text)
+        return self.names(name) or self.names(top) or bool(builds or _FINDS_FILES.search(self.text))
+
+
+@dataclass(frozen=True)
+class Inventory:
+    project: Project
+
+    @cached_property
+    def entries(self) -> list[FolderEntry]:
+        """All but the tasks and what `ignore` names. A project with no code of its own reads none of it."""
+        project = self.project
+        if not (project.settings.agent or project.tool_files() or self._has_other_code):
+            return []
+        apart = {path.resolve() for path in (*project.task_files(), Path(project.model_name))}
+
+        def leave_out(name: str, path: Path) -> bool:
+            return matches(name, project.settings.ignore) or path.resolve() in apart
+
+        found = list(islice(walk(project.root, leave_out), MAX_ENTRIES + 1))
+        if len(found) > MAX_ENTRIES:
+            raise BadInput(
+                f"{project.root} has over {MAX_ENTRIES:,} files, and a run checks each. List the folders "
+                "that no episode or score depends on in `ignore`, at the top of coadapt.toml."
+            )
+        return found
+
+    @cached_property
+    def agent_source(self) -> SourceText:
+        """From the program's commands, or from the tools."""
+        program = self.project.settings.agent
+        words = [word for command in (program.commands if program else ()) for word in command]
+        return self._reached([*words, *map(_text, self.project.tool_files())], skip=self.project.secrets())
+
+    @cached_property
+    def source(self) -> SourceText:
+        """From the agent, the scorer and anything else that the project file names."""
+        return self._reached([self.agent_source.text, self.project.settings.model_dump_json()], skip=())
+
+    @property
+    def _has_other_code(self) -> bool:
+        settings = self.project.settings
+        return settings.has_own_scorer or ".py:" in settings.model_dump_json()
+
+    def _reached(self, texts: Iterable[str], skip: Iterable[Path]) -> SourceText:
+        skipped, found = set(skip), ["\n".join(texts)]
+        waiting = [
+            entry
+            for entry in self.entries
+            if entry.kind == "file" and entry.path.resolve() not in skipped
+            if is_code(entry.name) or entry.path.suffix in _SETTINGS or not entry.path.suffix
+        ]
+        while found[-1]:
+            latest = SourceText(found[-1])
+            named = {entry for entry in waiting if latest.names(entry.name)}
+            waiting = [entry for entry in waiting if entry not in named]
+            found.append("\n".join(_text(entry.path) for entry in sorted(named)))
+        return SourceText("\n".join(found))
+
+
+def _text(path: Path) -> str:
+    if not path.is_file() or path.stat().st_size > MAX_SOURCE_BYTES:
+        return ""
+    return path.read_text("utf-8", errors="replace")

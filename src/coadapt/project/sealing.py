@@ -1,0 +1,91 @@
+"""Keep the test out of the agent's reach, in its files and in its harness.
+
+A file that gives away test tasks is hidden from the agent. Where the agent needs that file, the tasks that
+it quotes are moved to training. If that leaves too few for a test, nothing starts.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from coadapt.core.errors import BadInput
+from coadapt.core.overlay import EDITABLE
+from coadapt.project.agents import kind_of
+from coadapt.project.inventory import Inventory
+from coadapt.project.value import Project
+from coadapt.store.listing import matches
+from coadapt.taskset import Splits
+from coadapt.taskset.quotes import TABLES, Quotes
+from coadapt.taskset.splits import MIN_TEST
+
+FEW = 0.2
+"""A file that quotes no more of the test than this is taken for the agent's own, if the agent can find it."""
+
+
+class TestExposed(BadInput):
+    """The agent can read so much of the test that no verdict is possible."""
+
+
+def seal(project: Project) -> tuple[Project, Splits]:
+    """The project with the files to hide from its agent, and splits whose test that agent cannot look up."""
+    splits, inventory = project.splits(), Inventory(project)
+    quotes = Quotes(splits, project.settings.columns)
+    needed = {
+        name.removeprefix(EDITABLE): found
+        for name, text in kind_of(project).start().files.items()
+        if (found := quotes.in_text(text, with_short=True))
+    }
+    hidden = {}
+    for name, path in _within_reach(inventory):
+        if name in needed or not (found := quotes.in_file(path)):
+            continue
+        source, are_few = inventory.agent_source, len(found) <= FEW * len(splits.test)
+        if path in project.tool_files() or source.names(name) or (are_few and source.may_find(name)):
+            needed[name] = found
+        else:
+            hidden[name] = path.resolve()
+    notes = [f"Hidden from the agent, for quoting test tasks: {_listed(hidden)}."] if hidden else []
+    splits = _without(needed, splits.but(notes=(*splits.notes, *notes)), project)
+    return replace(project, withheld=tuple(hidden.values())), splits
+
+
+def _within_reach(inventory: Inventory) -> Iterator[tuple[str, Path]]:
+    """A program has its copy of the project. Tools have the project, and can look beside the task files."""
+    project = inventory.project
+    settings, root, tool_files = project.settings, project.root.resolve(), project.tool_files()
+    if not (settings.agent or tool_files):
+        return
+    files = {entry.name: entry.path for entry in inventory.entries if entry.kind == "file"}
+    if not settings.agent:
+        folders = {path.resolve().parent for path in project.task_files()}
+        beside = (path for folder in folders if not folder.is_relative_to(root) for path in folder.iterdir())
+        files |= {str(path): path for path in sorted(beside) if path.suffix in TABLES and path.is_file()}
+    excused = (*settings.open_book, *(settings.agent.hidden if settings.agent else ()))
+    apart = [*project.secrets(), *([project.harness_folder.resolve()] if project.harness_folder else [])]
+    for name, path in files.items():
+        is_apart = any(map(path.resolve().is_relative_to, apart)) and path not in tool_files
+        if not (is_apart or matches(name, excused)):
+            yield name, path
+
+
+def _without(needed: dict[str, set[str]], splits: Splits, project: Project) -> Splits:
+    if not (quoted := set().union(*needed.values())):
+        return splits
+    groups = {task.group for task in splits.test if task.id in quoted and task.group}
+    moved = tuple(task for task in splits.test if task.id in quoted or task.group in groups)
+    test = tuple(task for task in splits.test if task.id not in quoted and task.group not in groups)
+    said = f"The agent can read {len(quoted)} of the {len(splits.test)} test tasks in {_listed(needed)}"
+    if len(test) < MIN_TEST:
+        key = "`hidden` under [agent]" if project.settings.agent else "`protected` under [kernel]"
+        raise TestExposed(
+            f"{said}, which leaves too few for a test. Take them out of there, add new tasks, or list a file "
+            f"that the agent does not need in {key}. If it is meant to look its answers up in a file, "
+            "list that in `open_book`, at the top of coadapt.toml."
+        )
+    note = f"{said}, so {len(moved)} tasks were moved from the test to training."
+    return splits.but(train=(*splits.train, *moved), test=test, notes=(*splits.notes, note))
+
+
+def _listed(files: dict[str, Path] | dict[str, set[str]]) -> str:
+    names = sorted(files)
+    return ", ".join(names[:5]) + (f" and {len(names) - 5:,} more" if names[5:] else "")

@@ -1,0 +1,205 @@
+"""The project file, `coadapt.toml`."""
+
+import re
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import ConfigDict, Field, JsonValue, field_serializer, field_validator, model_validator
+
+from coadapt.cluster.settings import ClusterSettings
+from coadapt.core.errors import BadInput
+from coadapt.core.part import validate
+from coadapt.core.record import Record
+from coadapt.core.scale import UNIT, ScoreRange
+from coadapt.decode import Decoding
+from coadapt.guard.settings import KernelSettings
+from coadapt.loop.budget import Budget
+from coadapt.loop.recipe import SearchSettings
+from coadapt.models.hosted import Endpoint
+from coadapt.models.served import Server
+from coadapt.rollout.gateway import Limits
+from coadapt.rollout.program import Program
+from coadapt.taskset import Columns, is_own_scorer
+from coadapt.taskset.scorers.judge import DEFAULT_RUBRIC
+from coadapt.taskset.text import read_text
+
+FILE_NAME = "coadapt.toml"
+MAX_BYTES = 2**20
+
+# What a line that does not parse may hold, and what to do about it. The last one matches any line.
+_SLIPS = {
+    r"^\s*```": "Remove the lines of ``` that came with the copy.",
+    r"[^\S \t]|[\u200b-\u200d\u2060]": "That line has a no-break or invisible space. Type it again.",
+    "": "Text goes in straight quotes, and a path uses / and not \\.",
+}
+
+
+class TaskFiles(Record):
+    """The user's own splits. With no validation file, some training tasks are set aside."""
+
+    train: str
+    validation: str | None = None
+    test: str
+
+
+class LocalModel(Record):
+    """`[model]` without a `url`: a transformers model by its hub name or folder."""
+
+    name: str = Field(min_length=1)
+    device: str | None = None
+    cache_gb: float = Field(default=0.75, gt=0, allow_inf_nan=False)
+    server: Server | None = None
+    """An inference server that samples it. It is still trained here."""
+
+
+class Train(Record):
+    """`[train]`. Any other key changes a slot or a setting of the method's recipe, which checks it."""
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, JsonValue] = Field(init=False)
+
+    method: str = "rft"
+    references: bool = True
+    """Whether a method that imitates may learn from the reference of a task that no sample solved."""
+
+
+class Judging(Record):
+    """`[judge]`. Any key but `rubric` names a hosted model. With none, the agent's base model judges."""
+
+    rubric: str = Field(default=DEFAULT_RUBRIC, min_length=1)
+    model: Endpoint | None = None
+
+
+class HostedProposer(Endpoint):
+    """`[proposer]` with a `url`. A reply holds whole files, so it is long and slow."""
+
+    max_tokens: int = Field(default=8192, ge=1)
+    timeout_s: float = Field(default=600, gt=0)
+
+
+class LocalProposer(Record):
+    """`[proposer]` with a `name` and no `url`: the agent's own model without its adapter, or a second one."""
+
+    name: str = Field(min_length=1)
+    max_tokens: int = Field(default=4096, ge=1)
+    device: str | None = None
+    cache_gb: float = Field(default=0.75, gt=0, allow_inf_nan=False)
+
+
+class ProposerCommand(Record):
+    """`[proposer]` with a `command`. `read` and `ports` open its sandbox; `environment` names variables."""
+
+    command: tuple[str, ...] = Field(min_length=1)
+    read: tuple[str, ...] = ()
+    ports: tuple[Annotated[int, Field(ge=1, le=65_535)], ...] = Field(default=(), max_length=64)
+    environment: tuple[str, ...] = ()
+    deadline_s: float = Field(default=900, gt=0, le=86_400)
+
+
+class Settings(Record):
+    """Paths are relative to the project's folder."""
+
+    format: Literal[1] = 1
+    tasks: str | TaskFiles
+    references: str | None = None
+    columns: Columns | None = None
+    scorer: str = "exact"
+    score_range: ScoreRange = UNIT
+    tools: str | None = None
+    rules: str | None = None
+    harness: str | None = None
+    open_book: tuple[str, ...] = ()
+    """Files that the agent is meant to consult, although they quote test tasks."""
+    ignore: tuple[str, ...] = ()
+    """Files and folders that have no part in any episode or score."""
+    seed: int = Field(default=0, strict=True)
+    model: LocalModel | Endpoint
+    proposer: HostedProposer | LocalProposer | ProposerCommand | None = None
+    agent: Program | None = None
+    judge: Judging = Judging()
+    kernel: KernelSettings = KernelSettings()
+    train: Train = Train()
+    decoding: Decoding = Decoding()
+    search: SearchSettings = SearchSettings()
+    limits: Limits = Limits()
+    budget: Budget = Budget()
+    cluster: ClusterSettings = ClusterSettings()
+
+    @field_validator("score_range", mode="before")
+    @classmethod
+    def _is_a_range(cls, ends: object) -> object:
+        match ends:
+            case [int() | float() as low, int() | float() as high] if low < high:
+                return ends
+        raise ValueError("give the lowest score and then the highest, such as [1, 5]")
+
+    @model_validator(mode="after")
+    def _range_suits_the_scorer(self) -> Self:
+        if self.score_range != UNIT and not self.has_own_scorer:
+            raise ValueError(f"the scorer {self.scorer!r} gives 0 to 1, so remove `score_range`")
+        return self
+
+    @property
+    def has_own_scorer(self) -> bool:
+        return is_own_scorer(self.scorer)
+
+    @field_serializer("proposer")
+    def _without_url(self, proposer: Record | None) -> dict[str, Any] | None:
+        """Settings are stored with a run, and a URL may hold a key."""
+        return proposer.model_dump(mode="json", exclude={"url"}) if proposer else None
+
+
+def read_settings(root: Path) -> Settings:
+    path = root / FILE_NAME
+    if not path.is_file():
+        raise BadInput(f"There is no {FILE_NAME} in {root}. Write one with `coadapt init --tasks FILE`.")
+    if path.stat().st_size > MAX_BYTES:
+        raise BadInput(f"{path} is over 1 MiB, which no project file is. Is it the right file?")
+    table = _parse(read_text(path), path)
+    # Choosing the form first gives one clear error, where a union would give one for each of its members.
+    if isinstance(model := table.get("model"), dict):
+        table["model"] = validate(Endpoint if "url" in model else LocalModel, model, f"{path}, [model]")
+    elif model is not None:
+        raise BadInput(f'{path}: `model` is a table. Write [model], and name = "..." under it.')
+    if isinstance(judge := table.get("judge"), dict) and "model" in judge:
+        raise BadInput(f'{path}: [judge] has no `model`. Write name = "..." and url = "..." under it.')
+    if isinstance(judge, dict) and judge.keys() & Endpoint.model_fields:
+        rubric = {"rubric": judge.pop("rubric")} if "rubric" in judge else {}
+        table["judge"] = rubric | {"model": validate(Endpoint, judge, f"{path}, [judge]")}
+    if "proposer" in table:
+        table["proposer"] = _proposer(table["proposer"], f"{path}, [proposer]")
+    if table.get("agent") == {}:
+        del table["agent"]
+    if "agent" in table and (unused := [key for key in ("tools", "harness") if key in table]):
+        raise BadInput(f"{path}: an [agent] brings its own {unused[0]}. Remove `{unused[0]}`, or [agent].")
+    if isinstance(table.get("tasks"), dict):
+        table["tasks"] = validate(TaskFiles, table["tasks"], f"{path}, [tasks]")
+    elif not isinstance(table.get("tasks", ""), str):
+        raise BadInput(f"{path}: `tasks` is a file's name, or a table of train, validation and test files.")
+    return validate(Settings, table, str(path))
+
+
+def _parse(text: str, path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        found = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(found[1]) - 1] if found else ""
+        advice = next(advice for sign, advice in _SLIPS.items() if re.search(sign, line))
+        raise BadInput(f"{path} is not valid TOML: {error}. {advice}") from None
+
+
+def _proposer(table: object, where: str) -> Record | None:
+    if table == {}:
+        return None
+    if isinstance(table, dict) and "command" in table:
+        return validate(ProposerCommand, table, where)
+    if isinstance(table, dict) and "url" in table:
+        return validate(HostedProposer, table, where)
+    if isinstance(table, dict) and "name" in table:
+        return validate(LocalProposer, table, where)
+    raise BadInput(
+        f"{where}: give `name` and `url` for a hosted model, `name` alone for a local one, or "
+        'command = ["program", ...].'
+    )

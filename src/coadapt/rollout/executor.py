@@ -1,0 +1,111 @@
+"""Run one trial to a scored episode."""
+
+import asyncio
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from coadapt.core.candidate import Candidate
+from coadapt.core.chat import Backend, Model
+from coadapt.core.episode import Episode, Mediation, Scorer, Stop
+from coadapt.core.errors import BadRequest, CoadaptError, ContextOverflow, ScorerFailed
+from coadapt.core.kernel import Kernel, Ticket
+from coadapt.core.lab import Trial
+from coadapt.decode import Decoders
+from coadapt.rollout.gateway import Ended, Gateway, Limits, redacted
+from coadapt.rollout.script import Scripted
+from coadapt.store.blobs import Blobs
+from coadapt_kernel.redaction import Secrets
+
+ABANDON_S = 1.0
+"""How long a failed episode waits for the kernel to confirm its end."""
+
+
+class Agent(Protocol):
+    """Whatever turns a task into an answer, reaching the model only through the gateway."""
+
+    @property
+    def mediation(self) -> Mediation: ...
+
+    async def solve(self, trial: Trial, gateway: Gateway, /) -> str:
+        """The answer. Raises `Ended` where the agent crashes or meets a limit."""
+        ...
+
+
+@dataclass(frozen=True)
+class Executor:
+    """An agent's crash or limit is scored. Our own failures are raised, or leave the episode unscored."""
+
+    agent: Agent
+    backend: Backend
+    kernel: Kernel
+    scorer: Scorer | None
+    blobs: Blobs
+    limits: Limits
+    reward: Scorer | None = None
+    """Scores the episodes that are sampled for training, where that takes more than `scorer`."""
+    decoders: Decoders | None = None
+    secrets: Secrets = field(default_factory=Secrets)
+
+    async def __call__(self, trial: Trial, name: str, seed: int) -> Episode:
+        try:
+            episode = await self._attempt(trial, name, seed)
+        except BaseException:
+            # The kernel holds an episode's place and its tools' worker until it is told of the end.
+            with suppress(CoadaptError, TimeoutError):
+                async with asyncio.timeout(ABANDON_S):
+                    await self.kernel.end(name)
+            raise
+        scorer = self.reward if self.reward and trial.temperature else self.scorer
+        if scorer is None:
+            return episode
+        try:
+            return episode.but(score=redacted(await scorer(trial.task, episode), self.secrets))
+        except ScorerFailed as error:
+            return episode.but(error=self.secrets.redact(str(error)))
+
+    def model_of(self, candidate: Candidate) -> Model:
+        weights = self.blobs.path(candidate.weights) if candidate.weights else None
+        return (
+            self.decoders.model(weights, candidate.decoding) if self.decoders else self.backend.model(weights)
+        )
+
+    async def _attempt(self, trial: Trial, name: str, seed: int) -> Episode:
+        started, task, candidate = time.monotonic(), trial.task, trial.candidate
+        implemented = {tool.name for tool in self.kernel.tools}
+        declared = tuple(tool for tool in task.tools if tool.name not in implemented)
+        await self.kernel.begin(
+            Ticket(
+                episode=name, candidate=candidate.id, request=task.input, declared=declared, setup=task.setup
+            )
+        )
+        # Training needs plain samples: a decoder's have no importance ratio.
+        model = self.model_of(candidate.but(decoding={}) if trial.temperature else candidate)
+        if trial.script:
+            model = Scripted(iter(trial.script), model)
+        gateway = Gateway(
+            name, model, self.kernel, declared, self.limits, seed, trial.temperature, self.secrets
+        )
+        stop: Stop = "answered"
+        answer = error = ""
+        try:
+            answer = await self.agent.solve(trial, gateway)
+        except Ended as ended:
+            stop, error = ended.stop, str(ended)
+        except BadRequest as refusal:
+            stop, error = "context_limit" if isinstance(refusal, ContextOverflow) else "crashed", str(refusal)
+        return Episode(
+            id=name,
+            candidate=candidate.id,
+            task=task.id,
+            seed=seed,
+            steps=tuple(gateway.steps),
+            answer=self.secrets.redact(answer),
+            stop=stop,
+            error=self.secrets.redact(error),
+            refusal=gateway.refusal,
+            state=await self.kernel.end(name),
+            mediation=self.agent.mediation,
+            duration_s=time.monotonic() - started,
+        )

@@ -1,0 +1,60 @@
+"""The `[model]` table as a back end."""
+
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from coadapt.core.chat import Backend
+from coadapt.core.errors import missing_extra
+from coadapt.models.hosted import CostLimit, HostedModel
+from coadapt.models.served import Server
+from coadapt.project.settings import LocalModel
+from coadapt.project.value import Project, store_of
+
+if TYPE_CHECKING:
+    from coadapt.models.local.network import Network
+    from coadapt.models.served.wire import Dialect
+
+
+@asynccontextmanager
+async def open_backend(
+    project: Project, cost_limit: CostLimit
+) -> AsyncIterator[tuple[Backend, "Network | None"]]:
+    model = project.settings.model
+    if not isinstance(model, LocalModel):
+        async with HostedModel(model, cost_limit) as hosted:
+            yield hosted, None
+        return
+    require_torch()
+    from coadapt.models.local.engine import LocalEngine
+    from coadapt.models.local.network import Network
+    from coadapt.models.served.engine import ServedEngine
+
+    network, memory_bytes = Network.load(project.model_name, model.device), int(model.cache_gb * 2**30)
+    if model.server is None:
+        async with aclosing(LocalEngine(network, memory_bytes)) as engine:
+            yield engine, network
+        return
+    dialect = _dialect(model.server, network, project.root.resolve())
+    async with aclosing(ServedEngine(network, memory_bytes, model.server, dialect)) as served:
+        await served.start()
+        yield served, network
+
+
+def require_torch() -> None:
+    if not all(map(find_spec, ("torch", "transformers", "llguidance"))):
+        raise missing_extra("train", "A local model (a [model] with no `url`)")
+
+
+def _dialect(server: Server, network: "Network", root: Path) -> "Dialect":
+    if server.kind == "llama.cpp":
+        if not find_spec("gguf"):
+            raise missing_extra("train", "Sampling with llama.cpp")
+        from coadapt.models.served.llama_cpp import LlamaCpp
+
+        return LlamaCpp(server, network, root)
+    from coadapt.models.served.running import Sglang, Vllm
+
+    return {"vllm": Vllm, "sglang": Sglang}[server.kind](server, network, store_of(root) / "served")

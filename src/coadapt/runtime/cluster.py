@@ -1,0 +1,148 @@
+"""A run's work on a Ray cluster: what the driver sends out, and what a worker or a trainer makes of it."""
+
+import json
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from coadapt.cluster.connection import check_address, connected
+from coadapt.core.errors import BadInput
+from coadapt.core.record import digest
+from coadapt.guard.client import DriverKernel
+from coadapt.guard.layout import Layout
+from coadapt.guard.spreading import check_spreads
+from coadapt.models.hosted import CostLimit
+from coadapt.project.agents import kind_of
+from coadapt.project.settings import FILE_NAME, LocalModel, Settings, Train
+from coadapt.project.value import Project, store_of
+from coadapt.runtime.runtime import Runtime, open_runtime
+from coadapt.runtime.scoring import Rubric, open_scoring
+from coadapt.store.blobs import Blobs
+from coadapt.store.listing import LeaveOut, matches
+from coadapt.taskset import VersionedScorer
+from coadapt.taskset.scorers.pool import ScorerPool
+
+if TYPE_CHECKING:
+    from coadapt.training.compute.team import Team
+    from coadapt.training.learner import Learner
+
+Scoring = VersionedScorer | Rubric
+
+
+def check_cluster(project: Project, address: str) -> None:
+    check_address(address)
+    check_spreads(Layout.of_project(project.root))
+
+
+@asynccontextmanager
+async def on_cluster(
+    address: str, project: Project, runtime: Runtime, scoring: Scoring
+) -> AsyncIterator[Runtime]:
+    """`rig`, with its episodes and its updates on the cluster."""
+    on_gpus = runtime.network is not None and _may_use_gpus(project.settings)
+    with connected(address, _own_gpus() if on_gpus else 0):
+        from coadapt.cluster.bundle import FileBundle
+        from coadapt.cluster.driver import DriverState
+        from coadapt.cluster.pool import WorkerPool
+        from coadapt.cluster.resources import ClusterResources
+        from coadapt.cluster.teams import RemoteLearner, Teams
+        from coadapt.cluster.worker import WorkerConfig
+
+        settings, resources, kernel = project.settings.cluster, ClusterResources.now(on_gpus), runtime.kernel
+        bundle, copy = FileBundle.pack(project.root, _left_behind(project)), _Copy.of(project, scoring)
+        config = WorkerConfig(bundle, copy.open, kernel.key, kernel.added, runtime.cost_limit.limit_usd)
+        pool = WorkerPool(
+            DriverState(kernel, runtime.cost_limit, runtime.runner.blobs), config, settings, resources
+        )
+        teams = Teams(bundle, copy.workshop, settings.trainers, resources)
+        async with aclosing(teams), pool.at_work():
+            yield replace(runtime, pool=pool, learners=lambda train: partial(RemoteLearner, teams, train))
+
+
+@dataclass(frozen=True)
+class _Site:
+    """What a worker has in place of a store."""
+
+    folder: Path
+    blobs: Blobs
+
+
+@dataclass(frozen=True)
+class _Copy:
+    """The project as it travels. Its settings stay in memory, since a URL may hold a key.
+
+    A built-in `scoring` has been fitted to all the tasks, which stay behind. The user's own starts afresh.
+    """
+
+    settings: Settings
+    protected: tuple[str, ...]
+    scoring: Scoring | None
+    versions: dict[str, str]
+
+    @classmethod
+    def of(cls, project: Project, scoring: Scoring) -> "_Copy":
+        root = project.root.resolve()
+        core = [*Layout.of_project(root).protected(), *project.withheld]
+        protected = tuple(str(path.relative_to(root) if path.is_relative_to(root) else path) for path in core)
+        fitted = None if isinstance(scoring, ScorerPool) else scoring
+        return cls(project.settings, protected, fitted, conditions_of(project, scoring))
+
+    @asynccontextmanager
+    async def open(self, root: Path, cost_limit: CostLimit, head: DriverKernel) -> AsyncIterator[Runtime]:
+        protected = json.dumps(self.protected, ensure_ascii=False)
+        (root / FILE_NAME).write_text(f"format = 1\n[kernel]\nprotected = {protected}\n", encoding="utf-8")
+        project = Project(root, self.settings)
+        async with AsyncExitStack() as stack:
+            scoring = self.scoring or await stack.enter_async_context(open_scoring(project, ()))
+            found = conditions_of(project, scoring)
+            if other := [name for name, version in self.versions.items() if found.get(name) != version]:
+                raise BadInput(
+                    f"`{other[0]}` is not the same as on the driver. Keep its files in the project's folder, "
+                    "or at the same path on every node."
+                )
+            kernel = self.settings.kernel.but(protected=self.protected, operator_key=None)
+            project = Project(root, self.settings.but(kernel=kernel, proposer=None))
+            site = _Site(store_of(root), Blobs(store_of(root) / "blobs"))
+            yield await stack.enter_async_context(open_runtime(project, site, scoring, cost_limit, head))
+
+    def workshop(self, root: Path, team: "Team") -> Callable[..., "Learner"]:
+        from coadapt.models.local.network import Network
+        from coadapt.training.learner import Learner
+        from coadapt.training.recipe import load_recipe
+
+        device = self.settings.model.device if isinstance(self.settings.model, LocalModel) else None
+        network = Network.load(Project(root, self.settings).model_name, device)
+
+        def learner(train: Train, seed: int, weights: Path | None, state: Path | None) -> Learner:
+            recipe = load_recipe(train.method, train.model_extra or {}, root)
+            return Learner(network, recipe, seed=seed, weights=weights, state=state, team=team)
+
+        return learner
+
+
+def conditions_of(project: Project, scoring: Scoring) -> dict[str, str]:
+    """Hashes of all that shapes an episode, beside its trial and the project's other files."""
+    scorer = digest([scoring.version, project.settings.score_range])
+    return project.versions() | kind_of(project).versions() | {"scorer": scorer}
+
+
+def _left_behind(project: Project) -> LeaveOut:
+    """Tasks travel one at a time, when they are to be run. Keys never do."""
+    kernel = project.settings.kernel
+    names = (FILE_NAME, kernel.credentials, kernel.operator_key)
+    keys = [project.root / Path(name).expanduser() for name in names if name]
+    paths = {path.resolve() for path in (*project.task_files(), *keys)}
+    return lambda name, path: path.resolve() in paths or matches(name, project.settings.ignore)
+
+
+def _may_use_gpus(settings: Settings) -> bool:
+    return isinstance(settings.model, LocalModel) and (settings.model.device or "cuda").startswith("cuda")
+
+
+def _own_gpus() -> int:
+    import torch
+
+    return torch.cuda.device_count()

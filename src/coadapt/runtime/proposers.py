@@ -1,0 +1,124 @@
+"""The `[proposer]` table as a proposer."""
+
+import os
+import shutil
+import sys
+from collections.abc import AsyncIterator, Sequence
+from contextlib import aclosing, asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from coadapt.core.chat import Backend
+from coadapt.core.errors import BadInput
+from coadapt.core.lab import Proposer
+from coadapt.guard import Sandbox
+from coadapt.models.hosted import CostLimit, Endpoint, HostedModel
+from coadapt.project.settings import LocalModel, LocalProposer, ProposerCommand
+from coadapt.project.value import Project
+from coadapt.runtime.backends import require_torch
+from coadapt.tailor.proposers import CommandProposer, ModelProposer
+
+GREETING_PATIENCE_S = 3.0
+GREETING_TIMEOUT_S = 60.0
+
+
+class RequestCounter(Protocol):
+    @property
+    def requests(self) -> int: ...
+
+
+@dataclass(frozen=True)
+class OpenProposer:
+    """`senders` count the requests that the agent's own back end does not."""
+
+    proposer: Proposer
+    senders: Sequence[RequestCounter] = ()
+
+
+def is_trainable(project: Project) -> bool:
+    """Whether the proposer is a model whose weights are here."""
+    table, own = project.settings.proposer, project.settings.model
+    return isinstance(table, LocalProposer) and (table.name != own.name or isinstance(own, LocalModel))
+
+
+def describe_agent(project: Project) -> str:
+    """What a proposer cannot tell from the harness or its traces."""
+    name, limits = Path(project.settings.model.name).name, project.settings.limits
+    return (
+        f"The agent's model is {name}. An episode ends if it makes over {limits.model_calls} model calls or "
+        f"{limits.tool_calls} tool calls, and a reply is cut at {limits.reply_tokens} tokens."
+    )
+
+
+@asynccontextmanager
+async def open_proposer(
+    project: Project, agent: Backend, cost_limit: CostLimit
+) -> AsyncIterator[OpenProposer | None]:
+    table, own = project.settings.proposer, project.settings.model
+    if table is None:
+        yield None
+    elif isinstance(table, ProposerCommand):
+        command = _command(project, table)
+        yield OpenProposer(command, [command])
+    elif isinstance(table, LocalProposer) and is_trainable(project):
+        async with _open_local(project, table, agent) as hired:
+            yield hired
+    elif isinstance(endpoint := table if isinstance(table, Endpoint) else own, Endpoint):
+        brisk = endpoint.but(
+            patience_s=min(endpoint.patience_s, GREETING_PATIENCE_S),
+            timeout_s=min(endpoint.timeout_s, GREETING_TIMEOUT_S),
+        )
+        async with HostedModel(endpoint, cost_limit) as patient, HostedModel(brisk, cost_limit) as impatient:
+            yield OpenProposer(
+                ModelProposer(patient.model(), impatient.model(), table.max_tokens), [patient, impatient]
+            )
+
+
+@asynccontextmanager
+async def _open_local(project: Project, table: LocalProposer, agent: Backend) -> AsyncIterator[OpenProposer]:
+    """The agent's own model is not loaded a second time."""
+    require_torch()
+    from coadapt.models.local.engine import LocalEngine
+    from coadapt.models.local.network import Network
+    from coadapt.runtime.proposer_training import LocalTrainableProposer
+
+    if table.name == project.settings.model.name and isinstance(agent, LocalEngine):
+        yield OpenProposer(LocalTrainableProposer(agent, agent.network, table.max_tokens, project.root))
+        return
+    folder = project.root / Path(table.name).expanduser()
+    try:
+        network = Network.load(folder.resolve() if folder.is_dir() else table.name, table.device)
+    except BadInput as error:
+        raise BadInput(f"[proposer]: {error}") from error
+    async with aclosing(LocalEngine(network, int(table.cache_gb * 2**30))) as engine:
+        yield OpenProposer(LocalTrainableProposer(engine, network, table.max_tokens, project.root), [engine])
+
+
+def _command(project: Project, table: ProposerCommand) -> CommandProposer:
+    """It runs in a folder of its own, so a word that names a file of the project becomes its full path."""
+    root, limits = project.root.resolve(), project.settings.kernel.sandbox
+    # Unlike `Path.is_file`, this does not raise on a word that is too long to be a name.
+    scripts = {word: root / word for word in table.command if os.path.isfile(root / word)}  # noqa: PTH113
+    program = scripts.get(table.command[0]) or _program(table.command[0])
+    sandbox = Sandbox(
+        read=[program, *scripts.values(), *(root / Path(name).expanduser() for name in table.read)],
+        hide=project.secrets(),
+        ports=table.ports,
+        memory_mb=limits.memory_mb,
+        processes=limits.processes,
+        accept_unsandboxed=limits.accept_unsandboxed,
+    )
+    sandbox.require()
+    environment = {name: os.environ[name] for name in table.environment if name in os.environ}
+    words = [str(scripts.get(word, word)) for word in table.command[1:]]
+    return CommandProposer([str(program), *words], sandbox, environment, table.deadline_s)
+
+
+def _program(name: str) -> Path:
+    """The `python` on the path may be a version manager's shim, which cannot work in the sandbox."""
+    if name in ("python", "python3"):
+        return Path(sys.executable)
+    if (found := shutil.which(str(Path(name).expanduser()))) is None:
+        raise BadInput(f"[proposer] command: there is no program {name!r}. Install it, or give its path.")
+    return Path(found).absolute()

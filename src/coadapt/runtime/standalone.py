@@ -1,0 +1,148 @@
+"""A lab for a bare model: one reply to each task, no harness, and no tool is ever run."""
+
+import json
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from coadapt.core.candidate import Candidate
+from coadapt.core.chat import Ability, Backend, Message, Reply, Request, Tool
+from coadapt.core.concurrency import in_parallel
+from coadapt.core.episode import Episode, ModelStep, Scorer
+from coadapt.core.errors import BadRequest, RunFailed
+from coadapt.core.history import Entry, Event, Trained
+from coadapt.core.lab import Answer, EpisodeSummary, Question, Trial
+from coadapt.core.record import JsonObject, derive_seed, digest
+from coadapt.core.task import Task
+from coadapt.store.blobs import Blobs, write_whole
+from coadapt.taskset import solution
+
+EPISODES_AT_ONCE = 64
+
+
+@dataclass(frozen=True)
+class BareExecutor:
+    backend: Backend
+    scorer: Scorer
+    blobs: Blobs
+    reply_tokens: int
+
+    async def __call__(self, trial: Trial, name: str, seed: int) -> Episode:
+        task, candidate = trial.task, trial.candidate
+        weights = self.blobs.path(candidate.weights) if candidate.weights else None
+        episode = Episode(id=name, candidate=candidate.id, task=task.id, seed=seed, mediation="observed")
+        request = Request(
+            messages=(*task.context, Message(role="user", content=task.input)),
+            tools=task.tools,
+            max_tokens=self.reply_tokens,
+            temperature=trial.temperature,
+            seed=seed,
+        )
+        try:
+            if trial.guided and (solved := solution(task)):
+                reply = Reply(message=Message(role="assistant", content=solved.answer, calls=solved.calls))
+            elif trial.script:
+                reply = Reply(message=trial.script[0])
+            else:
+                reply = await self.backend.model(weights)(request)
+        except BadRequest as error:
+            return episode.but(stop="context_limit", error=str(error))
+        episode = episode.but(
+            steps=(ModelStep(request=request, reply=reply),),
+            answer=reply.message.content,
+            stop="called" if reply.message.calls else "answered",
+        )
+        return episode.but(score=await self.scorer(task, episode))
+
+
+@dataclass
+class StandaloneLab:
+    """It keeps one adapter, and every result by its key, so that running again resumes."""
+
+    blobs: Blobs
+    root_seed: int
+    updates: int
+    on_update: Callable[[Trained], None]
+    tasks: Sequence[Task] = ()
+    deal: Callable[[int], list[Task]] = lambda count: []
+    player: Callable[[Trial, str, int], Awaitable[Episode]] | None = None
+    tools: Sequence[Tool] = ()
+    abilities: frozenset[Ability] = frozenset({"train"})
+    history: list[Entry] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    played: list[EpisodeSummary] = field(default_factory=list)
+    _episodes: dict[str, Episode] = field(default_factory=dict)
+    _candidates: dict[str, Candidate] = field(default_factory=dict)
+    _saved: set[str] = field(default_factory=set)
+
+    def seed(self, *labels: object) -> int:
+        return derive_seed(self.root_seed, *labels)
+
+    def allowance(self) -> int:
+        """The limit is on updates, so there are episodes without end or none."""
+        return 2**31 if len(self.history) < self.updates else 0
+
+    def draw(self, count: int) -> list[Task]:
+        return self.deal(count)
+
+    async def run(self, trials: Sequence[Trial]) -> list[Episode]:
+        async def work() -> JsonObject:
+            episodes = await in_parallel(self._play, trials, EPISODES_AT_ONCE)
+            return {"episodes": [episode.model_dump(mode="json") for episode in episodes]}
+
+        stored: Any = await self.once(list(trials), work)
+        episodes = [Episode.model_validate(episode) for episode in stored["episodes"]]
+        for trial, episode in zip(trials, episodes, strict=True):
+            who, guided = trial.candidate, trial.guided or bool(trial.script)
+            self._episodes[episode.id], self._candidates[who.id] = episode, who
+            what = (episode.id, episode.task, who.id, who.harness.id, who.weights)
+            self.played.append(EpisodeSummary(0, *what, trial.temperature, guided, episode.value))
+        return episodes
+
+    def episode(self, name: str) -> Episode:
+        return self._episodes[name]
+
+    def candidate(self, name: str) -> Candidate:
+        return self._candidates[name]
+
+    async def ask(self, question: Question) -> Answer:
+        raise RunFailed("`train` changes no harness, so it has no proposer to ask.")
+
+    async def admit(self, child: Candidate, parent: Candidate) -> None:
+        if parent.weights and parent.weights != child.weights and child.weights in self._saved:
+            self.path(parent.weights).unlink(missing_ok=True)
+
+    def record(self, event: Event) -> None:
+        if isinstance(event, Trained):
+            self.history.append(Entry(round=0, event=event))
+            self.on_update(event)
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+            logging.getLogger(__name__).warning(text)
+
+    async def once(self, key: object, work: Callable[[], Awaitable[JsonObject]]) -> JsonObject:
+        path = self.blobs.folder / f"{digest(key)}.json"
+        if not path.exists():
+            write_whole(path, json.dumps(await work()).encode())
+        try:
+            result: JsonObject = json.loads(path.read_bytes())
+        except ValueError:
+            raise RunFailed(f"{path} is damaged. Restore it, or train into another folder.") from None
+        return result
+
+    def save(self, content: bytes) -> str:
+        self._saved.add(name := self.blobs.put(content))
+        return name
+
+    def path(self, name: str) -> Path:
+        return self.blobs.path(name)
+
+    async def _play(self, trial: Trial) -> Episode:
+        if self.player is None:
+            raise RunFailed("This run learns from given replies, and has no model to sample from.")
+        seed = self.seed(trial.task.id, trial.sample)
+        return await self.player(trial, digest([trial, seed]), seed)

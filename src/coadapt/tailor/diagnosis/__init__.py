@@ -1,0 +1,1 @@
+"""Choose training tasks, and find the faults in their episodes."""

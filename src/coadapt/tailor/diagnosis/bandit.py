@@ -1,0 +1,76 @@
+"""Attack the kind of failure on which edits have paid, after ActiveSaddler."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import pairwise
+from statistics import fmean
+
+from pydantic import Field, FiniteFloat
+
+from coadapt.core.candidate import Candidate
+from coadapt.core.history import Diagnosed, Pulled
+from coadapt.core.lab import SearchLab, Trial
+from coadapt.tailor.diagnosis.task_choice import trials_on
+from coadapt.tailor.slots import TaskChoice
+
+EXPLORE = ""
+"""The arm that tries unseen tasks."""
+
+
+class Bandit(TaskChoice):
+    """Each kind of fault is an arm, whose reward is the share of its tasks that the next parent solves.
+
+    One more arm draws from the deck, and its reward is the share of episodes with a fault of a new kind.
+    """
+
+    needs = ("scores",)
+    discount: float = Field(default=0.8, gt=0, le=1)
+    exploration: FiniteFloat = Field(default=0.5, ge=0)
+
+    async def __call__(self, parent: Candidate, count: int, lab: SearchLab) -> list[Trial]:
+        events = [entry.event for entry in lab.history]
+        pulls = [event for event in events if isinstance(event, Pulled)]
+        diagnoses = [event for event in events if isinstance(event, Diagnosed)]
+        reward = await _reward(pulls[-1].arm, diagnoses, parent, count // 2, lab) if pulls else 0.0
+        pull = Pulled(arm=EXPLORE, number=len(pulls), last_reward=reward)
+        past = [(one.arm, following.last_reward) for one, following in pairwise([*pulls, pull])]
+        arms = _open_arms(diagnoses, lab)
+        # Of the arms that were never pulled, the one with most tasks goes first.
+        order = [*sorted(arms, key=lambda arm: -len(arms[arm])), EXPLORE]
+        arm = max(order, key=lambda arm: self.index(arm, past))
+        lab.record(pull.but(arm=arm))
+        return trials_on(arms.get(arm, ()), parent, count, lab)
+
+    def index(self, arm: str, past: Sequence[tuple[str, float]]) -> float:
+        """Discounted UCB: mean + exploration sqrt(log(n) / n_arm), where a pull weighs discount^age."""
+        weighed = [(name, reward, self.discount**age) for age, (name, reward) in enumerate(reversed(past))]
+        pulls = sum(weight for name, _, weight in weighed if name == arm)
+        if not pulls:
+            return math.inf
+        mean = sum(reward * weight for name, reward, weight in weighed if name == arm) / pulls
+        return mean + self.exploration * math.sqrt(math.log(sum(weight for *_, weight in weighed)) / pulls)
+
+
+async def _reward(
+    arm: str, diagnoses: Sequence[Diagnosed], parent: Candidate, most: int, lab: SearchLab
+) -> float:
+    *earlier, last = diagnoses
+    if arm == EXPLORE:
+        known = {fault.kind for diagnosis in earlier for fault in diagnosis.faults}
+        return sum(len(fault.evidence) for fault in last.faults if fault.kind not in known) / last.episodes
+    failed = {evidence.task for fault in last.faults if fault.kind == arm for evidence in fault.evidence}
+    trials = [Trial(candidate=parent, task=task) for task in lab.tasks if task.id in failed][:most]
+    scores = [episode.value for episode in await lab.run(trials) if episode.value is not None]
+    return fmean([score >= 1 for score in scores] or [0])
+
+
+def _open_arms(diagnoses: Sequence[Diagnosed], lab: SearchLab) -> dict[str, set[str]]:
+    """The tasks that failed when last run, by the kind of their latest fault."""
+    latest = {play.task: play.value for play in lab.played if not play.guided and not play.is_sample}
+    faults = [fault for diagnosis in diagnoses for fault in diagnosis.faults]
+    arms = defaultdict(set)
+    for task, kind in {evidence.task: fault.kind for fault in faults for evidence in fault.evidence}.items():
+        if (latest.get(task) or 0) < 1:
+            arms[kind].add(task)
+    return dict(arms)

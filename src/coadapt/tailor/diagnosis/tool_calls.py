@@ -1,0 +1,55 @@
+"""An episode's tool calls with their results, whether the kernel ran them or a program ran its own."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from coadapt.core.chat import Request, Tool, ToolCall
+from coadapt.core.episode import Episode, ModelStep, Step, ToolStep
+
+_FAILURE = re.compile(r"(?i)\W*(traceback|\w*(error|exception))\b")
+
+
+class CallResult(NamedTuple):
+    """`step` is an index in `Episode.steps`, and `status` is that of an `Outcome`."""
+
+    step: int
+    call: ToolCall
+    status: str
+    output: str
+
+
+def moves(episode: Episode) -> Iterator[CallResult]:
+    """A program's results are read from its later requests, where a failure is known only by its words."""
+    results = {
+        message.call_id: message.content
+        for step in episode.model_steps
+        for message in step.request.messages
+        if message.role == "tool"
+    }
+    for index, step in enumerate(episode.steps):
+        if isinstance(step, ToolStep):
+            yield CallResult(index, step.call, step.outcome.status, step.outcome.output)
+        elif episode.mediation != "mediated":
+            for call in step.delivered.calls:
+                output = results.get(call.id, "")
+                yield CallResult(index, call, "error" if _FAILURE.match(output) else "ok", output)
+
+
+def own_steps(episode: Episode) -> list[Step]:
+    """The episode's steps up to the agent's last move, without the asides that followed it."""
+    steps = list(episode.steps)
+    while steps and isinstance(steps[-1], ModelStep) and is_aside(steps[-1].request):
+        steps.pop()
+    return steps
+
+
+def is_aside(request: Request) -> bool:
+    """Whether the harness asks the model in another role, such as a critic's."""
+    return request.tool_choice == "none" and not request.tools
+
+
+def own_tools(episode: Episode) -> list[Tool]:
+    """The tools that a program offered to the model."""
+    steps: list[ModelStep] = episode.model_steps if episode.mediation != "mediated" else []
+    return list({tool.name: tool for step in steps for tool in step.request.tools}.values())

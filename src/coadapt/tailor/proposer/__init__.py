@@ -1,7 +1,0 @@
-"""A model, or a command, that writes harness edits: steps 2 to 5 and 8 of HarnessForge (arXiv:2606.01779)."""
-
-from coadapt.tailor.proposer.command import CommandProposer
-from coadapt.tailor.proposer.forge import Forge
-from coadapt.tailor.proposer.model import ModelProposer
-
-__all__ = ["CommandProposer", "Forge", "ModelProposer"]

@@ -1,0 +1,181 @@
+"""Read a proposal, and find what is wrong with it while that still costs no rollout."""
+
+import ast
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+
+from coadapt.core.candidate import Harness
+from coadapt.core.lab import Answer
+from coadapt.core.overlay import EDITABLE
+from coadapt.core.record import digest
+
+MODULES = (
+    *("base64", "bisect", "collections", "copy", "csv", "dataclasses", "datetime", "decimal", "functools"),
+    *("hashlib", "itertools", "json", "math", "random", "re", "statistics", "typing", "unicodedata"),
+)
+"""The part of the standard library that Monty has and that is of use with no files and no clock."""
+
+CAPS = {"prompts": 8_000, "examples": 8_000, "code and data": 64_000}
+"""In characters. A harness that starts large may double."""
+
+_IMPORTABLE = {*MODULES, "host", "__future__", "os", "pathlib", "sys", "time"}
+OVERLAY = "overlay/instructions.md"
+_PATH = re.compile(r"(\w[\w-]{0,60}/){0,3}\w([\w.-]{0,70}\w)?", re.ASCII)
+_SUFFIXES = {".py", ".md", ".txt", ".json"}
+"""A new file ends in one of these, or as one of the harness's files does. Anything else is litter."""
+_OPENING = re.compile(r"""<file path=["']([^"'\n]{1,200})["']>\n?""")
+_FENCED = re.compile(r"```\w*\n(.*\n)```\s*", re.DOTALL)
+
+
+class InvalidEdit(Exception):
+    """Why a proposal is rejected, in words that its author can act on."""
+
+
+def is_ours(harness: Harness) -> bool:
+    """Whether it runs in Monty, as opposed to being laid over a user's own program."""
+    return "agent.py" in harness.files
+
+
+def read(answer: Answer, parent: Harness) -> Harness:
+    """The harness that an answer proposes. An empty file is a deleted one."""
+    if answer.finish == "cut_off":
+        raise InvalidEdit("Cut off: the reply met its limit. Make a smaller change, to fewer files.")
+    if answer.finish != "end":
+        raise InvalidEdit(f"Malformed: the proposal cannot be read: {answer.text}")
+    if answer.files is not None and answer.files != parent.files:
+        return Harness(files=answer.files)
+    pieces = _OPENING.split(answer.text)
+    if len(pieces) == 1:
+        raise InvalidEdit(
+            'Malformed: no file was changed. Give each as <file path="...">, its text, and </file>.'
+        )
+    files = dict(parent.files)
+    for path, rest in zip(pieces[1::2], pieces[2::2], strict=True):
+        text, closed, _ = rest.rpartition("</file>")
+        if not closed:
+            raise InvalidEdit(f"Cut off: {path} has no </file>. Give each file whole.")
+        path = path if path in files else path.removeprefix("harness/")
+        files[path] = fenced[1] if (fenced := _FENCED.fullmatch(text)) else text.rstrip() + "\n"
+        if not text.strip():
+            del files[path]
+    return Harness(files=files)
+
+
+def changed(before: Harness, after: Harness) -> list[str]:
+    paths = before.files.keys() | after.files.keys()
+    return sorted(path for path in paths if before.files.get(path) != after.files.get(path))
+
+
+def check_bounds(harness: Harness, parent: Harness, start: Harness) -> None:
+    """Raise `InvalidEdit` unless the edit stays inside the harness and keeps to the caps."""
+    for path in changed(parent, harness):
+        if not _may_edit(path, harness, parent):
+            raise InvalidEdit(f"Outside the harness: {path!r} may not be written or deleted.")
+    sizes, before, first = _sizes(harness), _sizes(parent), _sizes(start)
+    for group, cap in CAPS.items():
+        if sizes[group] > (most := max(cap, 2 * first[group], before[group])):
+            raise InvalidEdit(
+                f"Oversized: the {group} have {sizes[group]:,} characters. The cap is {most:,}."
+            )
+
+
+def check_contents(harness: Harness, parent: Harness) -> None:
+    """Raise `InvalidEdit` unless the edit changes something and can be loaded."""
+    for path in (path for path in changed(parent, harness) if path in harness.files):
+        try:
+            problem = next(_problems(path, harness, parent), None)
+        except SyntaxError as error:
+            problem = f"line {error.lineno}: {error.msg}"
+        except (ValueError, RecursionError, MemoryError) as error:
+            problem = str(error) or "it is nested too deeply"
+        if problem:
+            raise InvalidEdit(f"Malformed: {path}, {problem}.")
+    if essence(harness) == essence(parent):
+        raise InvalidEdit("Unchanged: apart from comments and layout, this is the harness as it was.")
+
+
+def essence(harness: Harness) -> str:
+    """A hash that ignores layout and comments."""
+    return digest({path: _essence(path, text) for path, text in harness.files.items()})
+
+
+def _essence(path: str, text: str) -> str:
+    try:
+        if path.endswith(".py"):
+            return ast.dump(ast.parse(text))
+        return json.dumps(json.loads(text)) if path.endswith(".json") else text.strip()
+    except (SyntaxError, ValueError, RecursionError):
+        return text
+
+
+def _may_edit(path: str, harness: Harness, parent: Harness) -> bool:
+    if not is_ours(parent):
+        return path == OVERLAY or (
+            path.startswith(EDITABLE) and path in parent.files and path in harness.files
+        )
+    if path in parent.files:
+        return path in harness.files or path != "agent.py"
+    suffixes = _SUFFIXES | {PurePosixPath(name).suffix for name in parent.files}
+    clashes = any(path.startswith(f"{name}/") or name.startswith(f"{path}/") for name in harness.files)
+    is_plain = bool(_PATH.fullmatch(path)) and PurePosixPath(path).suffix in suffixes
+    return is_plain and not clashes and path != "host.py"
+
+
+def _sizes(harness: Harness) -> Counter[str]:
+    sizes: Counter[str] = Counter()
+    for path, text in harness.files.items():
+        prose, examples = path.endswith((".md", ".txt")), path.endswith("examples.json")
+        sizes["prompts" if prose else "examples" if examples else "code and data"] += len(text)
+    return sizes
+
+
+def _problems(path: str, harness: Harness, parent: Harness) -> Iterator[str]:
+    text = harness.files[path]
+    if b"\0" in text.encode():
+        yield "it holds a NUL character"
+    if "characters not shown ...]" in text:
+        yield "it holds the mark of a text that was shown in part. Leave that file out"
+    if path.endswith(".json"):
+        value = json.loads(text)
+        if path == "settings.json":
+            yield from _bad_settings(value, json.loads(parent.files.get(path, "{}")))
+    elif path.endswith(".py"):
+        tree = ast.parse(text)
+        own = {name.split("/")[0].removesuffix(".py") for name in harness.files}
+        for node in ast.walk(tree) if is_ours(parent) else ():
+            if isinstance(node, ast.stmt | ast.expr) and (lack := _lacking(node, own)):
+                yield f"line {node.lineno}: the sandbox has no {lack}"
+
+
+def _bad_settings(new: object, old: dict[str, object]) -> Iterator[str]:
+    """Remedies go on editing these settings, and rely on their types."""
+    if not isinstance(new, dict):
+        yield "it must be an object"
+        return
+    for key in sorted(new.keys() & old.keys()):
+        if type(old[key]) in (int, bool) and type(new[key]) is not type(old[key]):
+            yield f"`{key}` must stay of type {type(old[key]).__name__}"
+
+
+def _lacking(node: ast.AST, own: set[str]) -> str:
+    """What Monty lacks for this node. A smoke test finds it only on the paths that it happens to take."""
+    match node:
+        case ast.Yield() | ast.YieldFrom():
+            return "`yield`; return a list"
+        case ast.Delete():
+            return "`del`; use pop()"
+        case ast.Call(func=ast.Name(id="next"), args=[ast.GeneratorExp(), *_]):
+            return "next() on a generator expression; index a list"
+        case ast.Call(func=ast.Attribute(attr="sub"), args=args) if ast.Lambda in map(type, args):
+            return "function as a replacement in re.sub; loop over re.finditer"
+        case ast.Import(names=names):
+            modules = [alias.name for alias in names]
+        case ast.ImportFrom(module=str(module)):
+            modules = [module]
+        case _:
+            modules = []
+    missing = [name for name in modules if name.split(".")[0] not in _IMPORTABLE | own]
+    return f"module `{missing[0]}`" if missing else ""

@@ -1,0 +1,137 @@
+"""HarnessForge's proposer (arXiv:2606.01779): a fault report, a brief for each child, and then its code."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from random import Random
+from typing import get_args
+
+from coadapt.core.candidate import Candidate
+from coadapt.core.history import Fault, Module
+from coadapt.core.lab import Answer, Attempts, SearchLab, Trial
+from coadapt.core.task import Task
+from coadapt.tailor.proposers import prompting
+from coadapt.tailor.proposers.archive import merge
+from coadapt.tailor.proposers.base import BaseWriter
+from coadapt.tailor.proposers.pipeline import SMOKE_TASKS, Draft, EditPipeline, EditSpec
+from coadapt.tailor.proposers.prompting import clip, prompt
+from coadapt.tailor.slots import ChildWriter, ProposerContext, Writer
+from coadapt.taskset import solution
+
+REPAIRS = 3
+PANEL_TASKS = 12
+SURVEY_TASKS = 30
+LED_TASKS = 2
+WRITTEN, MERGED = "proposer", "merge"
+
+_MODULES: dict[str, Module] = {name: name for name in get_args(Module)}
+_BRIEF = re.compile(r"""<brief module=["']?(\w+)["']?>(.+?)</brief>""", re.DOTALL)
+
+
+class Forging(Writer):
+    """HarnessForge's report, briefs and code, by the `[proposer]` if the project has one."""
+
+    def open(self, context: ProposerContext) -> ChildWriter | None:
+        return Forge(agent=context.agent) if "proposer" in context.has else None
+
+
+@dataclass
+class Forge(BaseWriter):
+    """The remedy library's rival, for one run."""
+
+    names = (WRITTEN, MERGED)
+
+    panel: list[Task] = field(default_factory=list)
+    """Training tasks that every parent runs, so that parents can be compared task by task."""
+
+    async def __call__(
+        self, parent: Candidate, attempts: Attempts, faults: Sequence[Fault], places: int, lab: SearchLab
+    ) -> list[Candidate]:
+        pipeline = EditPipeline(self, parent, prompting.sample(attempts, faults), lab)
+        self.panel = self.panel or [task for task, _ in attempts[:PANEL_TASKS]]
+        missing = [task for task in self.panel if task.id not in self.archive.scores[parent.id]]
+        await pipeline.run(parent, missing[: lab.allowance() // 2])
+        sitting = _Sitting(pipeline, await self._survey(pipeline))
+        children = pipeline.enter(await sitting.merge())
+        if len(children) < places:
+            for order in await sitting.plan(faults, places - len(children)):
+                if draft := await pipeline.write(order, REPAIRS):
+                    children += pipeline.enter([draft])
+                if lab.allowance() < SMOKE_TASKS:
+                    break
+        return children
+
+    async def _survey(self, pipeline: EditPipeline) -> str:
+        """A few traces show few kinds of task, and those of a weak agent show no tool's result at all."""
+        lab, run = pipeline.lab, {task.id for task, _ in pipeline.attempts}
+        others = [task for task in lab.tasks if task.id not in run]
+        others = Random(lab.seed("survey")).sample(others, min(len(others), SURVEY_TASKS))
+        self.surveyed |= {task.id for task in others}
+        steps = (step for _, episode in pipeline.attempts for step in episode.tool_steps)
+        if not lab.tools or any(step.outcome.status == "ok" for step in steps):
+            return prompting.survey(others, [])
+        calls = {task.id: solved.calls for task, _ in pipeline.attempts if (solved := solution(task))}
+        tasks = [task for task, _ in pipeline.attempts if calls.get(task.id)]
+        tasks = sorted(tasks, key=lambda task: -len(calls[task.id]))[:LED_TASKS]
+        led = await lab.run([Trial(candidate=pipeline.parent, task=task, guided=True) for task in tasks])
+        return prompting.survey(others, list(zip(tasks, led, strict=True)))
+
+
+@dataclass
+class _Sitting:
+    pipeline: EditPipeline
+    survey: str
+    report: str = "None was written."
+
+    async def plan(self, faults: Sequence[Fault], count: int) -> list[EditSpec]:
+        pipeline, harness = self.pipeline, prompting.listing(self.pipeline.parent.harness)
+
+        def report(short: bool) -> str:
+            traces = prompting.traces(pipeline.attempts, *((3000, 300) if short else (60_000, 1500)))
+            findings = prompting.findings(pipeline.attempts, faults)
+            return prompt("report", harness=harness, findings=findings, traces=traces, **self._known(short))
+
+        if not pipeline.is_usable(answer := await pipeline.ask("report", report), "fault report"):
+            return []
+        self.report = clip(answer.text.strip(), 8000)
+        answer = await pipeline.ask(
+            "brief", lambda short: prompt("brief", harness=harness, count=count, **self._known(short))
+        )
+        if not pipeline.is_usable(answer, "brief"):
+            return []
+        return [
+            self._order(clip(text.strip(), 4000), _MODULES.get(module, faults[0].module))
+            for module, text in (_BRIEF.findall(answer.text) or [("", answer.text)])[:count]
+        ]
+
+    async def merge(self) -> list[Draft]:
+        """Join a survivor that solves what the parent fails. The proposer is asked only where they clash."""
+        pipeline = self.pipeline
+        if not (found := pipeline.author.archive.complement(pipeline.parent, pipeline.lab.history)):
+            return []
+        partner, ancestor = (candidate.harness for candidate in found)
+        order = self._order(prompt("merge", diff=clip(ancestor.diff(partner), 16_000)), "wiring")._replace(
+            name=MERGED,
+            reason="Joins two survivors, each of which solves tasks that the other fails.",
+            sources=(partner,),
+        )
+        if (merged := merge(pipeline.parent.harness, partner, ancestor)) is None:
+            draft = await pipeline.write(order, REPAIRS)
+        else:
+            draft = await pipeline.write(order, repairs=0, first=Answer(files=merged.files))
+        return [draft] if draft else []
+
+    def _order(self, brief: str, module: Module) -> EditSpec:
+        def context(short: bool) -> str:
+            traces = self.pipeline.form.episodes(self.pipeline.attempts, short)
+            return prompt("briefed", traces=traces, brief=brief, **self._known(short))
+
+        return EditSpec(self.pipeline.parent.harness, "carry out the brief", context, WRITTEN, brief, module)
+
+    def _known(self, short: bool) -> dict[str, str]:
+        archive = self.pipeline.author.archive.describe(self.pipeline.parent, self.pipeline.lab.history)
+        return {
+            "report": self.report,
+            "archive": clip(archive, 9000 if short else 45_000),
+            "survey": "They are left out, to save room." if short else self.survey,
+        }

@@ -1,0 +1,1 @@
+"""The remedy library: tested edits that need no proposer."""

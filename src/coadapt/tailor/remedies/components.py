@@ -1,0 +1,137 @@
+"""Remedies that need a capable model, or cost extra calls to it. They are tried only where asked for."""
+
+import json
+
+from coadapt.core.candidate import Harness
+from coadapt.tailor.remedies import lessons
+from coadapt.tailor.remedies.blocks import graft
+from coadapt.tailor.remedies.edits import RemedyInput, configure, tell
+from coadapt.tailor.remedies.library import Remedy
+
+RULES_STATED = 8
+TURNS = 16
+"""Room for the turns that go to the harness's own tools."""
+
+
+def explain_failures(harness: Harness, case: RemedyInput) -> Harness:
+    met = lessons.surprises(case.attempts, case.examples)
+    if not met:
+        return harness
+    for surprise in met[:RULES_STATED]:
+        harness = tell(harness, surprise.rule)
+    known = json.loads(harness.files.get("failures.json", "[]"))
+    rows = [{"tool": one.tool, "pattern": one.pattern, "advice": one.advice} for one in met]
+    rows += [row for row in known if row not in rows]
+    return graft(harness, "action", "explain_failures").with_files({"failures.json": _json(rows)})
+
+
+def recall_lessons(harness: Harness, case: RemedyInput) -> Harness:
+    taught = _with_lessons(harness, case)
+    if not any(json.loads(taught.files["lessons.json"]).values()):
+        return harness
+    return graft(taught, "memory", "ranking", "recalling", "noting", "recall_lessons")
+
+
+def state_stores(harness: Harness, case: RemedyInput) -> Harness:
+    if not case.tools:
+        return harness
+    blocks = "ranking", "recalling", "noting", "own_tools", "state_stores"
+    return configure(_longer(graft(_with_lessons(harness, case), "agent", *blocks)), turns_shown=3)
+
+
+def evidence_board(harness: Harness, case: RemedyInput) -> Harness:
+    if not case.tools:
+        return harness
+    harness = graft(harness, "agent", "noting", "own_tools", "evidence_board")
+    return configure(_longer(harness), board_characters=2000)
+
+
+def bridge(harness: Harness, case: RemedyInput) -> Harness:
+    if not case.most_tools:
+        return harness
+    return configure(graft(harness, "agent", "noting", "asides", "bridge"), history_characters=2000)
+
+
+def rivals(harness: Harness, case: RemedyInput) -> Harness:
+    return configure(graft(harness, "agent", "noting", "asides", "rivals"), vetoes=2, summary_above=2000)
+
+
+def _with_lessons(harness: Harness, case: RemedyInput) -> Harness:
+    """Lessons add up from round to round: a rule that has cured a failure is no longer met."""
+    known = json.loads(harness.files.get("lessons.json", "{}"))
+    taught = {
+        "rules": {one.rule: one.cues for one in lessons.surprises(case.attempts, case.examples)},
+        "procedures": {one.text: one.cues for one in lessons.procedures(case.examples)},
+    }
+    for kind, new in taught.items():
+        cues = new | {row["text"]: row["cues"] for row in known.get(kind, [])}
+        known[kind] = [{"text": text, "cues": cues[text]} for text in sorted(cues)]
+    return configure(harness.with_files({"lessons.json": _json(known)}), lessons_shown=1)
+
+
+def _longer(harness: Harness) -> Harness:
+    turns = json.loads(harness.files.get("settings.json", "{}")).get("max_turns", TURNS)
+    return configure(harness, max_turns=max(turns, TURNS))
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, indent=2, ensure_ascii=False) + "\n"
+
+
+_LOST = {"long_result", "overflow", "repeated_call", "overran"}
+
+# Each alternative for the "loop" rewrites `agent.solve`, and reaches the three modules as the seed does.
+COMPONENTS = (
+    Remedy(
+        "explain-failures",
+        "action",
+        {"tool_error", "violation", "wrong_tool"},
+        explain_failures,
+        "The ways in which tools fail are stated beforehand, and a failure comes with its explanation.",
+        on_request=True,
+    ),
+    Remedy(
+        "recall-lessons",
+        "memory",
+        {"tool_error", "violation", "wrong_tool", "stopped_early", "no_call"},
+        recall_lessons,
+        "The model is shown the rule and the procedure that were learned on requests most like this one.",
+        on_request=True,
+    ),
+    Remedy(
+        "state-stores",
+        "memory",
+        _LOST | {"stopped_early", "wrong_answer"},
+        state_stores,
+        "The model keeps beliefs, progress and experience in stores, so that old turns can leave its view.",
+        choice="loop",
+        on_request=True,
+    ),
+    Remedy(
+        "evidence-board",
+        "memory",
+        _LOST | {"wrong_answer"},
+        evidence_board,
+        "The harness pools what the calls found, without repeats, and shows what the model chose to keep.",
+        choice="loop",
+        on_request=True,
+    ),
+    Remedy(
+        "bridge",
+        "action",
+        _LOST | {"wrong_tool", "wrong_arguments", "tool_error", "violation", "needless_call"},
+        bridge,
+        "A controller condenses a long history, and sends back a call that the history speaks against.",
+        choice="loop",
+        on_request=True,
+    ),
+    Remedy(
+        "rivals",
+        "planning",
+        {"wrong_answer", "answer_format", "stopped_early", "wrong_tool", "no_call", "long_result"},
+        rivals,
+        "A planner goes first, an expert sums up long results, and a critic can send the answer back.",
+        choice="loop",
+        on_request=True,
+    ),
+)

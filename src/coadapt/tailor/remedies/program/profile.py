@@ -1,0 +1,127 @@
+"""What the recorded chats show of a program whose code is never read."""
+
+import random
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+from pathlib import PurePosixPath
+
+from coadapt.core.candidate import Candidate, Harness
+from coadapt.core.chat import Message, Tool
+from coadapt.core.episode import Episode
+from coadapt.core.lab import Attempts, Lab, Trial
+from coadapt.core.overlay import EDITABLE, Overlay, Worked, editable_files
+from coadapt.core.record import digest
+from coadapt.core.task import Task
+from coadapt.tailor.diagnosis.tool_calls import own_tools
+from coadapt.tailor.remedies.examples import MAX_CHARACTERS, MAX_EXAMPLES
+from coadapt.taskset import solution
+
+MAX_GUIDED = 16
+_PROSE = {"", ".md", ".txt", ".prompt", ".j2", ".jinja", ".jinja2"}
+
+
+@dataclass(frozen=True)
+class ProgramProfile:
+    scope: str
+    """How the chat that gives the answer opens, where the program also has other chats."""
+    prompt_file: str | None
+    """The harness's path of an editable file whose text reaches that chat."""
+    tools: Sequence[Tool]
+    examples: Sequence[Worked]
+
+
+async def study(parent: Candidate, attempts: Attempts, lab: Lab) -> ProgramProfile:
+    episodes = [episode for _, episode in attempts if episode.model_steps]
+    tools = {tool.name: tool for episode in episodes for tool in own_tools(episode)}
+    return ProgramProfile(
+        scope=Overlay.of(parent.harness).scope or _scope(episodes),
+        prompt_file=_prompt_file(parent.harness, episodes),
+        tools=list(tools.values()),
+        examples=await _examples(parent, attempts, lab),
+    )
+
+
+def _scope(episodes: Sequence[Episode]) -> str:
+    chats = [[step.request.messages[0].content for step in episode.model_steps] for episode in episodes]
+    shared = _shared_start(*(openings[-1] for openings in chats))
+    others = {opening for openings in chats for opening in openings if not opening.startswith(shared)}
+    # No longer than it takes to tell the chats apart, so that an edit further down a prompt leaves it true.
+    length = max((len(_shared_start(shared, other)) + 1 for other in others), default=0)
+    return shared[: max(length, min(24, len(shared.partition("\n")[0])))] if others else ""
+
+
+def _shared_start(*texts: str) -> str:
+    alike = takewhile(lambda letters: len(set(letters)) == 1, zip(*texts, strict=False))
+    return "".join(letters[0] for letters in alike)
+
+
+def _prompt_file(harness: Harness, episodes: Sequence[Episode]) -> str | None:
+    shown = [message.content for e in episodes for message in e.model_steps[-1].request.messages]
+    for name, text in editable_files(harness).items():
+        longest = max(re.split(r"[{}$\r\n\ufeff]", text), key=len).strip()
+        if PurePosixPath(name).suffix in _PROSE and longest and any(longest in one for one in shown):
+            return EDITABLE + name
+    return None
+
+
+async def _examples(parent: Candidate, attempts: Attempts, lab: Lab) -> list[Worked]:
+    """The program's own successes, then the references of other tasks, in the program's own words."""
+    solved = [(task, episode) for task, episode in attempts if (episode.value or 0) >= 1]
+    known = {task.id for task, _ in solved}
+    others = [task for task in lab.tasks if task.id not in known and solution(task)]
+    others = random.Random(lab.seed("examples")).sample(others, min(len(others), MAX_EXAMPLES))
+    written = []
+    if frame := _frame(attempts):
+        written = [_framed(task, *frame) for task in others]
+    else:
+        trials = [Trial(candidate=parent, task=task, guided=True) for task in others]
+        trials = trials[: min(lab.allowance() // 2, MAX_GUIDED)]
+        guided = zip(others, await lab.run(trials), strict=False)
+        solved += [(task, episode) for task, episode in guided if (episode.value or 0) >= 1]
+    examples = [*(_recorded(task, episode) for task, episode in solved), *written]
+    return [
+        one for one in examples if one and len(one.model_dump_json(exclude_defaults=True)) <= MAX_CHARACTERS
+    ]
+
+
+def _frame(attempts: Attempts) -> tuple[str, str] | None:
+    """The words around a task's input, if the program makes one call, with no tools, and prints the reply."""
+    frames = Counter[tuple[str, str]]()
+    for task, episode in attempts:
+        if len(steps := episode.model_steps) == 1 and not steps[0].request.tools:
+            before, found, after = steps[0].request.messages[-1].content.partition(task.input)
+            if found and episode.answer == steps[0].delivered.content.strip():
+                frames[before, after] += 1
+    return next((frame for frame, count in frames.most_common(1) if 2 * count > len(attempts)), None)
+
+
+def _framed(task: Task, before: str, after: str) -> Worked | None:
+    if not (solved := solution(task)) or solved.calls:
+        return None
+    asked = Message(role="user", content=before + task.input + after)
+    return Worked(task=task.id, messages=(asked, Message(role="assistant", content=solved.answer)))
+
+
+def _recorded(task: Task, episode: Episode) -> Worked | None:
+    """The last chat of an episode, from the message that puts the task to the last reply."""
+    if not episode.model_steps:
+        return None
+    last = episode.model_steps[-1]
+    chat = [*last.request.messages, last.delivered]
+    starts = [i for i, message in enumerate(chat) if message.role == "user" and task.input in message.content]
+    if not starts:
+        return None
+    # Hosted models want each call to have an id of its own, and a result.
+    chat = [*chat, *(Message(role="tool", content="Done.", call_id=call.id) for call in chat[-1].calls)]
+    prefix = f"ex_{digest(task.id)[:6]}_"
+    renamed = (
+        message.but(
+            calls=tuple(call.but(id=prefix + call.id) for call in message.calls),
+            call_id=message.call_id and prefix + message.call_id,
+        )
+        for message in chat[starts[-1] :]
+    )
+    return Worked(task=task.id, messages=tuple(renamed))

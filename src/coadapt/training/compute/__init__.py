@@ -1,0 +1,1 @@
+"""The tensor side of training: forward and backward passes over prefix trees."""

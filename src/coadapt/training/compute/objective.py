@@ -1,0 +1,139 @@
+"""The gradient of a recipe's terms over one minibatch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from coadapt.core.errors import BadInput
+from coadapt.models.local.network import Network
+from coadapt.training.batch import Batch, Group
+from coadapt.training.compute.frozen import retold
+from coadapt.training.compute.policy import Policy, Scores, width_of
+from coadapt.training.compute.trace import Trace, Tracer
+from coadapt.training.parts.penalties import kl_estimate
+from coadapt.training.recipe import TrainRecipe
+from coadapt.training.slots import Term
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Episodes, in a batch and as traces. `members` are their places in their groups.
+
+    Until the policy has `looked` at them, `logp_old` is blank, and each step takes the present policy for it.
+    """
+
+    batch: Batch
+    traces: list[Trace]
+    members: list[int]
+    looked: bool = False
+
+    @classmethod
+    def of(cls, network: Network, recipe: TrainRecipe, groups: Sequence[Group]) -> Self | None:
+        """The episodes that can have a gradient, if there are any."""
+        tracer, found = Tracer(network), []
+        for index, group in enumerate(groups):
+            rows = [
+                (index, member, a, advantage, trace)
+                for member, (a, advantage) in enumerate(zip(group, recipe.advantages(group), strict=True))
+                if (recipe.credit or recipe.moves(advantage))
+                and (trace := tracer(retold(network, a, a.instruction) if a.instruction else a.turns))
+            ]
+            found += rows if len(rows) == 2 or not recipe.declares("uses_pairs") else []
+        if not found:
+            return None
+        indices, members, attempts, advantages, traces = map(list, zip(*found, strict=True))
+        mask, turn = torch.zeros(2, len(found), width_of(traces), dtype=torch.long)
+        for row, (attempt, trace) in enumerate(zip(attempts, traces, strict=True)):
+            columns = [choice.column for line in trace for choice in line.choices]
+            turns = [number for number, tokens in enumerate(attempt.turns) for _ in tokens.reply]
+            mask[row, columns], turn[row, columns] = 1, torch.tensor(turns)[columns]
+        mask, turn = mask.bool().to(network.device), turn.to(network.device)
+        blank = torch.zeros(mask.shape, device=network.device)
+        advantage = blank.new_tensor(advantages)[:, None] * mask
+        batch = Batch(blank, advantage, mask, blank, blank, turn=turn, attempts=attempts, group=indices)
+        return cls(batch, traces, members)
+
+    def but(self, **changes: object) -> Self:
+        return replace(self, batch=self.batch.but(**changes))
+
+    def seen_by(self, policy: Policy) -> Self:
+        """With the policy's present log-probabilities. The first that are seen are the old ones."""
+        logp, entropy = policy.look(self.traces)
+        old = self.batch.logp_old if self.looked else logp
+        return replace(self.but(logp=logp, entropy=entropy, logp_old=old), looked=True)
+
+    def select(self, rows: list[int]) -> Self:
+        traces, members = [self.traces[row] for row in rows], [self.members[row] for row in rows]
+        return replace(self, batch=self.batch.select(rows, width_of(traces)), traces=traces, members=members)
+
+
+@dataclass
+class Sums:
+    """`logp` is [episode, token], as the step saw it."""
+
+    logp: Tensor
+    loss: float = 0.0
+    entropy: float = 0.0
+    kl: float = 0.0
+    trained_tokens: int = 0
+    tree_tokens: int = 0
+    logp_gap: float = 0.0
+
+
+def backward(policy: Policy, terms: Sequence[Term], rows: Rows, weight: Tensor) -> Sums:
+    """Add the gradient of the terms to the policy's. `weight` is [episode, 1] or [episode, token].
+
+    Where rows are coupled, each micro-batch takes the gradient of the whole loss with the others held still.
+    """
+    sums, couples = Sums(torch.zeros_like(rows.batch.logp)), any(term.couples for term in terms)
+    held = rows.seen_by(policy).batch if couples and not policy.fits(rows.traces) else None
+    for scores in policy.micro_batches(rows.traces, fewest=couples and held is None):
+        own = rows.batch.select(scores.rows, scores.logp.shape[1]).but(
+            logp=scores.logp, entropy=scores.entropy
+        )
+        batch = _among(held or rows.batch, scores, alone=held is None) if couples else own
+        batch = batch if rows.looked else batch.but(logp_old=batch.logp.detach())
+        loss = total_loss(terms, batch, weight if couples else weight[scores.rows, : scores.logp.shape[1]])
+        loss.backward()
+        sums.loss = loss.item() + (0.0 if couples else sums.loss)
+        sums.logp[scores.rows, : scores.logp.shape[1]] = scores.logp.detach()
+        sums.entropy += own.entropy.sum().item()
+        sums.kl += 0.0 if own.logp_ref is None else kl_estimate(own.drift.detach()).sum().item()
+        sums.trained_tokens += int(own.mask.sum())
+        sums.tree_tokens += scores.tokens
+        sums.logp_gap = max(sums.logp_gap, scores.gap)
+    return sums
+
+
+def total_loss(terms: Sequence[Term], batch: Batch, weight: Tensor) -> Tensor:
+    return (torch.stack([_losses(term, batch) for term in terms]).sum(0) * weight)[batch.mask].sum()
+
+
+def _losses(term: Term, batch: Batch) -> Tensor:
+    losses, logp = term(batch), batch.logp
+    if not (
+        isinstance(losses, Tensor)
+        and (losses.shape, losses.requires_grad) == (logp.shape, logp.requires_grad)
+    ):
+        raise BadInput(
+            f"{type(term).__name__} must return a loss for each token: a tensor that is computed from "
+            "`batch.logp` and has its shape."
+        )
+    return losses
+
+
+def _among(whole: Batch, scores: Scores, alone: bool) -> Batch:
+    """`whole`, with a gradient in the rows of `scores`. Every micro-batch sees the very same values."""
+
+    def placed(x: Tensor) -> Tensor:
+        wide = functional.pad(x, (0, whole.logp.shape[1] - x.shape[1]))
+        return torch.zeros_like(whole.logp).index_copy(0, torch.tensor(scores.rows, device=x.device), wide)
+
+    logp = placed(scores.logp)
+    if alone:
+        return whole.but(logp=logp, entropy=placed(scores.entropy))
+    return whole.but(logp=whole.logp + (logp - logp.detach()))

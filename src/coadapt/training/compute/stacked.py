@@ -1,0 +1,132 @@
+"""The model below its head, run on a prefix tree with each layer one call to C. `Body` is its slower twin."""
+
+import struct
+from ctypes import addressof, byref, c_long, c_void_p
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+
+from coadapt.models.local.kernels import Kernels
+from coadapt.models.local.memory import floats
+from coadapt.models.local.network import Network
+from coadapt.models.local.stack import LINEARS, Stack
+from coadapt.training.compute.attention import AttentionScores, Problem
+from coadapt.training.compute.layers import Norm, apply
+from coadapt.training.compute.lora import Lora
+from coadapt.training.compute.prefix import SharedPrefix
+from coadapt.training.compute.tree import Indices, Tree
+
+_STEP, _BACK = struct.Struct("7P"), struct.Struct("2P l 5P")  # As in `learn.c`, field for field.
+_ENOUGH_FOR_A_THREAD = 128
+
+
+class StackedBackbone:
+    """Under the adapter in `lora`, or as the base model where that is None."""
+
+    shares_prefixes = True
+
+    def __init__(self, network: Network, kernels: Kernels, lora: Lora | None) -> None:
+        self._network, self._kernels, self._lora = network, kernels, lora
+        model, config = network.model.base_model, network.model.config
+        self._norm = Norm(model.norm.weight.float(), config.rms_norm_eps, kernels)
+        heads, channels = config.num_key_value_heads, model.layers[0].self_attn.head_dim
+        self._query_shape = heads, config.num_attention_heads // heads, channels
+        self.depth: int = len(model.layers)
+        self.enough_tokens: float = _ENOUGH_FOR_A_THREAD * kernels.threads()
+        self.entry_bytes: int = 4 * 2 * heads * channels * self.depth
+
+    def refresh(self) -> None:
+        """Take the adapter as it now is. This comes before any pass."""
+        self._stack = self._stacked()
+        self._transposed = self._stacked(transposed=True) if self._lora and torch.is_grad_enabled() else None
+
+    def __call__(self, tree: Tree, nodes: Indices, recompute: int, stem: SharedPrefix) -> Tensor:
+        """The final hidden state at each of `nodes`. The first `recompute` layers save only their input."""
+        ids, positions = (torch.from_numpy(x[stem.length :]) for x in (tree.tokens, tree.depth))
+        hidden, cosine, sine = self._stack.embed(ids, positions)
+        shape = len(ids), *self._query_shape
+        this = _Pass(self._kernels, self._stack, self._transposed, self._lora, tree, shape, cosine, sine)
+        # The factors are no leaves of autograd's, so the input has to be one for a backward pass to happen.
+        hidden.requires_grad_(self._transposed is not None)
+        for index in range(self.depth):
+            run = partial(checkpoint, apply, use_reentrant=False) if index < recompute else apply
+            hidden, entry = run(_Layer, this, index, hidden, stem.entry(index), stem.growing)
+            stem.keep(index, entry)
+        normalised: Tensor = self._norm(hidden.index_select(0, torch.from_numpy(nodes - stem.length)))
+        return normalised
+
+    def token_bytes(self, recompute: int) -> int:
+        """About how much memory one token holds in a backward pass, two layers' working space included."""
+        hidden: int = self._network.model.config.hidden_size
+        return 4 * ((self.depth + 2 - recompute) * self._saved_floats + self.depth * hidden)
+
+    @cached_property
+    def _saved_floats(self) -> int:
+        """What a layer keeps of one token."""
+        stack = self._stacked()
+        saved: int = self._kernels.saved_floats(c_void_p(stack.layer(0)), c_long(1), c_long(1))
+        return saved
+
+    def _stacked(self, transposed: bool = False) -> Stack:
+        return Stack(self._network, self._kernels, self._lora.adapter if self._lora else None, transposed)
+
+
+@dataclass(frozen=True)
+class _Pass:
+    """What all the layers of one pass share. `shape` is that of its queries."""
+
+    kernels: Kernels
+    stack: Stack
+    transposed: Stack | None
+    lora: Lora | None
+    tree: Tree
+    shape: tuple[int, ...]
+    cosine: Tensor
+    sine: Tensor
+
+    def given(self, index: int, hidden: Tensor, saved: Tensor, stem: Tensor | None) -> tuple[bytes, Any]:
+        """The `Step` and the `Problem` that a layer takes in either direction."""
+        places = map(_address, (hidden, self.cosine, self.sine, saved))
+        step = _STEP.pack(self.stack.layer(index), *places, self.stack.room(), _address(stem))
+        return step, byref(Problem.of(self.tree, AttentionScores(*self.stack.sights[index]), self.shape))
+
+
+class _Layer(torch.autograd.Function):
+    """From hidden states and the stem's entry to the next states, and the pass's own entry if wanted."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, this: _Pass, index: int, hidden: Tensor, stem: Tensor | None, gives_entry: bool
+    ) -> tuple[Tensor, Tensor | None]:
+        count, heads, _, channels = this.shape
+        layer = c_void_p(this.stack.layer(index))
+        saved = floats(this.kernels.saved_floats(layer, c_long(count), c_long(len(this.tree))))
+        output, entry = floats(*hidden.shape), floats(2, count, heads, channels) if gives_entry else None
+        results = c_void_p(_address(output)), c_void_p(_address(entry))
+        this.kernels.layer_forward(*this.given(index, hidden, saved, stem), *results)
+        ctx.place = this, index
+        ctx.save_for_backward(hidden, saved, stem)
+        return output, entry
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor, to_entry: Tensor | None) -> tuple[Tensor | None, ...]:
+        (this, index), (hidden, saved, stem) = ctx.place, ctx.saved_tensors
+        step, problem = this.given(index, hidden, saved, stem)
+        pairs = [this.lora.gradients[f"model.layers.{index}.{name}"] for name in LINEARS]
+        to_factors = (c_void_p * (2 * len(pairs)))(*(x.data_ptr() for pair in pairs for x in pair))
+        spare = floats(this.kernels.spare_floats(c_void_p(this.stack.layer(index)), problem))
+        grads = [x if x is None else x.contiguous() for x in (grad, to_entry)]
+        results = [x if x is None else floats(*x.shape) for x in (hidden, stem)]
+        back = this.transposed.layer(index), addressof(to_factors), this.lora.adapter.rank
+        this.kernels.layer_backward(
+            step, problem, _BACK.pack(*back, *map(_address, (spare, *grads, *results)))
+        )
+        return None, None, *results, None
+
+
+def _address(tensor: Tensor | None) -> int:
+    return 0 if tensor is None else tensor.data_ptr()

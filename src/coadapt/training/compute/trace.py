@@ -1,0 +1,124 @@
+"""An episode as the trainer reads it: the places at which the model had a choice."""
+
+import math
+from bisect import bisect
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from coadapt.core.chat import Tokens
+from coadapt.models.local.grammar import masks
+from coadapt.models.local.network import Network
+from coadapt.training.compute.tree import Ids, shared_length
+
+_KEPT_FOR_EACH_REPEATED = 16
+
+
+class TokenChoice(NamedTuple):
+    """A `token` drawn after the input at `position`, from `options` tokens.
+
+    `allowed` is the grammar's mask as packed bits, and is empty where there was no grammar. `column` is the
+    token's place among all the reply tokens of its episode.
+    """
+
+    position: int
+    column: int
+    token: int
+    options: int
+    allowed: bytes
+    logp_sampled: float
+
+
+@dataclass(frozen=True, eq=False)
+class ReplyTrace:
+    """One reply. `inputs` stops at the last choice, since nothing is learned from what follows it."""
+
+    inputs: Ids
+    choices: list[TokenChoice]
+    temperature: float
+    shaped: bool
+
+
+Trace = tuple[ReplyTrace, ...]
+
+
+class Tracer:
+    """Follows each distinct reply through its grammar once."""
+
+    def __init__(self, network: Network) -> None:
+        self._network = network
+        self._masks: dict[tuple[str, Ids], list[tuple[int, bytes]]] = {}
+        self._interned: dict[bytes, bytes] = {}
+
+    def __call__(self, turns: Sequence[Tokens]) -> Trace:
+        lines, column = [], 0
+        for turn in turns:
+            start, sampled = len(turn.prompt) - 1, turn.logp_sampled or (0.0,) * len(turn.reply)
+            choices = [
+                TokenChoice(
+                    start + index, column + index, turn.reply[index], options, allowed, sampled[index]
+                )
+                for index, (options, allowed) in enumerate(self._options(turn))
+                if options > 1
+            ]
+            if choices:
+                inputs = (turn.prompt + turn.reply)[: choices[-1].position + 1]
+                lines.append(ReplyTrace(inputs, choices, turn.temperature or 1.0, turn.shaped))
+            column += len(turn.reply)
+        return tuple(lines)
+
+    def _options(self, turn: Tokens) -> list[tuple[int, bytes]]:
+        if turn.grammar is None:
+            return [(self._network.vocabulary, b"")] * len(turn.reply)
+        key = (turn.grammar, turn.reply)
+        if key not in self._masks:
+            rows = masks(self._network, *key).numpy()
+            packed = ((int(np.count_nonzero(row)), np.packbits(row).tobytes()) for row in rows)
+            self._masks[key] = [(count, self._interned.setdefault(bits, bits)) for count, bits in packed]
+        return self._masks[key]
+
+
+def stem_of(traces: Sequence[Trace]) -> Ids:
+    """The tokens that every line starts with, short of the first place at which there was a choice."""
+    lines = [line for trace in traces for line in trace]
+    first, last = min(line.inputs for line in lines), max(line.inputs for line in lines)
+    return first[: min(shared_length(first, last), *(line.choices[0].position for line in lines))]
+
+
+def split(
+    traces: Sequence[Trace], most_tokens: float, shared: bool, stem: int = 0, enough: float = math.inf
+) -> tuple[list[list[int]], list[int]]:
+    """The indices of `traces` in micro-batches of at most `most_tokens`, and the tokens in each.
+
+    Neighbours in sorted order share most, so they stay together. An episode is never divided, even where it
+    is too large alone. Unless prefixes are `shared`, a sequence that forks is paid for from its start. The
+    first `stem` tokens are free. A batch with `enough` tokens ends where the next would repeat few of them.
+    """
+    batches: list[list[int]] = []
+    sizes: list[int] = []
+    held: list[Ids] = []
+    for index in sorted(range(len(traces)), key=lambda index: [line.inputs for line in traces[index]]):
+        own: list[Ids] = []
+        added, alone = _insert(held, traces[index], shared), _insert(own, traces[index], shared) - stem
+        size = sizes[-1] if sizes else 0
+        full = added and size + added > most_tokens
+        if not batches or full or size >= max(enough, _KEPT_FOR_EACH_REPEATED * (alone - added)):
+            held, added = own, alone
+            batches.append([])
+            sizes.append(0)
+        batches[-1].append(index)
+        sizes[-1] += added
+    return batches, sizes
+
+
+def _insert(held: list[Ids], trace: Trace, shared: bool) -> int:
+    """Put a trace's inputs into a sorted list, and count the tokens that this adds."""
+    added = 0
+    for inputs in (line.inputs for line in trace):
+        place = bisect(held, inputs)
+        near = [(shared_length(other, inputs), len(other)) for other in held[max(place - 1, 0) : place + 1]]
+        added += len(inputs) - max((n for n, size in near if shared or n in (size, len(inputs))), default=0)
+        held.insert(place, inputs)
+    return added

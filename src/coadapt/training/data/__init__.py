@@ -1,0 +1,1 @@
+"""Training data that is given and not sampled: files of examples, and tasks' references."""

@@ -1,0 +1,103 @@
+"""One episode's tools: its worker, and what comes back from it."""
+
+from dataclasses import dataclass, field
+
+from coadapt_kernel.host import LOAD_DEADLINE_S, Host
+from coadapt_kernel.sandbox.run import Sandbox
+from coadapt_kernel.tools import Tool
+from coadapt_kernel.wire import Json, Malformed, Rejection, compact, maybe, take
+from coadapt_kernel.worker import Worker, WorkerLost
+
+MAX_OUTPUT_CHARS = 1 << 20
+
+
+@dataclass
+class ToolState:
+    """If its worker is lost, the state is rebuilt from the calls that changed nothing else."""
+
+    host: Host
+    setup: object
+    sandbox: Sandbox
+    _worker: Worker | None = None
+    _changes: list[Json] = field(default_factory=list)
+    _abandoned: bool = False
+
+    async def open(self) -> None:
+        if self._worker is None:
+            self._worker = await self.host.hire()
+            await self._must({"op": "begin", "setup": compact(self.setup)}, "new_state")
+            for change in self._changes:
+                await self._must(change, change["name"])
+
+    async def run(self, tool: Tool, arguments: str) -> tuple[str, str]:
+        """The status and output of one call."""
+        call = {"op": "call", "name": tool.name, "arguments": arguments}
+        await self.open()
+        try:
+            # Each episode starts its own MCP server, and that is not the tool's time.
+            answer = await self._ask(call | {"op": "connect"}, LOAD_DEADLINE_S) if tool.served else {}
+            if "status" not in answer:
+                answer = await self._ask(call, self.host.deadline_s)
+        except WorkerLost as error:
+            return "error", f"{tool.name} failed: {error}."
+        if tool.effects == "state":
+            self._changes.append(call)
+        if "command" in answer:
+            return await self._run_program(tool, take(answer, "command", list), take(answer, "stdin", str))
+        return take(answer, "status", str), self._text(answer, "output")
+
+    async def final_state(self) -> object:
+        if self._worker is None and not self.host.stateful:
+            return None
+        await self.open()
+        return self.host.secrets.redact_json((await self._must({"op": "end"}, "final_state")).get("state"))
+
+    def abandon(self) -> None:
+        """End whatever runs here, and let nothing more begin."""
+        self._abandoned = True
+        self._drop()
+
+    async def _run_program(self, tool: Tool, command: list[str], stdin: str) -> tuple[str, str]:
+        try:
+            done = await self.sandbox.run(command, stdin=stdin, deadline_s=self.host.deadline_s)
+        except Malformed as error:
+            return "error", self._redact(f"{tool.name} failed: {error}", cut=False)
+        stdout, stderr = (self._redact(text, cut=bool(done.limit)) for text in (done.stdout, done.stderr))
+        if done.status == 0:
+            return "ok", stdout
+        why = f"was ended at its limit of {done.limit}" if done.limit else f"exited with status {done.status}"
+        return "error", f"{tool.name} {why}.\n{stdout}{stderr}".rstrip()
+
+    def _text(self, answer: Json, key: str) -> str:
+        """A text from the worker, redacted and then cut. `unsent` counts what the worker has left out."""
+        unsent = maybe(answer, "unsent", int) or 0
+        text = self._redact(take(answer, key, str), cut=unsent > 0)
+        more = unsent + max(len(text) - MAX_OUTPUT_CHARS, 0)
+        return f"{text[:MAX_OUTPUT_CHARS]}\n[cut: {more:,} more characters]" if more else text
+
+    def _redact(self, text: str, cut: bool) -> str:
+        return self.host.secrets.redact_start(text)[0] if cut else self.host.secrets.redact(text)
+
+    def _drop(self) -> None:
+        if self._worker is not None:
+            self.host.kill(self._worker)
+            self._worker = None
+
+    async def _ask(self, message: Json, deadline_s: float) -> Json:
+        try:
+            if self._abandoned or self._worker is None:
+                raise WorkerLost("its episode was ended")
+            return await self.host.ask(self._worker, message, deadline_s)
+        except BaseException:
+            self._drop()
+            raise
+
+    async def _must(self, message: Json, name: str) -> Json:
+        try:
+            answer = await self._ask(message, self.host.deadline_s)
+        except WorkerLost as error:
+            raise Rejection(f"The tools' {name} failed: {error}.") from None
+        if "error" in answer:
+            self._drop()
+            raise Malformed(self._text(answer, "error"))
+        return answer
