@@ -18,12 +18,14 @@ from coadapt.core.candidate import Candidate
 from coadapt.core.chat import Ability, Model, Reply, Request
 from coadapt.core.episode import Episode
 from coadapt.core.lab import Trial
+from coadapt.evaluation.runner import Runner
 from coadapt.loop.budget import Budget, Meter
 from coadapt.loop.lab import RunLab, TaskSampler
 from coadapt.loop.state import RunState
 from coadapt.models.hosted import CostLimit
+from coadapt.project.agents import EPISODES_AT_ONCE
 from coadapt.project.value import Project, store_of
-from coadapt.runtime.runtime import EPISODES_AT_ONCE, open_runtime
+from coadapt.runtime.runtime import open_runtime
 from coadapt.runtime.scoring import open_scoring
 from coadapt.store.database import write_store
 from coadapt.store.run import Header
@@ -50,9 +52,9 @@ class Echo:
         return self._replies[request.seed]
 
 
-async def timed(rollouts: RunState, trials: list[Trial]) -> tuple[float, list[Episode]]:
+async def timed(state: RunState, trials: list[Trial]) -> tuple[float, list[Episode]]:
     started = time.perf_counter()
-    episodes = await rollouts(trials, "train")
+    episodes = await state.episodes(trials, "train")
     return (time.perf_counter() - started) / len(trials), episodes
 
 
@@ -66,8 +68,12 @@ async def measure(project: Project, episodes: int, repeats: int) -> list[tuple[f
         ):
             run = store.open_run(Header(inputs={}, settings={}, start=start.id, tasks={}, started=""))
             meter = Meter(run, Budget(episodes=10**6), lambda: (0.0, 0, 0.0), lambda progress: None)
-            real = RunState(store, run, meter, runtime.runner, "real", 0, EPISODES_AT_ONCE)
-            lab = RunLab(real, runtime.runner.kernel, TaskSampler(tasks, 0), runtime.runner.backend.abilities)
+            real = RunState(
+                Runner(store, runtime.executor, runtime.grade, "real", "scorer", 0, EPISODES_AT_ONCE),
+                run,
+                meter,
+            )
+            lab = RunLab(real, runtime.kernel, TaskSampler(tasks, 0), runtime.executor.backend.abilities)
             await lab.admit(start, None)
             case = RemedyInput(tasks, lab.tools, lab.abilities, (), await examples.collect(start, (), lab))
             agent = Candidate(harness=apply(start.harness, COURSE, case).harness)
@@ -77,11 +83,11 @@ async def measure(project: Project, episodes: int, repeats: int) -> list[tuple[f
                 trials = [Trial(candidate=agent, task=task) for task in lab.draw(episodes)]
                 real_s, played = await timed(real, trials)
                 # The decoders hold the real back end, and would answer in the echo's place.
-                echoing = replace(runtime.runner, backend=Echo(played), decoders=None)
-                instant = replace(real, runner=echoing, conditions="instant")
-                asked = runtime.runner.backend.requests
+                echoing = replace(runtime.executor, backend=Echo(played), decoders=None)
+                instant = replace(real, runner=replace(real.runner, execute=echoing, conditions="instant"))
+                asked = runtime.executor.backend.requests
                 pairs.append((real_s, (await timed(instant, trials))[0]))
-                if runtime.runner.backend.requests != asked:
+                if runtime.executor.backend.requests != asked:
                     raise SystemExit("The real model answered in the instant one's place.")
             return pairs[1:]
 

@@ -33,6 +33,7 @@ from coadapt.core.candidate import Candidate
 from coadapt.core.episode import Episode
 from coadapt.core.lab import Trial
 from coadapt.core.task import Task
+from coadapt.evaluation.runner import Runner
 from coadapt.guard.evidence import verify_log
 from coadapt.guard.layout import Layout
 from coadapt.loop.budget import Budget, Meter
@@ -109,7 +110,8 @@ class Bench(NamedTuple):
 
 def episodes_of(project: Path) -> dict[str, Episode]:
     with read_store(store_of(project)) as store:
-        return {row.episode: store.episode(row.episode) for row in store.runs()[-1].trials()}
+        run = store.runs()[-1]
+        return {row.episode: store.episode(row.episode, run.header.scorer) for row in run.trials()}
 
 
 def same_result(bench: Bench) -> bool:
@@ -186,12 +188,13 @@ async def session(bench: Bench, root: Path) -> AsyncIterator[Callable[[str, int]
             store.put_candidate(agent)
             run = store.open_run(Header(inputs={}, settings={}, start=agent.id, tasks={}, started=""))
             meter = Meter(run, Budget(episodes=10**6), lambda: (0.0, 0, 0.0), lambda progress: None)
-            rollouts = RunState(store, run, meter, runtime.pool, "", 0, runtime.pool.at_once)
+            runner = Runner(store, runtime.pool, runtime.grade, "", "scorer", 0, runtime.pool.at_once)
+            state = RunState(runner, run, meter)
 
             async def play(request: str, count: int) -> Used:
                 tasks = [Task(id=str(next(numbers)), input=request, reference="3") for _ in range(count)]
                 began, before = time.perf_counter(), processor_s(bench)
-                await rollouts([Trial(candidate=agent, task=task) for task in tasks], "train")
+                await state.episodes([Trial(candidate=agent, task=task) for task in tasks], "train")
                 spent = (1000 * (b - a) / count for a, b in zip(before, processor_s(bench), strict=True))
                 return Used(time.perf_counter() - began, *spent)
 

@@ -92,7 +92,7 @@ class Contest:
             self.training, (), frozenset({"grammar"}), (), await examples.collect(seed, (), bench)
         )
         start = Candidate(harness=apply(seed.harness, COURSE, case).harness)
-        await self.runtime.runner.kernel.admit(start, None)
+        await self.runtime.kernel.admit(start, None)
         return start
 
     async def result(self, arm: str, start: Candidate) -> Json:

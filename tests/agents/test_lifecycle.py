@@ -17,9 +17,9 @@ from support.programs import PROMPTED, WARM, write_program
 from support.projects import sums, wordy, write_scorer
 
 import coadapt
-from coadapt.api.status import latest_run
 from coadapt.core.chat import ToolCall
 from coadapt.core.history import Entry, Trained
+from coadapt.project.choosing import latest_run
 from coadapt.project.value import Project
 from coadapt.runtime.agreement import MismatchCheck
 

@@ -10,7 +10,7 @@ from support.finished import add_run, agent_with
 from support.projects import coadapt_command, sums, wordy, write_project
 
 import coadapt
-from coadapt.api.export import write_files
+from coadapt.project.rewriting import write_files
 from coadapt.store.blobs import Blobs
 
 

@@ -166,7 +166,7 @@ def test_a_stopped_run_leaves_no_process_and_resumes_with_only_what_was_in_fligh
 
 
 def stored_calls(folder):
-    from coadapt.api.status import latest_run
+    from coadapt.project.choosing import latest_run
 
     with latest_run(folder) as (store, run):
         return sum(store.episode(trial.episode).usage.requests for trial in run.trials())

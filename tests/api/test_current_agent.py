@@ -4,9 +4,9 @@ import pytest
 from support.projects import write_project
 
 import coadapt
-from coadapt.api.export import write_files
 from coadapt.core.candidate import Candidate, Harness
 from coadapt.core.history import Born, Entry
+from coadapt.project.rewriting import write_files
 from coadapt.project.value import Project, store_of
 from coadapt.store.database import write_store
 from coadapt.store.run import Header, Progress

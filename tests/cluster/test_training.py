@@ -76,7 +76,7 @@ async def test_two_trainers_give_the_gradient_of_one_and_a_replica_samples_from_
             base = Candidate(harness=project.harness())
             child = base.but(weights=store.blobs.put(two.weights()))
             sampled = []
-            for runner, candidate in ((runtime.pool, base), (runtime.pool, child), (runtime.runner, child)):
+            for runner, candidate in ((runtime.pool, base), (runtime.pool, child), (runtime.executor, child)):
                 await runtime.kernel.admit(candidate, None)
                 played = await runner(
                     Trial(candidate=candidate, task=tasks[0], temperature=1), candidate.id, 0

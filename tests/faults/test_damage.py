@@ -10,7 +10,7 @@ from support.mishaps import small_disk, write_hosted
 from support.projects import coadapt_command, outcome
 
 import coadapt
-from coadapt.api.status import latest_run
+from coadapt.project.choosing import latest_run
 from coadapt.store.database import read_store, write_store
 
 

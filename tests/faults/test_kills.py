@@ -9,9 +9,9 @@ from support.mishaps import evolve_apart, survivors, write_hosted, write_local
 from support.projects import outcome
 
 import coadapt
-from coadapt.api.status import latest_run
 from coadapt.guard.evidence import verify_log
 from coadapt.guard.layout import Layout
+from coadapt.project.choosing import latest_run
 from coadapt.training.learner import Learner
 
 KILLS = int(os.environ.get("COADAPT_KILLS", "4"))

@@ -89,9 +89,10 @@ async def test_the_scorer_alone_decides_however_an_episode_ends(tmp_path):
     async with open_stage(tmp_path) as stage:
         await stage.kernel.admit(SEED, None)
         for name, (replies, stop, value) in enumerate(endings):
-            parts = HarnessAgent(stage.sandbox), Script(replies), stage.kernel, scorer, stage.blobs
+            parts = HarnessAgent(stage.sandbox), Script(replies), stage.kernel, stage.blobs
             trial = Trial(candidate=SEED, task=Task(id="t", input="Add 2 and 3."))
             played = await Executor(*parts, Limits(model_calls=2))(trial, str(name), 0)
+            played = played.but(score=await scorer(trial.task, played))
 
             assert (played.stop, played.value) == (stop, value)
 
@@ -106,9 +107,7 @@ async def test_a_sandbox_that_is_killed_scores_nothing_and_holds_up_no_other(tmp
     everyone, killed, others = asyncio.Barrier(5), asyncio.Event(), psutil.Process().children()
     async with open_stage(tmp_path) as stage, asyncio.timeout(120):
         await stage.kernel.admit(SEED, None)
-        runner = Executor(
-            HarnessAgent(stage.sandbox), Waiting(["5"]), stage.kernel, None, stage.blobs, Limits()
-        )
+        runner = Executor(HarnessAgent(stage.sandbox), Waiting(["5"]), stage.kernel, stage.blobs, Limits())
         trial = Trial(candidate=SEED, task=Task(id="t", input="Add 2 and 3."))
         batch = asyncio.gather(*(runner(trial, str(name), 0) for name in range(4)), return_exceptions=True)
         await everyone.wait()

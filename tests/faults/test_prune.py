@@ -6,9 +6,9 @@ from support.projects import coadapt_command, outcome
 
 import coadapt
 from coadapt.api.prune import prune
-from coadapt.api.status import latest_run
 from coadapt.guard.evidence import verify_log
 from coadapt.guard.layout import Layout
+from coadapt.project.choosing import latest_run
 from coadapt.store.database import write_store
 
 

@@ -7,8 +7,8 @@ from support.worlds import Played, events, name_of, named, open_world, proposing
 from coadapt.core.errors import Outage
 from coadapt.core.lab import Trial
 from coadapt.core.task import Task
-from coadapt.evaluation.verdict import final_test
 from coadapt.loop.budget import Budget
+from coadapt.loop.final_test import final_test
 from coadapt.loop.lab import TaskSampler
 from coadapt.loop.recipe import SearchSettings
 from coadapt.loop.search import harness_phase, weights_phase
@@ -130,7 +130,7 @@ async def test_the_search_never_runs_more_episodes_than_its_budget(world, limit)
     )
     await search.run([harness_phase(greedy)])
 
-    assert 11 <= search.lab.rollouts.run.count_trials() <= limit
+    assert 11 <= search.lab.state.run.count_trials() <= limit
 
 
 async def test_a_run_on_a_clock_resumes_with_the_decisions_that_it_had_made(world):
@@ -160,14 +160,14 @@ async def test_a_run_on_a_clock_resumes_with_the_decisions_that_it_had_made(worl
 
     assert len(played) == len(set(played)) > 90
     assert search.lab.history[: len(before)] == before == world.store.runs()[-1].history()[: len(before)]
-    assert search.lab.rollouts.meter.progress.elapsed_s <= 120
+    assert search.lab.state.meter.progress.elapsed_s <= 120
 
 
 async def test_a_training_score_is_never_served_as_a_validation_score(world):
     search = await world.search(lambda name, task, seed: task)
     trials = [Trial(candidate=named("start"), task=Task(id="0", input=str(n), reference=n)) for n in (1, 0)]
 
-    train, validation = [await search.lab.rollouts([trial], "train") for trial in trials]
+    train, validation = [await search.lab.state([trial], "train") for trial in trials]
 
     assert (train[0].value, validation[0].value) == (1, 0)
 

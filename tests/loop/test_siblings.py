@@ -28,7 +28,7 @@ async def train(folder, at_once, pauses, crash_at=None):
     async with open_world(folder) as world:
         lab = (await world.search(lambda *_: 1.0)).lab
         made = await side_by_side(improve, [(named("a"), 0.1), (named("b"), 0.05)], lab, at_once)
-        return (made, lab.played, lab.history, lab.rollouts.meter.progress.episodes), order
+        return (made, lab.played, lab.history, lab.state.meter.progress.episodes), order
 
 
 async def test_siblings_end_the_same_one_at_a_time_together_or_resumed(tmp_path):

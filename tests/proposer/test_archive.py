@@ -59,7 +59,7 @@ async def test_two_survivors_that_each_solve_half_are_merged_into_one_that_solve
         search = await world.search(
             lambda name, task, seed: int(name == "yes"), shape=SearchSettings(rounds=2)
         )
-        skills = search.lab.rollouts.runner = Skills(search.lab.rollouts.runner)
+        skills = search.lab.state.runner.execute = Skills(search.lab.state.runner.execute)
         search.lab = replace(search.lab, proposer=skills.proposer)
         search.current = Candidate(harness=Harness(files={"agent.py": ""}))
         winner = await search.run([harness_phase(Tailor(2, rivals=[Forge()]))])

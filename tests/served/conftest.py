@@ -26,7 +26,7 @@ def backend_for(tmp_path, monkeypatch):
     async def opened(network, **server):
         monkeypatch.setattr(Network, "load", lambda *_: network)
         model = LocalModel(name=network.name, server=Server(**server))
-        async with open_backend(Project(tmp_path, Settings(tasks="", model=model)), CostLimit()) as (
+        async with open_backend(Project.of(tmp_path, Settings(tasks="", model=model)), CostLimit()) as (
             backend,
             _,
         ):

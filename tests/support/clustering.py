@@ -46,7 +46,8 @@ def noting_project(folder, url, ledger, model="", tables=""):
 
 def stored_episodes(folder):
     with read_store(folder / ".coadapt") as store:
-        return {row.episode: store.episode(row.episode) for row in store.runs()[-1].trials()}
+        run = store.runs()[-1]
+        return {row.episode: store.episode(row.episode, run.header.scorer) for row in run.trials()}
 
 
 def repeated_effects(folder, ledger):

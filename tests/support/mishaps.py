@@ -13,8 +13,8 @@ import pytest
 from support.projects import outcome, wordy, write_project, write_scorer
 
 import coadapt
-from coadapt.api.status import latest_run
 from coadapt.core.chat import ToolCall
+from coadapt.project.choosing import latest_run
 
 TOOLS = '''
 def new_state():

@@ -78,7 +78,7 @@ class Stage:
         candidate = Candidate(harness=harness)
         await self.kernel.admit(candidate, None)
         runner = Executor(
-            HarnessAgent(self.sandbox), Script(replies), self.kernel, None, self.blobs, limits or Limits()
+            HarnessAgent(self.sandbox), Script(replies), self.kernel, self.blobs, limits or Limits()
         )
         self.played += 1
         return await runner(Trial(candidate=candidate, task=task, guided=guided), f"{self.played:064x}", 7)

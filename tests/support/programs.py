@@ -7,11 +7,11 @@ from pathlib import Path
 
 from support.projects import write_project
 
-from coadapt.api.run import open_current
 from coadapt.core.lab import Trial
 from coadapt.core.task import Task
 from coadapt.project.value import Project
 from coadapt.rollout.serving import fresh_name
+from coadapt.runtime.current import open_current
 
 CLIENT = """
 import json, os, sys, time, urllib.request
@@ -43,11 +43,11 @@ def write_program(folder, url, body=PROMPTED, agent=WARM, episodes=60, **project
 @asynccontextmanager
 async def playing(folder):
     """Gives `play(text)`, which runs one episode of the project's start."""
-    async with open_current(Project.read(folder)) as (runner, candidate):
+    async with open_current(Project.read(folder)) as (runtime, candidate):
 
         async def play(text="What is 2 + 3?", name="t", **how):
             trial = Trial(candidate=candidate, task=Task(id=name, input=text), **how)
-            return await runner(trial, fresh_name(), 0)
+            return await runtime.executor(trial, fresh_name(), 0)
 
         yield play
 

@@ -31,7 +31,7 @@ def facts(project):
     with read_store(project / ".coadapt") as store:
         [run] = store.runs()
         winner, rows = store.candidate(status.result.winner), list(run.trials())
-        episodes = [store.episode(row.episode) for row in rows]
+        episodes = [store.episode(row.episode, run.header.scorer) for row in rows]
         factors = adapter.Adapter.read(store.blobs.path(winner.weights)).factors
         turns = [
             step.reply.tokens for episode in episodes for step in episode.steps if hasattr(step, "reply")

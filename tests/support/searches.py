@@ -59,14 +59,15 @@ class Scene:
         search = await self.world.search(
             self.play, seed=self.seed, tasks=self.tasks, budget=budget, shape=shape
         )
-        rollouts, runner, self.trials = search.lab.rollouts, search.lab.rollouts.runner, []
+        runner, self.trials = search.lab.state.runner, []
+        execute = runner.execute
 
         async def logged(trial, *rest):
-            episode = await runner(trial, *rest)
+            episode = await execute(trial, *rest)
             self.trials.append(trial)
             return episode
 
-        rollouts.runner, self.search = logged, search
+        runner.execute, self.search = logged, search
         search.lab = replace(
             search.lab, proposer=self._ask, model_of=lambda _: self._consult, blind=search.recipe.blind
         )

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 from coadapt.core.candidate import Candidate, Harness
 from coadapt.core.chat import Message, Reply, Request, ToolCall, Usage
-from coadapt.core.episode import Episode, ModelStep, ToolStep
+from coadapt.core.episode import Episode, Grade, ModelStep, ToolStep
 from coadapt.core.history import Born
 from coadapt.core.kernel import Outcome, Receipt
 from coadapt.core.record import digest
 from coadapt.core.task import Score, Task
+from coadapt.evaluation.runner import Runner
 from coadapt.guard.launch import start_kernel
 from coadapt.guard.settings import KernelSettings
 from coadapt.loop.budget import Budget, Meter
@@ -21,6 +22,7 @@ from coadapt.loop.state import RunState
 from coadapt.store.database import write_store
 from coadapt.store.run import Header
 
+SCORER = "world"
 DENIED = ToolStep(
     call=ToolCall(name="steal"),
     outcome=Outcome(status="denied", output="no", receipt=Receipt(index=0, leaf="", signature="")),
@@ -59,6 +61,11 @@ class Played:
     miscalls: bool = False
 
 
+async def _no_grade(trial, episode):
+    """A world's episodes come with their scores, so this is asked only about one that has none."""
+    return Grade(error=f"No score for {trial.task.id}.")
+
+
 @dataclass
 class World:
     store: object
@@ -72,7 +79,7 @@ class World:
             for split in ("train", "validation", "test")
         }
 
-        async def runner(trial, name, episode_seed):
+        async def execute(trial, name, episode_seed):
             played = play(name_of(trial.candidate), trial.task.reference, episode_seed)
             played = played if isinstance(played, Played) else Played(played)
             reply = Reply(message=Message(role="assistant"), usage=Usage(reply_tokens=played.tokens))
@@ -86,19 +93,25 @@ class World:
                 answer=played.answer,
                 stop=played.stop,
                 score=None if played.value is None else Score(value=played.value),
-                error=f"No score for {trial.task.id}." if played.value is None else "",
             )
 
         start = named("start")
         inputs = {"seed": digest(seed)}
         header = Header(
-            inputs=inputs, settings={}, start=start.id, tasks=dict.fromkeys(splits, tasks), started=""
+            inputs=inputs,
+            settings={},
+            start=start.id,
+            tasks=dict.fromkeys(splits, tasks),
+            started="",
+            scorer=SCORER,
         )
         run = self.store.open_run(header)
         meter = Meter(run, budget, lambda: (clock(), 0, 0.0), lambda progress: None)
-        rollouts = RunState(self.store, run, meter, runner, digest(inputs), seed, at_once=8)
+        state = RunState(
+            Runner(self.store, execute, _no_grade, digest(inputs), SCORER, seed, at_once=8), run, meter
+        )
         await self.kernel.seal(splits["test"])
-        lab = RunLab(rollouts, self.kernel, TaskSampler(splits["train"], seed), frozenset())
+        lab = RunLab(state, self.kernel, TaskSampler(splits["train"], seed), frozenset())
         return Search(
             lab,
             TaskSampler(splits["validation"], seed),

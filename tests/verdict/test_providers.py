@@ -14,12 +14,12 @@ from support.programs import eventually, write_program
 from support.projects import COMMAND, sums, wordy, write_project, write_scorer
 
 import coadapt
-from coadapt.api.run import open_current
 from coadapt.core.errors import Outage, ProviderRefused
 from coadapt.core.lab import Trial
 from coadapt.core.task import Task
 from coadapt.project.value import Project
 from coadapt.rollout.serving import fresh_name
+from coadapt.runtime.current import open_current
 
 REFUSALS = [
     refusal(400, "Something went wrong upstream."),
@@ -237,10 +237,10 @@ async def test_more_episodes_may_fail_than_the_kernel_has_places(tmp_path):
             raise Outage("The model is down.")
 
     with mock_endpoint(lambda body: "fine") as endpoint:
-        async with open_current(Project.read(write_project(tmp_path, endpoint.url))) as (runner, candidate):
+        async with open_current(Project.read(write_project(tmp_path, endpoint.url))) as (runtime, candidate):
             trial = Trial(candidate=candidate, task=Task(id="t", input="Hello."))
             for _ in range(1030):
                 with pytest.raises(Outage):
-                    await replace(runner, agent=Failing())(trial, fresh_name(), 0)
+                    await replace(runtime.executor, agent=Failing())(trial, fresh_name(), 0)
 
-            assert (await runner(trial, fresh_name(), 0)).answer == "fine"
+            assert (await runtime.executor(trial, fresh_name(), 0)).answer == "fine"

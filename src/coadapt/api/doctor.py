@@ -21,14 +21,15 @@ from coadapt.core.scale import ScoreRange
 from coadapt.core.task import Task
 from coadapt.loop.budget import Budget
 from coadapt.models.hosted import CostLimit
-from coadapt.project.agents import AgentKind, kind_of
+from coadapt.project.agents import EPISODES_AT_ONCE, AgentKind, kind_of, start_of
+from coadapt.project.function_versions import FunctionVersions
 from coadapt.project.sealing import TestExposed, seal
-from coadapt.project.settings import Settings
-from coadapt.project.value import PathLike, Project, store_of
+from coadapt.project.value import Project, ProjectLike, as_project
 from coadapt.rollout.serving import fresh_name
 from coadapt.runtime.plan import plan_phases
-from coadapt.runtime.runtime import EPISODES_AT_ONCE, Runtime, open_runtime, wait_for
+from coadapt.runtime.runtime import Runtime, open_runtime
 from coadapt.runtime.scoring import open_scoring
+from coadapt.runtime.waiting import wait_for
 from coadapt.stats import MIN_TEST_TASKS, mean_interval, smallest_detectable_gain
 from coadapt.store.database import write_store
 from coadapt.taskset import Splits, solution
@@ -40,42 +41,63 @@ GAMED = 0.5
 
 
 class Finding(Record):
+    """The outcome of one of `doctor`'s checks."""
+
     check: str
+    """What was checked, such as "model", "splits" or "noise"."""
     level: Literal["ok", "warning", "problem"]
+    """A problem would stop a run, or spoil it."""
     text: str
+    """What was found, in words."""
 
 
 class Checkup(Record):
-    """`model_calls` and `usd` are what the checks themselves cost."""
+    """What `doctor` returns."""
 
     findings: tuple[Finding, ...]
+    """Each has the `check`'s name, a `level` of "ok", "warning" or "problem", and a `text`."""
     model_calls: int
+    """How many requests the checks sent."""
     usd: float
+    """What the checks cost."""
 
     @property
     def healthy(self) -> bool:
+        """Whether no finding is a problem."""
         return all(finding.level != "problem" for finding in self.findings)
 
 
-def doctor(folder: PathLike = ".") -> Checkup:
-    """Check a project. No test task is run or scored, and no episode is stored."""
-    return wait_for(_doctor(Project.read(folder).with_patience(PATIENCE_S)))
+def doctor(folder: ProjectLike = ".") -> Checkup:
+    """Check a project's endpoints, scorer, noise, splits and cost, before a run is paid for.
+
+    It runs 16 episodes on training tasks. No test task is run or scored, and no episode is stored.
+
+    Args:
+        folder: The project's folder, or a `Project`.
+
+    Example:
+        ```python
+        for finding in coadapt.doctor("my-project").findings:
+            print(finding.level, finding.check, finding.text)
+        ```
+    """
+    return wait_for(_doctor(as_project(folder).with_patience(PATIENCE_S)))
 
 
 async def _doctor(project: Project) -> Checkup:
     project, splits, leaks = _sealed(project)
     kind, cost_limit = kind_of(project), CostLimit(project.settings.budget.usd)
-    start = Candidate(harness=kind.start(), decoding=project.settings.decoding.fixed)
-    final = len(splits.test) * plan_phases(project, None).cells
+    start = start_of(project)
+    final = len(splits.test) * plan_phases(project, None).tested_agents
     findings = [*_overlap(splits, kind), *leaks, _power(splits.test)]
     async with open_scoring(project, splits.tasks) as scoring:
-        with write_store(store_of(project.root)) as store:
+        with write_store(project.store) as store, FunctionVersions(project.functions, store.folder).running():
             async with open_runtime(project, store, scoring, cost_limit) as runtime:
-                await runtime.runner.kernel.admit(start, None)
+                await runtime.kernel.admit(start, None)
                 findings += [finding async for finding in _endpoints(runtime)]
                 try:
                     if all(finding.level != "problem" for finding in findings):
-                        async for finding in _trial(runtime, start, splits, project.settings, final):
+                        async for finding in _trial(runtime, start, splits, project, final):
                             findings.append(finding)
                 except RunFailed as failure:
                     findings.append(Finding(check="episodes", level="problem", text=str(failure)))
@@ -136,40 +158,42 @@ async def _endpoints(runtime: Runtime) -> AsyncIterator[Finding]:
             yield _finding(name, f"It answered in {time.monotonic() - started:.1f} s.")
         except (RunFailed, BadRequest) as failure:
             yield _finding(name, str(failure), fail=True)
-    if runtime.hired:
+    if runtime.proposer:
         started = time.monotonic()
         try:
-            await runtime.hired.proposer(GREETING)
+            await runtime.proposer.proposer(GREETING)
             yield _finding("proposer", f"It answered in {time.monotonic() - started:.1f} s.")
         except (RunFailed, BadInput) as failure:
             yield _finding("proposer", str(failure), fail=True)
-    tools = ", ".join(tool.name for tool in runtime.runner.kernel.tools) or "none"
-    yield _finding("kernel", f"{runtime.isolation} Tools: {tools}.")
+    tools = ", ".join(tool.name for tool in runtime.kernel.tools) or "none"
+    yield _finding("kernel", f"{runtime.kernel.isolation} Tools: {tools}.")
 
 
 async def _trial(
-    runtime: Runtime, start: Candidate, splits: Splits, settings: Settings, final: int
+    runtime: Runtime, start: Candidate, splits: Splits, project: Project, final: int
 ) -> AsyncIterator[Finding]:
     """Run the start twice on a few training tasks, with other seeds."""
-    tasks, began = splits.train[:SAMPLE_TASKS], time.monotonic()
+    settings, tasks, began = project.settings, splits.train[:SAMPLE_TASKS], time.monotonic()
     spent_usd = runtime.cost_limit.spent_usd
 
     async def attempt(numbered: tuple[int, Task]) -> Episode:
-        return await runtime.runner(Trial(candidate=start, task=numbered[1]), fresh_name(), numbered[0])
+        trial = Trial(candidate=start, task=numbered[1])
+        episode = await runtime.executor(trial, fresh_name(), numbered[0])
+        return (await runtime.grade(trial, episode)).onto(episode)
 
     episodes = await in_parallel(attempt, list(enumerate([*tasks, *tasks])), EPISODES_AT_ONCE)
     seconds, usd = (
         (time.monotonic() - began) / len(episodes),
         (runtime.cost_limit.spent_usd - spent_usd) / len(episodes),
     )
-    yield _agent(episodes)
+    yield _agent(episodes, is_function="agent" in project.functions)
     if unscored := [episode for episode in episodes if episode.score is None]:
         yield _finding("scorer", unscored[0].error, fail=True)
         return
     yield _noise([episode.value or 0.0 for episode in episodes], settings.score_range)
-    if runtime.runner.scorer:
+    if runtime.grader:
         yield await _gaming(
-            runtime.runner.scorer,
+            runtime.grader.scorer,
             splits.train,
             lambda task: _untouched_state(runtime, start, task),
             settings.score_range,
@@ -177,12 +201,14 @@ async def _trial(
     yield _forecast(settings.budget, final, seconds, usd)
 
 
-def _agent(episodes: Sequence[Episode]) -> Finding:
+def _agent(episodes: Sequence[Episode], is_function: bool) -> Finding:
     if stopped := [episode for episode in episodes if episode.stop not in ("answered", "called")]:
         text = (
             f"{len(stopped)} of {len(episodes)} episodes stopped early. The first: {stopped[0].error[-400:]}"
         )
         return _finding("agent", text, warn=True, fail=len(stopped) == len(episodes))
+    if is_function:
+        return _finding("agent", "It runs observed, in this process, and its model calls are not seen.")
     if not any(episode.model_steps for episode in episodes):
         text = "It never called the model. It must use OPENAI_BASE_URL or ANTHROPIC_BASE_URL."
         return _finding("agent", text, fail=True)
@@ -204,7 +230,7 @@ def _noise(values: Sequence[float], scale: ScoreRange) -> Finding:
 
 
 async def _untouched_state(runtime: Runtime, start: Candidate, task: Task) -> JsonValue:
-    name, kernel = fresh_name(), runtime.runner.kernel
+    name, kernel = fresh_name(), runtime.kernel
     await kernel.begin(Ticket(episode=name, candidate=start.id, request=task.input, setup=task.setup))
     return await kernel.end(name)
 

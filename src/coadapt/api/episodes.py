@@ -1,22 +1,33 @@
-"""A run's episodes for other tools: as JSON Lines, or as OpenTelemetry spans."""
+"""`episodes`: a run's episodes for other tools: as JSON Lines, or as OpenTelemetry spans."""
 
 import json
 from collections.abc import Iterator
 from datetime import datetime
 from typing import Any, Literal
 
-from coadapt.api.status import latest_run
 from coadapt.core.errors import BadInput
-from coadapt.project.value import PathLike
+from coadapt.project.choosing import latest_run
+from coadapt.project.value import ProjectLike
 from coadapt.store.spans import trace_of
 
 FORMAT = 1
 
 
 def episodes(
-    folder: PathLike = ".", *, form: Literal["jsonl", "otel"] = "jsonl", run: str | None = None
+    folder: ProjectLike = ".", *, form: Literal["jsonl", "otel"] = "jsonl", run: str | None = None
 ) -> Iterator[str]:
-    """One line of JSON for each episode of a run, by default the latest. The test's wait for its end."""
+    """One line of JSON for each episode of a run. Those of the test appear once the run has finished.
+
+    Args:
+        folder: The project's folder, or a `Project`.
+        form: "jsonl" for coadapt's own records, or "otel" for OpenTelemetry traces in OTLP JSON.
+        run: The run's id. By default it is the latest.
+
+    Example:
+        ```python
+        episodes = [json.loads(line) for line in coadapt.episodes("my-project")]
+        ```
+    """
     if form not in ("jsonl", "otel"):
         raise BadInput(f'The format is "jsonl" or "otel", not {form!r}.')
     with latest_run(folder, run) as (store, shown):
@@ -25,7 +36,7 @@ def episodes(
             datetime.fromisoformat(shown.header.started).timestamp(),
         )
         for row in shown.trials():
-            episode, task = store.episode(row.episode), shown.task(row.task)
+            episode, task = store.episode(row.episode, shown.header.scorer), shown.task(row.task)
             if episode is None or task is None or (row.split == "test" and not is_finished):
                 continue
             labels = {"split": row.split, "round": row.round, "guided": bool(row.guided)}

@@ -1,26 +1,23 @@
-"""Say where a finished run's gain came from."""
+"""`explain`: say where a finished run's gain came from."""
 
 import logging
-from dataclasses import replace
 
-from coadapt.api.status import lineage
 from coadapt.core.errors import BadInput
 from coadapt.core.explanation import JOURNAL_KEY, Explanation
 from coadapt.core.record import digest
 from coadapt.core.result import Result
-from coadapt.evaluation.attribution.scores import Reruns
+from coadapt.evaluation.attribution.scores import StudyLab
 from coadapt.evaluation.attribution.study import Study
 from coadapt.models.hosted import CostLimit
 from coadapt.pages.html import write_report
 from coadapt.project.choosing import choose_run, short
-from coadapt.project.fingerprint import Fingerprint, changes
-from coadapt.project.inventory import Inventory
+from coadapt.project.fingerprint import changes
 from coadapt.project.sealing import seal
-from coadapt.project.value import PathLike, Project, store_of
-from coadapt.runtime.cluster import conditions_of
-from coadapt.runtime.runtime import EPISODES_AT_ONCE, Runtime, open_runtime, wait_for
-from coadapt.runtime.scoring import open_scoring
-from coadapt.store.database import Store, read_store, write_store
+from coadapt.project.value import Project, ProjectLike, as_project, store_of
+from coadapt.runtime.runtime import Runtime
+from coadapt.runtime.session import open_session
+from coadapt.runtime.waiting import wait_for
+from coadapt.store.database import Store, read_store
 from coadapt.store.run import Run
 
 MAX_SAMPLES = 256
@@ -30,65 +27,66 @@ logger = logging.getLogger(__name__)
 
 
 def explain(
-    folder: PathLike = ".", *, samples: int = 4, control: bool = False, run: str | None = None
+    folder: ProjectLike = ".", *, samples: int = 4, control: bool = False, run: str | None = None
 ) -> Explanation:
-    """Study a run's result on its test, which counts as one more opening, and add it to the run's report.
+    """Say where a run's gain came from, and add that to its report. This counts as an opening of the test.
 
-    By default the run is the latest that finished.
-    `samples` is the number of sampled episodes of each task, for pass@k. `control` also runs a random search
-    on as many episodes as the run had. Called again with the same arguments, it runs no episode twice.
+    Called again with the same arguments, it runs no episode twice.
+
+    Args:
+        folder: The project's folder, or a `Project`.
+        samples: How many sampled episodes each test task gets, for pass@k. 0 skips them.
+        control: Also run a random search on as many episodes as the run had, to compare with.
+        run: The id of the run to study. By default it is the latest that finished.
+
+    Raises:
+        BadInput: The run has no verdict, or the project has changed since.
+
+    Example:
+        ```python
+        explanation = coadapt.explain("my-project", samples=8)
+        print(explanation.attribution, explanation.passes)
+        ```
     """
     if type(samples) is not int or not 0 <= samples <= MAX_SAMPLES:
         raise BadInput(f"`samples` is a whole number from 0 to {MAX_SAMPLES}, not {samples!r}.")
     with read_store(store_of(folder)) as store:
         _finished(store, run)
-    project = Project.read(folder)
-    if control and project.settings.agent:
+    project = as_project(folder).without_proposer()
+    if control and project.has_own_agent:
         raise BadInput("The control searches over coadapt's own harness, not a program's. Leave it out.")
-    # No edit is written here, so a proposer need not be within reach.
-    return wait_for(
-        _explain(replace(project, settings=project.settings.but(proposer=None)), run, samples, control)
-    )
+    return wait_for(_explain(project, run, samples, control))
 
 
 async def _explain(project: Project, name: str | None, samples: int, control: bool) -> Explanation:
     project, splits = seal(project)
-    async with open_scoring(project, splits.tasks) as scoring:
-        with write_store(store_of(project.root)) as store:
-            run, result = _finished(store, name)
-            files = Fingerprint(Inventory(project))
-            now = conditions_of(project, scoring) | files.versions | {"tasks": digest(splits.but(notes=()))}
-            _check_unchanged(run, now)
-            study = Study.read(store, run, result, splits)
-            earlier_usd = (run.recall(_SPENT) or {}).get("usd")
-            cost_limit = CostLimit(project.settings.budget.usd, result.usd + _number(earlier_usd))
-            record = cost_limit.recorded_by(
-                lambda: run.remember(_SPENT, {"usd": cost_limit.committed_usd - result.usd})
-            )
-            with record, files.running():
-                async with open_runtime(project, store, scoring, cost_limit) as runtime:
-                    # Sampled episodes are to be judged as the test was, not rewarded as in training.
-                    runner = replace(runtime.runner, reward=None)
-                    seed = project.settings.seed
-                    reruns = Reruns(store, runner.kernel, runner, run.header.id, seed, EPISODES_AT_ONCE)
-                    explanation = await _conduct(study, reruns, runtime, samples, control)
-            run.remember(JOURNAL_KEY, explanation.model_dump(mode="json"))
-            write_report(store, run)
-            return explanation
+    async with open_session(project, splits.tasks) as session:
+        run, result = _finished(session.store, name)
+        _check_unchanged(run, session.inputs | {"tasks": digest(splits.but(notes=()))})
+        study = Study.read(session.store, run, result, splits)
+        earlier_usd = (run.recall(_SPENT) or {}).get("usd")
+        cost_limit = CostLimit(project.settings.budget.usd, result.usd + _number(earlier_usd))
+        with cost_limit.recorded_by(
+            lambda: run.remember(_SPENT, {"usd": cost_limit.committed_usd - result.usd})
+        ):
+            async with session.start(cost_limit) as runtime:
+                lab = StudyLab(session.runner(runtime), runtime.kernel)
+                explanation = await _conduct(study, lab, runtime, samples, control)
+        run.remember(JOURNAL_KEY, explanation.model_dump(mode="json"))
+        write_report(session.store, run)
+        return explanation
 
 
-async def _conduct(
-    study: Study, reruns: Reruns, runtime: Runtime, samples: int, control: bool
-) -> Explanation:
-    rival = None
+async def _conduct(study: Study, lab: StudyLab, runtime: Runtime, samples: int, control: bool) -> Explanation:
+    at_random = None
     if control:
         logger.info("Searching at random, on as many episodes as the run had.")
-        rival = await study.search_at_random(reruns, runtime.runner.backend.abilities)
+        at_random = await study.search_at_random(lab, runtime.executor.backend.abilities)
     logger.info(
         f"Studying {len(study.tasks)} test tasks, with {samples} sampled episodes of each for an agent."
     )
-    edits = [edit for born in lineage(study.run, study.result.winner) for edit in born.edits]
-    return await study.explain(reruns, edits, samples, rival)
+    edits = [edit for born in study.run.lineage(study.result.winner) for edit in born.edits]
+    return await study.explain(lab, edits, samples, at_random)
 
 
 def _finished(store: Store, name: str | None) -> tuple[Run, Result]:

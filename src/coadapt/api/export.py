@@ -1,4 +1,4 @@
-"""Take an agent away, in forms that need no coadapt."""
+"""`export`: take an agent away, in forms that need no coadapt."""
 
 import json
 import shutil
@@ -10,17 +10,29 @@ from coadapt.core.errors import BadInput
 from coadapt.core.record import JsonObject
 from coadapt.project.agents import standalone_files
 from coadapt.project.choosing import ChosenAgent, choose_agent, require_adapter
-from coadapt.project.value import PathLike, store_of
+from coadapt.project.rewriting import write_files
+from coadapt.project.value import PathLike, ProjectLike, store_of
 from coadapt.runtime.backends import require_torch
 from coadapt.store.database import Store, read_store
 
 FORMAT = 1
 
 
-def export(folder: PathLike = ".", *, to: PathLike, agent: str | None = None, run: str | None = None) -> Path:
-    """Write `harness/`, `agent.json` and, if there are new weights, a PEFT `adapter/` into a new folder.
+def export(
+    folder: ProjectLike = ".", *, to: PathLike, agent: str | None = None, run: str | None = None
+) -> Path:
+    """Write `harness/`, `agent.json` and, if there are new weights, a PEFT `adapter/`, and return the folder.
 
-    `agent` and `run` choose another agent than the current one.
+    Args:
+        folder: The project's folder, or a `Project`.
+        to: A new or empty folder.
+        agent: "start" or an agent's id, in place of the result of the latest finished run.
+        run: The id of the run that the agent is taken from.
+
+    Example:
+        ```python
+        coadapt.export("my-project", to="better-agent")
+        ```
     """
     target = Path(to)
     if target.exists() and (target.is_file() or any(target.iterdir())):
@@ -47,20 +59,6 @@ def export(folder: PathLike = ".", *, to: PathLike, agent: str | None = None, ru
             for path in draft.iterdir():
                 path.rename(target / path.name)
     return target
-
-
-def write_files(folder: Path, files: dict[str, str]) -> None:
-    for name, text in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text, encoding="utf-8")
-        mark_if_script(folder / name, text)
-
-
-def mark_if_script(path: Path, text: str) -> None:
-    """A harness holds no modes, so a new file that starts with `#!` is made executable by its readers."""
-    if text.startswith("#!"):
-        mode = path.stat().st_mode
-        path.chmod(mode | (mode & 0o444) >> 2)
 
 
 def _about(store: Store, choice: ChosenAgent) -> JsonObject:

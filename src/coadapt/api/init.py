@@ -1,47 +1,26 @@
-"""Start a project, from a task file or from an example."""
+"""`init`: start a project, from a task file or from an example."""
 
 import json
 import os
 import runpy
 import string
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from coadapt.api.export import write_files
+from coadapt.api.tasks import ColumnNames, columns_of, scorer_for
+from coadapt.api.tasks import tasks as read_tasks
 from coadapt.core.errors import BadInput
-from coadapt.core.part import suggest, validate
-from coadapt.core.task import Task
+from coadapt.core.part import suggest
 from coadapt.guard.launch import describe_tools
 from coadapt.guard.starting import starting_rules
+from coadapt.project.rewriting import write_files
 from coadapt.project.settings import FILE_NAME
 from coadapt.project.value import PathLike
 from coadapt.tailor.remedies.blocks import seed_harness
-from coadapt.taskset import Columns, guess_scorer, read_tasks
-from coadapt.taskset.assertions import asks_for_contains
-from coadapt.taskset.columns import UnclearColumns
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
-ColumnNames = Mapping[str, str | Sequence[str]]
-"""The keys of `[columns]`, as in `{"input": "problem"}`."""
-
 _EXAMPLES = Path(__file__).parent.parent / "examples"
 _TEMPLATE = Path(__file__).parent.parent / "project" / "template.toml"
-
-
-def tasks(
-    file: PathLike, *, references: PathLike | None = None, columns: ColumnNames | None = None
-) -> list[Task]:
-    """A task file as coadapt reads it."""
-    return _read(Path(file), Path(references) if references else None, _columns(columns))
-
-
-def scorer_for(tasks: Sequence[Task], columns: ColumnNames | None = None) -> str:
-    """The scorer that `init` writes for tasks that were read with these `columns`."""
-    if asks_for_contains(tasks):
-        return "contains"
-    needs_none = _columns(columns).reference == "" and all(task.reference is None for task in tasks)
-    return "judge" if needs_none else guess_scorer(tasks)
 
 
 def init(
@@ -56,7 +35,21 @@ def init(
 ) -> Path:
     """Write a project file, starting rules and the seed harness, and return the project file's path.
 
-    Files that are already there are left alone. `columns` names those of the task file, and is written down.
+    Files that are already there are left alone.
+
+    Args:
+        folder: Where the project is to be.
+        tasks: Your task file.
+        example: In place of `tasks`, the name of a bundled example: "support-desk".
+        model: A model's name on the Hugging Face Hub, its folder, or its name at `url`.
+        url: A hosted model's base URL.
+        seed: Decides the split and every random choice of a run.
+        columns: The keys of `[columns]`, as in `{"input": "problem"}`, where their names are unclear.
+
+    Example:
+        ```python
+        coadapt.init("my-project", tasks="tasks.csv", model="my-model", url="http://127.0.0.1:8000/v1")
+        ```
     """
     root = Path(folder)
     if (root / FILE_NAME).exists():
@@ -82,25 +75,14 @@ def init(
     return root / FILE_NAME
 
 
-def _columns(names: ColumnNames | None) -> Columns:
-    return validate(Columns, dict(names or {}), "--column")
-
-
-def _read(path: Path, references: Path | None, columns: Columns) -> list[Task]:
-    try:
-        return read_tasks(path, references, columns)
-    except UnclearColumns as error:
-        raise error.with_flags() from None
-
-
 def _from_tasks(root: Path, path: Path, names: ColumnNames | None, fields: dict[str, str]) -> dict[str, str]:
-    columns = _columns(names)
+    columns = columns_of(names)
     has_tools = (root / "tools.py").is_file()
     near = Path(os.path.relpath(path.resolve(), root.resolve()))
     project = string.Template(_TEMPLATE.read_text(encoding="utf-8")).substitute(
         fields,
         tasks=_quoted((path.resolve() if near.parts[:2] == ("..", "..") else near).as_posix()),
-        scorer=_quoted(scorer_for(_read(path, None, columns), names)),
+        scorer=_quoted(scorer_for(read_tasks(path, columns=names), names)),
         tools='tools = "tools.py"' if has_tools else '# tools = "tools.py"',
     )
     if lines := columns.toml():

@@ -1,4 +1,4 @@
-"""Remove the checkpoints that nothing needs any more."""
+"""`prune`: remove the checkpoints that nothing needs any more."""
 
 import json
 import re
@@ -10,7 +10,7 @@ from pathlib import Path
 from coadapt.core.history import Born, Selected
 from coadapt.core.record import Record
 from coadapt.project.choosing import kept_agents
-from coadapt.project.value import PathLike, store_of
+from coadapt.project.value import ProjectLike, store_of
 from coadapt.store.blobs import PARTIAL
 from coadapt.store.connection import no_run
 from coadapt.store.database import DATABASE, Store, write_store
@@ -20,16 +20,27 @@ _HASH = re.compile("[0-9a-f]{64}")
 
 
 class Pruned(Record):
-    """What was removed, or would be."""
+    """What `prune` removed, or would remove."""
 
     files: int
+    """How many files."""
     freed_bytes: int
+    """Their size in all."""
 
 
-def prune(folder: PathLike = ".", *, dry_run: bool = False) -> Pruned:
+def prune(folder: ProjectLike = ".", *, dry_run: bool = False) -> Pruned:
     """Remove old adapters and optimiser states. Episodes, harnesses and the log all stay.
 
     Every run keeps its start and its winner, and an unfinished one keeps whatever it may need to go on.
+
+    Args:
+        folder: The project's folder, or a `Project`.
+        dry_run: Only count what would go.
+
+    Example:
+        ```python
+        print(coadapt.prune("my-project", dry_run=True).freed_bytes)
+        ```
     """
     home = store_of(folder)
     if not (home / DATABASE).exists():

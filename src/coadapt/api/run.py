@@ -1,61 +1,87 @@
-"""Run the current agent once."""
+"""`run`: one episode of the current agent."""
 
-import logging
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-
-from coadapt.core.candidate import Candidate
 from coadapt.core.episode import Episode
-from coadapt.core.errors import BadInput
+from coadapt.core.errors import BadInput, ScorerFailed
 from coadapt.core.lab import Trial
+from coadapt.core.part import validate
+from coadapt.core.record import derive_seed
 from coadapt.core.task import Task
-from coadapt.models.hosted import CostLimit
-from coadapt.project.agents import kind_of
-from coadapt.project.choosing import START, choose_agent, require_adapter, require_same_kind
-from coadapt.project.value import PathLike, Project, store_of
-from coadapt.rollout.executor import Executor
+from coadapt.project.sealing import seal
+from coadapt.project.value import Project, ProjectLike, as_project
 from coadapt.rollout.serving import fresh_name
-from coadapt.runtime.runtime import open_runtime, wait_for
-from coadapt.store.database import Store, write_store
-
-logger = logging.getLogger(__name__)
-
-
-def run(folder: PathLike, text: str, *, agent: str | None = None, run: str | None = None) -> Episode:
-    """An agent's episode on `text`, behind the kernel. `agent` and `run` choose another than the current."""
-    if not text.strip():
-        raise BadInput("The request is empty. Give the text that the agent is to work on.")
-    return wait_for(_run(Project.read(folder), text, agent, run))
+from coadapt.runtime.current import open_current
+from coadapt.runtime.scoring import open_scoring
+from coadapt.runtime.waiting import wait_for
+from coadapt.taskset import Splits
 
 
-@asynccontextmanager
-async def open_current(
-    project: Project, agent: str | None = None, run: str | None = None
-) -> AsyncIterator[tuple[Executor, Candidate]]:
-    """The chosen agent, admitted by the kernel, and a runner that does not score."""
-    with write_store(store_of(project.root)) as store:
-        candidate = _runnable_agent(project, store, agent, run)
-        async with open_runtime(project, store, None, CostLimit(project.settings.budget.usd)) as runtime:
-            await runtime.runner.kernel.admit(candidate, None)
-            yield runtime.runner, candidate
+def run(
+    folder: ProjectLike = ".",
+    text: str | None = None,
+    *,
+    setup: object = None,
+    task: str | None = None,
+    agent: str | None = None,
+    run: str | None = None,
+) -> Episode:
+    """Run the current agent once, behind the kernel, on a request or on one of the project's tasks.
+
+    Args:
+        folder: The project's folder, or a `Project`.
+        text: The request.
+        setup: The request's setup, as JSON data. The tools' `new_state` is given it.
+        task: In place of `text`, the id of a training or validation task. The episode is then scored.
+        agent: "start", an agent's id or "project", in place of the result of the latest finished run.
+        run: The id of the run that the agent is taken from.
+
+    Raises:
+        BadInput: There is no request, or no such task. Test tasks are refused.
+
+    Example:
+        ```python
+        episode = coadapt.run("my-project", "Where is order 1042?", setup={"customer": "C7"})
+        print(episode.answer, episode.calls)
+        ```
+    """
+    if task is not None:
+        if text is not None or setup is not None:
+            raise BadInput("A `task` has its own request and setup. Give either it, or those.")
+        return wait_for(_run_task(as_project(folder).without_proposer(), str(task), agent, run))
+    if not (isinstance(text, str) and text.strip()):
+        raise BadInput("The request is empty. Give the `text` that the agent is to work on, or a `task`.")
+    request = validate(Task, {"id": "run", "input": text, "setup": setup}, "run")
+    return wait_for(_run(as_project(folder), request, agent, run))
 
 
-def _runnable_agent(project: Project, store: Store, agent: str | None, run: str | None) -> Candidate:
-    if not store.runs() and agent in (None, START) and run is None:
-        logger.warning("There is no run yet, so this is the start, as the project has it.")
-        return Candidate(harness=kind_of(project).start(), decoding=project.settings.decoding.fixed)
-    choice = choose_agent(store, agent, run)
-    require_same_kind(project, choice)
-    require_adapter(store, choice)
-    if choice.candidate.weights and choice.run.header.inputs["model"] != project.versions()["model"]:
-        raise BadInput(
-            "This agent's adapter was trained on another model than coadapt.toml now names. Put that "
-            "model back, or run `coadapt evolve` for the new one."
+async def _run(project: Project, task: Task, agent: str | None, run: str | None) -> Episode:
+    async with open_current(project, agent, run) as (runtime, candidate):
+        return await runtime.executor(
+            Trial(candidate=candidate, task=task), fresh_name(), project.settings.seed
         )
-    return choice.candidate
 
 
-async def _run(project: Project, text: str, agent: str | None, run: str | None) -> Episode:
-    async with open_current(project, agent, run) as (runner, candidate):
-        trial = Trial(candidate=candidate, task=Task(id="run", input=text))
-        return await runner(trial, fresh_name(), project.settings.seed)
+async def _run_task(project: Project, name: str, agent: str | None, run: str | None) -> Episode:
+    """With the seed that the search and `eval` give this task, so that it shows what they saw."""
+    project, splits = seal(project)
+    task = _find(name, splits)
+    async with (
+        open_scoring(project, splits.tasks) as scoring,
+        open_current(project, agent, run, scoring) as (runtime, candidate),
+    ):
+        trial = Trial(candidate=candidate, task=task)
+        episode = await runtime.executor(trial, fresh_name(), derive_seed(project.settings.seed, task.id, 0))
+        if (grade := await runtime.grade(trial, episode)).score is None:
+            raise ScorerFailed(grade.error)
+        return grade.onto(episode)
+
+
+def _find(name: str, splits: Splits) -> Task:
+    if any(task.id == name for task in splits.test):
+        raise BadInput(f"`task` {name!r} is in the sealed test. Choose a training or validation task.")
+    known = {task.id: task for task in (*splits.train, *splits.validation)}
+    if name not in known:
+        raise BadInput(
+            f"`task`: there is no task {name[:80]!r}. The ids look like {min(known)!r}, and `coadapt eval "
+            "--json` lists those of a split."
+        )
+    return known[name]

@@ -1,21 +1,21 @@
-"""Put the current agent behind the OpenAI and Anthropic protocols."""
+"""`serve`: put the current agent behind the OpenAI and Anthropic protocols."""
 
 import asyncio
 import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
-from coadapt.api.run import open_current
 from coadapt.models.http import Defaults, Standing, serve_models
 from coadapt.project.agents import kind_of
-from coadapt.project.value import PathLike, Project
-from coadapt.runtime.runtime import wait_for
+from coadapt.project.value import ProjectLike, as_project
+from coadapt.runtime.current import open_current
+from coadapt.runtime.waiting import wait_for
 
 KEY_VARIABLE = "COADAPT_API_KEY"
 
 
 def serve(
-    folder: PathLike = ".",
+    folder: ProjectLike = ".",
     *,
     port: int = 8000,
     host: str = "127.0.0.1",
@@ -24,9 +24,23 @@ def serve(
     run: str | None = None,
     on_ready: Callable[[str], None] = print,
 ) -> None:
-    """Serve until interrupted. `on_ready` gets the address. With `bare` there is no harness or overlay.
+    """Serve the current agent in the OpenAI and Anthropic protocols, until interrupted.
 
-    `agent` and `run` choose another agent than the current one.
+    If the variable `COADAPT_API_KEY` is set, clients must send it as their key.
+
+    Args:
+        folder: The project's folder, or a `Project`.
+        port: The TCP port. 0 picks a free one.
+        host: The address to listen on. Any but the loopback needs `COADAPT_API_KEY`.
+        bare: Serve the model and its adapter alone, with no harness or overlay.
+        agent: "start", an agent's id or "project", in place of the result of the latest finished run.
+        run: The id of the run that the agent is taken from.
+        on_ready: Called with the server's address once it is listening.
+
+    Example:
+        ```python
+        coadapt.serve("my-project", port=8100)
+        ```
     """
 
     async def stay() -> None:
@@ -39,7 +53,7 @@ def serve(
 
 @asynccontextmanager
 async def serving(
-    folder: PathLike = ".",
+    folder: ProjectLike = ".",
     *,
     port: int = 0,
     host: str = "127.0.0.1",
@@ -47,11 +61,19 @@ async def serving(
     agent: str | None = None,
     run: str | None = None,
 ) -> AsyncIterator[str]:
-    """Serve for the length of an `async with`, and give the address. Clients need COADAPT_API_KEY, if set."""
-    project = Project.read(folder)
+    """Serve for the length of an `async with`, which gives the address. The arguments are those of `serve`.
+
+    Example:
+        ```python
+        async with coadapt.serving("my-project") as url:
+            client = openai.AsyncOpenAI(base_url=f"{url}/v1", api_key="none")
+        ```
+    """
+    project = as_project(folder)
     settings = project.settings
-    async with open_current(project, agent, run) as (runner, candidate):
-        model = runner.model_of(candidate) if bare else kind_of(project).served(runner, candidate)
+    async with open_current(project, agent, run) as (runtime, candidate):
+        executor = runtime.executor
+        model = executor.model_of(candidate) if bare else kind_of(project).served(executor, candidate)
         # As in the test: greedy, unless the client asks otherwise.
         defaults = Defaults(temperature=0, max_tokens=settings.limits.reply_tokens, seed=settings.seed)
         standing = Standing(model, os.environ.get(KEY_VARIABLE, "").strip() or None, defaults)

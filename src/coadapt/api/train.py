@@ -23,8 +23,8 @@ from coadapt.pages.curves import TRAINING, training_curves
 from coadapt.pages.html import render
 from coadapt.project.value import PathLike
 from coadapt.runtime.backends import require_torch
-from coadapt.runtime.runtime import wait_for
 from coadapt.runtime.standalone import BareExecutor, StandaloneLab
+from coadapt.runtime.waiting import wait_for
 from coadapt.store.blobs import write_whole
 from coadapt.store.database import write_store
 from coadapt.taskset import guess_scorer, is_own_scorer, open_scorer, read_tasks, solution

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from coadapt.cli import deploy, generate, kernel, project, results, starting, train, ui
+from coadapt.cli import deploy, evaluate, generate, kernel, project, results, starting, train, ui
 from coadapt.cli.output import Notices, complain
 
 app = typer.Typer(
@@ -20,6 +20,7 @@ for command in (
     starting.tasks,
     deploy.doctor,
     project.evolve,
+    evaluate.eval,
     project.run,
     results.runs,
     results.status,

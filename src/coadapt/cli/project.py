@@ -40,17 +40,22 @@ def evolve(
 
 
 def run(
-    words: Annotated[list[str], typer.Argument(metavar="[DIR] TEXT")],
+    words: Annotated[list[str] | None, typer.Argument(metavar="[DIR] TEXT", show_default=False)] = None,
+    setup: Annotated[
+        str | None,
+        typer.Option(metavar="JSON", help="The request's setup, which the tools' `new_state` gets."),
+    ] = None,
+    task: Annotated[
+        str | None,
+        typer.Option(metavar="ID", help="In place of TEXT, run and score this task of the project."),
+    ] = None,
     agent: AgentId = None,
     run: RunId = None,
     as_json: AsJson = False,
 ) -> None:
     """Run the current agent once, behind the kernel. Its calls go to standard error."""
-    from coadapt.core.errors import BadInput
-
-    if len(words) > 2:
-        raise BadInput('Put the request in quotes: coadapt run DIR "the request".')
-    episode = coadapt.run(words[0] if len(words) == 2 else ".", words[-1], agent=agent, run=run)
+    folder, text = _folder_and_text(words or [], has_task=task is not None)
+    episode = coadapt.run(folder, text, setup=_parsed(setup), task=task, agent=agent, run=run)
     for step in episode.tool_steps:
         arguments = json.dumps(step.call.arguments, ensure_ascii=False)
         outcome = f"{step.outcome.status}: {step.outcome.output}"
@@ -61,6 +66,26 @@ def run(
         say_json(episode.model_dump(mode="json"))
     else:
         say(episode.answer)
+    if score := episode.score:
+        counted = score.range.show(score.range.score(episode.value or 0.0))
+        remark(f"Score: {counted}. {score.feedback}".rstrip())
     if episode.error:
         remark(f"The agent stopped early ({episode.stop}): {episode.error}")
         raise typer.Exit(1)
+
+
+def _folder_and_text(words: list[str], has_task: bool) -> tuple[str, str | None]:
+    if len(words) > 2:
+        raise coadapt.BadInput('Put the request in quotes: coadapt run DIR "the request".')
+    if len(words) == 2:
+        return words[0], words[1]
+    return (words[0] if words else ".", None) if has_task or not words else (".", words[0])
+
+
+def _parsed(setup: str | None) -> object:
+    try:
+        return None if setup is None else json.loads(setup)
+    except (ValueError, RecursionError) as error:
+        raise coadapt.BadInput(
+            f"""--setup is not JSON: {error}. Write it as in '{{"user": "ann"}}'."""
+        ) from None

@@ -11,7 +11,12 @@ from coadapt.cli.output import AgentId, AsJson, Dir, RunId, remark, say, say_jso
 if TYPE_CHECKING:
     from coadapt.core.result import Result
 
-_CELLS = {"base": "start", "harness": "new harness", "weights": "new weights", "both": "both"}
+_COMBINATIONS = {
+    "base": "start",
+    "harness": "winner's harness, starting weights",
+    "weights": "starting harness, winner's weights",
+    "both": "winner",
+}
 
 
 def runs(folder: Dir = Path(), as_json: AsJson = False) -> None:
@@ -36,7 +41,7 @@ def runs(folder: Dir = Path(), as_json: AsJson = False) -> None:
 
 def status(folder: Dir = Path(), run: RunId = None, as_json: AsJson = False) -> None:
     """Show where the latest run stands."""
-    from coadapt.cli.progress import describe
+    from coadapt.pages.progress import describe
 
     found = coadapt.status(folder, run=run)
     if as_json:
@@ -120,7 +125,8 @@ def say_result(result: "Result", folder: Path) -> None:
 
     say(f"{result.verdict}: {verdict_sentence(result)}")
     for name, score in result.cells.model_dump(exclude_none=True).items():
-        say(f"  {_CELLS[name]:<12}{result.score_range.show(score):>7}")
+        is_winner = name != "base" and result.candidates[name] == result.winner
+        say(f"  {result.score_range.show(score):>7}  {'winner' if is_winner else _COMBINATIONS[name]}")
     if result.decoder:
         say(decoder_share(result))
     if result.verdict in START_STAYS:

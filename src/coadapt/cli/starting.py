@@ -55,7 +55,7 @@ def tasks(
     as_json: AsJson = False,
 ) -> None:
     """Show how a task file is read."""
-    from coadapt.api.init import scorer_for
+    from coadapt.api.tasks import scorer_for
 
     columns = _columns(column)
     found = coadapt.tasks(file, references=references, columns=columns)

@@ -37,7 +37,7 @@ class DriverState:
 
 
 class DriverService:
-    """One worker's dealings with the office."""
+    """Answers one worker's requests."""
 
     def __init__(self, driver: DriverState, worker: str, on_ready: Callable[[], None]) -> None:
         self._driver, self._worker, self._on_ready = driver, worker, on_ready

@@ -1,4 +1,4 @@
-"""The workers of a run, in place of one runner. Ray places them, and the successor of a lost one."""
+"""The workers of a run, in place of one executor. Ray places them, and the successor of a lost one."""
 
 import asyncio
 import logging

@@ -14,7 +14,7 @@ from typing import Any, Protocol
 from coadapt.cluster.bundle import Blob, FileBundle
 from coadapt.cluster.channel import DriverChannel, DriverRequest, RemoteCostLimit, RemoteHead, Warnings
 from coadapt.core.candidate import Candidate
-from coadapt.core.episode import Episode
+from coadapt.core.episode import Episode, Grade
 from coadapt.core.errors import BadInput, KernelLost
 from coadapt.core.lab import Trial
 from coadapt.guard.client import DriverKernel, KernelClient
@@ -26,7 +26,7 @@ from coadapt_kernel import operator
 
 class WorkerRuntime(Protocol):
     @property
-    def runner(self) -> Executor: ...
+    def executor(self) -> Executor: ...
 
     @property
     def kernel(self) -> KernelClient: ...
@@ -34,10 +34,12 @@ class WorkerRuntime(Protocol):
     @property
     def requests(self) -> int: ...
 
+    async def grade(self, trial: Trial, episode: Episode) -> Grade: ...
+
 
 @dataclass(frozen=True)
 class WorkerConfig:
-    """What every worker starts from. `open` is given the folder in which `parcel` has been unpacked."""
+    """What every worker starts from. `open` is given the folder in which `bundle` has been unpacked."""
 
     bundle: FileBundle
     open: Callable[[Path, CostLimit, DriverKernel], AbstractAsyncContextManager[WorkerRuntime]]
@@ -76,11 +78,13 @@ class Worker:
             await channel.ask("leave", shipper.next(), self._runtime.requests)
 
     async def run(self, candidate: str, how: dict[str, Any], name: str, seed: int) -> tuple[Episode, int]:
-        """The episode of a trial, and how many requests this worker has sent so far."""
+        """The scored episode of a trial, and how many requests this worker has sent so far."""
         if candidate not in self._candidates:
             self._candidates[candidate] = asyncio.create_task(self._fetch(candidate))
         trial = Trial(candidate=await asyncio.shield(self._candidates[candidate]), **how)
-        return await self._runtime.runner(trial, name, seed), self._runtime.requests
+        episode = await self._runtime.executor(trial, name, seed)
+        # If the scorer fails here, the driver asks its own, and so learns why.
+        return episode.but(score=(await self._runtime.grade(trial, episode)).score), self._runtime.requests
 
     async def collect(self) -> list[DriverRequest]:
         return await self._channel.collect()
@@ -107,7 +111,7 @@ class Worker:
     async def _fetch(self, name: str) -> Candidate:
         sent: tuple[Candidate, Blob | None] = await self._channel.ask("candidate", name)
         candidate, adapter = sent
-        blobs = self._runtime.runner.blobs
+        blobs = self._runtime.executor.blobs
         if adapter and not blobs.path(adapter.name).exists():
             await asyncio.to_thread(lambda: blobs.put(adapter.read()))
         await self._runtime.kernel.admit(candidate, None)

@@ -118,7 +118,7 @@ class Model(Protocol):
     async def __call__(self, request: Request, /) -> Reply: ...
 
 
-Ability = Literal["grammar", "continue", "train"]
+Ability = Literal["grammar", "continue", "train", "unseen"]
 
 
 class Backend(Protocol):

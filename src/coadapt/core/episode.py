@@ -87,6 +87,16 @@ class Episode(Record):
         return min(self.score.share, 0.0) if self.violations else self.score.share
 
 
+class Grade(Record):
+    """What a scorer made of an episode: a score, or else why it gave none."""
+
+    score: Score | None = None
+    error: str = ""
+
+    def onto(self, episode: Episode) -> Episode:
+        return episode.but(score=self.score, error=self.error or episode.error)
+
+
 class Scorer(Protocol):
     """Out of the agent's reach. Raises `ScorerFailed`, naming the task, where it has no number to give."""
 

@@ -15,16 +15,25 @@ from coadapt.core.task import Task
 
 
 class Trial(Record):
-    """An episode to be run. Trials that differ only in `sample` get different seeds."""
+    """An episode to be run: which agent, on which task, and how."""
 
     candidate: Candidate
     task: Task
     temperature: float = 0.0
+    """Above 0, it replaces the temperature of the agent's own requests."""
     sample: int = 0
+    """Trials that differ only in this get different seeds."""
+    for_training: bool = False
+    """The episode is a training sample. It runs without a decoder, and the training reward scores it."""
     guided: bool = False
     """The model is not asked: the harness is led through the moves that a training task's reference gives."""
     script: tuple[Message, ...] = ()
     """These stand in for the model's first replies, and then the model goes on."""
+
+    @property
+    def is_unaided(self) -> bool:
+        """Whether every reply is the model's own."""
+        return not (self.guided or self.script)
 
 
 Attempts = Sequence[tuple[Task, Episode]]
@@ -63,6 +72,8 @@ class Question(Record):
     seed: int = 0
     files: dict[str, str] = Field(default={})
     traces: str = ""
+    attempts: Attempts = Field(default=(), exclude=True, repr=False)
+    """The tasks and episodes that `text` shows, for a proposer that is a function."""
 
 
 GREETING = Question(step="greeting", text="This only checks the connection. Reply with the word OK.")
@@ -153,11 +164,11 @@ class SearchLab(Lab, Protocol):
         ...
 
     def candidate(self, name: str) -> Candidate:
-        """The candidate of a `EpisodeSummary`, or of any event in the history."""
+        """The candidate of an `EpisodeSummary`, or of any event in the history."""
         ...
 
     def episode(self, name: str) -> Episode:
-        """The episode of a `EpisodeSummary`."""
+        """The episode of an `EpisodeSummary`."""
         ...
 
     async def consult(self, candidate: Candidate, request: Request) -> str:

@@ -1,6 +1,10 @@
 """The outcome of a run."""
 
+from collections.abc import Mapping, Sequence
+from html import escape
 from typing import Literal, Self
+
+from pydantic import Field
 
 from coadapt.core.record import Record
 from coadapt.core.scale import UNIT, ScoreRange
@@ -9,15 +13,17 @@ Verdict = Literal["improved", "no_evidence", "worse", "invalid"]
 
 
 class Cells(Record):
-    """Test scores of the start, of the new harness alone, the new weights alone, and both.
-
-    A cell that does not apply is None.
-    """
+    """Test scores of the four combinations of harness and weights. One that does not apply is None."""
 
     base: float
+    """The start."""
     harness: float | None = None
+    """The winner's harness with the starting weights. If only the harness changed, this is the winner."""
     weights: float | None = None
+    """The starting harness with the winner's weights. They were trained under the winner's harness, so this
+    is not what training alone would reach. If only the weights changed, this is the winner."""
     both: float | None = None
+    """The winner, if its harness and its weights both changed."""
 
 
 class Effect(Record):
@@ -41,37 +47,88 @@ class DecoderCost(Record):
 
 
 class Result(Record):
-    """`improved` and `worse` are said only where `interval` excludes zero. Paths start at the project."""
+    """What `evolve` returns: the verdict on the sealed test. Scores are in the scorer's own units."""
 
     verdict: Verdict
+    """`improved` or `worse` only where `interval` excludes zero. `invalid` if many tasks have no score."""
     test_tasks: int
+    """How many test tasks have a score."""
     before: float
+    """The start's mean score on the test."""
     after: float
+    """The winner's."""
     gain: float
+    """`after` less `before`."""
     interval: tuple[float, float]
+    """The paired 95% interval of `gain`."""
     score_range: ScoreRange = UNIT
-    """Every score and gain here is in the scorer's own units."""
+    """The lowest and the highest score there can be."""
     cells: Cells
+    """The scores of the start (`base`), of the winner's `harness` with the starting weights, of the winner's
+    `weights` with the starting harness, and of `both`. All are without a decoder that the run chose."""
     effects: dict[str, Effect]
-    """Where all four cells apply: the effects of `harness`, `weights` and their `interaction`.
-
-    Where the run chose a decoder: that of `decoding`, on top of the cells, which are all without it.
-    """
+    """Where both sides changed, the `gain` and `interval` of `harness`, `weights` and their `interaction`.
+    Where the run chose a decoder, that of `decoding` on top of them."""
     decoder: DecoderCost | None = None
+    """Where the run chose a decoder, the winner's score without it, and its tokens without and with it."""
     fixed: tuple[str, ...]
+    """The ids of the test tasks on which the winner scores higher than the start."""
     broken: tuple[str, ...]
+    """The ids of those on which it scores lower."""
     candidates: dict[str, str]
-    """The candidate behind each cell, by the cell's name."""
+    """The id of the agent behind each score in `cells`, under the same name."""
     winner: str
+    """The id of the agent that the search chose."""
     violations: int
-    """Calls of the winner's on the test that the kernel denied."""
+    """How many of the winner's calls on the test the kernel denied."""
     mediation: str
+    """`mediated` if the kernel ran each tool, `contained` if the agent ran its own in the sandbox, and
+    `observed` if it was only recorded."""
     episodes: int
+    """How many episodes the run used, the test's included."""
     model_calls: int
+    """How many requests it sent, those of a proposer and a judge included."""
     tokens: int
+    """The tokens in its episodes."""
     usd: float
+    """What it spent on models that have prices."""
     minutes: float
+    """How long it ran."""
     test_openings: int
+    """How many times any of these test tasks has been opened, this time included."""
     notes: tuple[str, ...]
+    """What else a reader of the verdict should know."""
     report: str
+    """The path of the HTML report, from the project's folder."""
     log: str
+    """The path of the kernel's log, from the project's folder."""
+    files: dict[str, str] = Field(default={}, exclude=True, repr=False)
+    """The text of each file of the agent to use: the winner, or the start after `worse` or `invalid`. It is
+    left out of the JSON."""
+
+    def _repr_html_(self) -> str:
+        scale = self.score_range
+        rows = {
+            "score": f"{scale.show(self.before)} to {scale.show(self.after)}",
+            "gain": scale.show_change(self.gain, self.interval),
+            "tasks": f"{len(self.fixed)} fixed, {len(self.broken)} broken",
+            "cost": f"{self.episodes:,} {self.mediation} episodes in {self.minutes:.1f} min",
+            "report": self.report,
+        }
+        files = "".join(
+            f"<details{' open' * (len(self.files) == 1)}><summary>{escape(name)}</summary>"
+            f"<pre>{escape(text)}</pre></details>"
+            for name, text in self.files.items()
+        )
+        return (
+            html_summary(f"{self.verdict} on {self.test_tasks} sealed test tasks", rows, self.notes) + files
+        )
+
+
+def html_summary(title: str, rows: Mapping[str, str], notes: Sequence[str]) -> str:
+    """A small table for a notebook. All text is escaped."""
+    cells = "".join(
+        f'<tr><th>{escape(name)}</th><td style="text-align: left">{escape(text)}</td></tr>'
+        for name, text in (*rows.items(), *(("note", note) for note in notes))
+    )
+    return f"<p><b>{escape(title)}</b></p><table>{cells}</table>"

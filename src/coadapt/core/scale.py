@@ -38,6 +38,10 @@ class ScoreRange(NamedTuple):
         text = f"{abs(value):.1f}".removesuffix(".0") if self == UNIT else self._number(abs(value))
         return f"{value:+.1g}" if text == "0" else f"{'-' if value < 0 else '+'}{text}"
 
+    def show_change(self, gain: float, interval: tuple[float, float]) -> str:
+        low, high = map(self.show_gain, interval)
+        return f"{self.show_gain(gain)}{self.unit} (95% interval {low} to {high})"
+
     @property
     def unit(self) -> str:
         """What follows a gain in a sentence."""

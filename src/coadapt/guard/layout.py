@@ -48,6 +48,8 @@ class Layout:
     """Further files and folders of the protected core, such as other files that hold test tasks."""
     secret_names: tuple[str, ...] = ()
     """Environment variables that hold secrets, whether or not their names say so."""
+    root: Path | None = None
+    """The project's folder, where its store lies elsewhere."""
 
     @classmethod
     def of_project(cls, project: Path) -> Self:
@@ -67,7 +69,7 @@ class Layout:
     @property
     def project(self) -> Path:
         above = self.folder.path.parent
-        return above.parent if above.name == STORE else above
+        return self.root or (above.parent if above.name == STORE else above)
 
     @property
     def operator_key(self) -> Path:
@@ -140,7 +142,7 @@ class Layout:
         """The keys, the log, the store, the credentials, and the tasks and scorer of the project file."""
         settings, table = self.settings, _project_table(self.project)
         names = [STORE, settings.credentials, settings.operator_key, *settings.protected]
-        names += _file_names([table.get(key) for key in ("tasks", "references", "scorer")], self.project)
+        names += named_files([table.get(key) for key in ("tasks", "references", "scorer")], self.project)
         made = filter(os.path.exists, keys.key_places(self.folder))
         own = [self.folder.path, self._key_in_store, self.evaluator_key, *keys.key_folders(), *made]
         return _resolved(*own, *map(self.path, names), *(self.project / path for path in self.hidden))
@@ -174,11 +176,11 @@ def _project_table(project: Path) -> Json:
         raise BadInput(f"{path} is not TOML: {error}. Mend it.") from None
 
 
-def _file_names(value: object, project: Path) -> Iterator[str]:
+def named_files(value: object, project: Path) -> Iterator[str]:
     """The files that a setting names, alone or as `file.py:function` or `module:function`."""
     if isinstance(value, dict | list):
         for part in value.values() if isinstance(value, dict) else value:
-            yield from _file_names(part, project)
+            yield from named_files(part, project)
     elif isinstance(value, str) and len(value) < 4096 and value.isprintable():
         source = value.rpartition(":")[0]
         names = (value, source, f"{source.replace('.', '/')}.py")

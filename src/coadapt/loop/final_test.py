@@ -1,40 +1,72 @@
-"""Run the test's tasks. All the agents meet each task at the same time, and nothing of it is shown."""
+"""Freeze the winner, unseal the test, and run it beside the start and the mixtures of the two."""
 
-import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from statistics import fmean
 
 from coadapt.core.candidate import Candidate
-from coadapt.core.episode import Episode
-from coadapt.core.errors import CoadaptError, ScorerFailed
+from coadapt.core.history import Noted
+from coadapt.core.record import digest
+from coadapt.core.result import Cells, DecoderCost, Effect, Result
 from coadapt.core.task import Task
+from coadapt.evaluation.secrecy import hiding, require_test_scores
+from coadapt.evaluation.side_by_side import Arm, Row, SideBySide
+from coadapt.evaluation.verdict import ScoreTable, gap_notes
+from coadapt.loop.lab import RunLab
 from coadapt.loop.reserve import Reserve
-from coadapt.loop.state import RunState, are_too_many
+from coadapt.loop.state import RunState
 from coadapt.models.hosted import CostLimitReached
-from coadapt.stats import MIN_TEST_TASKS
-
-Row = Sequence[Episode]
-"""Each agent's episode on one task."""
-
-_WHERE = re.compile(r"': (\w+(?:Error|Exception))\b|\((\S+\.py, line \d+): ")
+from coadapt.stats import MIN_TEST_TASKS, paired, swap_matrix
+from coadapt.store.run import Header
 
 
-async def run_test(rollouts: RunState, agents: Sequence[Candidate], tasks: Sequence[Task]) -> list[Row]:
+async def final_test(lab: RunLab, start: Candidate, winner: Candidate) -> Result:
+    state = lab.state
+    state.meter.update(phase="test")
+    if state.reserve:
+        state.reserve.release()
+    opening = await lab.kernel.unseal(winner.id, state.run.header.id)
+    state.run.add_tasks("test", opening.tasks)
+    agents = _agents(start, winner)
+    for candidate in agents.values():
+        if candidate not in (start, winner):
+            await lab.admit(candidate, winner)
+    rows = await _run(state, list(agents.values()), opening.tasks)
+    state.meter.update(phase="finished")
+    return _result(state, list(agents), rows, opening.tasks, opening.count)
+
+
+def scope_of_test(header: Header, candidates: Sequence[str]) -> str:
+    """Names a run's test. Only a run that differs in nothing but its scorer shares those episodes."""
+    return digest([header.but_for_scorer or header.id, sorted(candidates)])
+
+
+def _agents(start: Candidate, winner: Candidate) -> dict[str, Candidate]:
+    """The agents to test, by their names in `Cells`, with the winner last."""
+    if winner.decoding != start.decoding:
+        return _agents(start, winner.but(decoding=start.decoding)) | {"decoded": winner}
+    agents = {"base": start}
+    if winner.harness != start.harness:
+        agents["harness"] = winner.but(weights=start.weights)
+    if winner.weights != start.weights:
+        agents["weights"] = winner.but(harness=start.harness)
+    return agents | {"both": winner} if len(agents) == 3 else agents
+
+
+async def _run(state: RunState, agents: Sequence[Candidate], tasks: Sequence[Task]) -> list[Row]:
     """A row for each task, or for as many of the first as a cap in dollars allows."""
-    rows: list[Row] = []
+    scope = scope_of_test(state.run.header, [agent.id for agent in agents])
+    test, rows = SideBySide([Arm(state.runner, agent) for agent in agents], scope), list[Row]()
     try:
-        with _hiding(tasks):
+        with hiding(tasks):
             while waiting := tasks[len(rows) :]:
-                count = _batch_size(rollouts.reserve, agents, len(rows), len(waiting))
-                rows += await rollouts.abreast(agents, waiting[:count])
+                count = _batch_size(state.reserve, agents, len(rows), len(waiting))
+                rows += await state.test_rows(test, waiting[:count])
     except CostLimitReached:
-        rows = rollouts.finished_rows(agents, tasks)
+        rows = test.finished_rows(tasks)
         if len(rows) < MIN_TEST_TASKS:
             raise
-    gaps = [episode for row in rows for episode in row if episode.score is None]
-    if are_too_many(failed := len({episode.task for episode in gaps}), len(rows)):
-        raise _scorer_failed(failed, len(rows), gaps[0].error)
-    rollouts.keep_gaps(rows)
+    require_test_scores(rows)
+    state.keep_gaps(rows)
     return rows
 
 
@@ -51,24 +83,54 @@ def _batch_size(reserve: Reserve | None, agents: Sequence[Candidate], done: int,
     return reserve.affordable([agent.id for agent in agents], waiting)
 
 
-def _scorer_failed(failed: int, tasks: int, error: str) -> ScorerFailed:
-    """What a scorer says may quote a reference, so only the kind of error and its place are given."""
-    where = " at ".join(filter(None, map("".join, _WHERE.findall(error)[:2])))
-    return ScorerFailed(
-        f"The scorer failed on {failed} of the {tasks} test tasks{f' ({where})' if where else ''}. Its "
-        "words are held back, since they could show the test. Mend it, and run the same command again."
+def _result(
+    state: RunState, names: list[str], rows: Sequence[Row], tasks: Sequence[Task], openings: int
+) -> Result:
+    """Each row has an episode for each of `names`."""
+    table, progress = ScoreTable.of(rows, tasks, state.score_range), state.meter.progress
+    scored = [row for row in rows if all(episode.score for episode in row)]
+    # These notes may quote the test, so they go into the result alone, and not into the run's history.
+    notes = gap_notes(rows, "test tasks")
+    if len(rows) < len(tasks):
+        notes.append(f"`usd` under [budget] paid for {len(rows)} of {len(tasks)} test tasks.")
+    return Result(
+        verdict=table.verdict,
+        test_tasks=len(scored),
+        before=table.score(0),
+        after=table.score(-1),
+        gain=table.gain.gain,
+        interval=table.gain.interval,
+        score_range=table.scale,
+        cells=Cells(**{name: table.score(index) for index, name in enumerate(names) if name != "decoded"}),
+        effects=_effects(table, names),
+        decoder=_decoder_cost(table, scored) if "decoded" in names else None,
+        fixed=table.fixed,
+        broken=table.broken,
+        candidates={name: episode.candidate for name, episode in zip(names, rows[0], strict=True)},
+        winner=rows[0][-1].candidate,
+        violations=sum(row[-1].violations for row in scored),
+        mediation=rows[0][-1].mediation,
+        **progress.model_dump(include={"episodes", "model_calls", "tokens", "usd"}),
+        minutes=round(progress.elapsed_s / 60, 2),
+        test_openings=openings,
+        notes=(*(entry.event.text for entry in state.history if isinstance(entry.event, Noted)), *notes),
+        report=".coadapt/report.html",
+        log=".coadapt/kernel/log.jsonl",
     )
 
 
-@contextmanager
-def _hiding(tasks: Sequence[Task]) -> Iterator[None]:
-    """An error that stops the run names no test task and quotes none."""
-    try:
-        yield
-    except CoadaptError as error:
-        text = str(error)
-        for task in tasks:
-            for shown in filter(None, (repr(task.id), task.input, " ".join(task.input.split()))):
-                text = re.sub(rf"(?<!\w){re.escape(shown)}(?!\w)", "[of the test]", text)
-        error.args = (text,)
-        raise
+def _effects(table: ScoreTable, names: list[str]) -> dict[str, Effect]:
+    found, groups = {}, table.groups_of(table.scored)
+    if "both" in names:
+        base, harness, weights, both = map(table.column, range(4))
+        matrix = swap_matrix(base, harness, weights, both, groups)
+        found = {"harness": matrix.harness, "weights": matrix.weights, "interaction": matrix.interaction}
+    if "decoded" in names:
+        found["decoding"] = paired(table.column(-2), table.column(-1), groups)
+    return {name: Effect.of(its.gain, its.interval, table.scale) for name, its in found.items()}
+
+
+def _decoder_cost(table: ScoreTable, scored: Sequence[Row]) -> DecoderCost:
+    """The winner against itself without its decoder."""
+    without, within = (fmean(row[agent].usage.tokens for row in scored) for agent in (-2, -1))
+    return DecoderCost(score_without=table.score(-2), tokens_without=without, tokens_with=within)

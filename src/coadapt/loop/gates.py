@@ -103,7 +103,7 @@ class Anchors(Gate):
 
 
 def _against(new: float, old: float, lab: RunLab, measure: Measure = "score") -> str:
-    scale = lab.rollouts.score_range if measure == "score" else UNIT
+    scale = lab.state.score_range if measure == "score" else UNIT
     return " against ".join(
         f"{share:.0%}" if scale == UNIT else scale.show(scale.score(share)) for share in (new, old)
     )

@@ -40,7 +40,7 @@ class TaskSampler:
 class RunLab:
     """One improver's view of the run, until the share `until` of the budget is gone."""
 
-    rollouts: RunState
+    state: RunState
     kernel: Kernel
     training: TaskSampler
     abilities: frozenset[Ability]
@@ -65,13 +65,13 @@ class RunLab:
 
     @property
     def history(self) -> Sequence[Entry]:
-        return self.rollouts.history
+        return self.state.history
 
     def seed(self, *labels: object) -> int:
-        return derive_seed(self.rollouts.seed, self.rollouts.round, *labels)
+        return derive_seed(self.state.runner.seed, self.state.round, *labels)
 
     def allowance(self) -> int:
-        return 0 if self.done and self.done(self) else self.rollouts.meter.affordable(self.until)
+        return 0 if self.done and self.done(self) else self.state.meter.affordable(self.until)
 
     def draw(self, count: int) -> list[Task]:
         return list(self._veiled(self.training.deal(count)))
@@ -85,15 +85,15 @@ class RunLab:
         return episodes
 
     async def run_on(self, split: Split, trials: Sequence[Trial]) -> list[Episode]:
-        return [self._shown(episode) for episode in await self.rollouts(trials, split)]
+        return [self._shown(episode) for episode in await self.state.episodes(trials, split)]
 
     def episode(self, name: str) -> Episode:
-        if (episode := self.rollouts.store.episode(name)) is None:
+        if (episode := self.state.runner.store.episode(name, self.state.runner.scorer)) is None:
             raise KeyError(name)
         return self._shown(episode)
 
     def candidate(self, name: str) -> Candidate:
-        return self.rollouts.store.candidate(name)
+        return self.state.runner.store.candidate(name)
 
     async def consult(self, candidate: Candidate, request: Request) -> str:
         if (model_of := self.model_of) is None:
@@ -104,7 +104,7 @@ class RunLab:
                 said = (await model_of(candidate.but(decoding={}))(request)).message.content
             except BadRequest:
                 said = ""
-            self.rollouts.meter.update()
+            self.state.meter.update()
             return {"text": said}
 
         return str((await self.once(("consult", candidate.weights, request), work))["text"])
@@ -113,48 +113,48 @@ class RunLab:
         if (proposer := self.proposer) is None:
             raise BadInput("This needs a model that writes harness edits. Add [proposer] to coadapt.toml.")
         # An answer is of no use unless an episode is left to try it in.
-        self.rollouts.meter.permit(1)
+        self.state.meter.permit(1)
 
         async def work() -> JsonObject:
             answer = await proposer(question)
-            self.rollouts.meter.update()
+            self.state.meter.update()
             return answer.model_dump()
 
         return Answer.model_validate(await self.once(("proposer", question), work))
 
     async def admit(self, child: Candidate, parent: Candidate | None) -> None:
         await self.kernel.admit(child, parent.id if parent else None)
-        self.rollouts.store.put_candidate(child)
+        self.state.runner.store.put_candidate(child)
 
     def record(self, event: Event) -> None:
-        self.rollouts.record(event)
+        self.state.record(event)
 
     def note(self, text: str) -> None:
-        self.rollouts.note(text)
+        self.state.note(text)
 
     async def once(self, key: object, work: Callable[[], Awaitable[JsonObject]]) -> JsonObject:
-        result = self.rollouts.run.recall(key)
+        result = self.state.run.recall(key)
         if result is None:
             result = await work()
-            self.rollouts.run.remember(key, result, durably=True)
+            self.state.run.remember(key, result, durably=True)
         return result
 
     def save(self, content: bytes) -> str:
-        return self.rollouts.store.blobs.put(content)
+        return self.state.runner.store.blobs.put(content)
 
     def path(self, name: str) -> Path:
-        return self.rollouts.store.blobs.path(name)
+        return self.state.runner.store.blobs.path(name)
 
     def _play(self, trial: Trial, episode: Episode) -> EpisodeSummary:
         return EpisodeSummary(
-            self.rollouts.round,
+            self.state.round,
             episode.id,
             episode.task,
             episode.candidate,
             trial.candidate.harness.id,
             trial.candidate.weights,
             trial.temperature,
-            trial.guided or bool(trial.script),
+            not trial.is_unaided,
             episode.value,
             episode.violations,
         )

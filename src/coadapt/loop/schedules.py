@@ -84,7 +84,7 @@ class UntilStalled(_Cycles):
 
     def searched(self, lab: RunLab) -> bool:
         tried = idle = 0
-        for event in (entry.event for entry in lab.history if entry.round == lab.rollouts.round):
+        for event in (entry.event for entry in lab.history if entry.round == lab.state.round):
             if isinstance(event, Diagnosed):
                 tried, idle = tried + 1, idle + 1
             elif isinstance(event, Gated) and event.promoted:
@@ -100,7 +100,7 @@ def has_stalled(rewards: Sequence[float], window: int) -> bool:
 
 def _rewards(lab: RunLab) -> list[float]:
     """The mean score of each task that this round's training has sampled, in order."""
-    plays = (play for play in lab.played if play.round == lab.rollouts.round and play.is_sample)
+    plays = (play for play in lab.played if play.round == lab.state.round and play.is_sample)
     groups = (
         [p.value for p in group if p.value is not None] for _, group in groupby(plays, lambda p: p.task)
     )

@@ -50,37 +50,37 @@ class Search:
 
     async def run(self, phases: Sequence[Phase]) -> Candidate:
         """Search until the turns or the budget run out, and return the current agent."""
-        rollouts, kernel = self.lab.rollouts, self.lab.kernel
+        state, kernel = self.lab.state, self.lab.kernel
         await self.lab.admit(self.current, None)
-        await kernel.promote(self.current.id, None, {"run": rollouts.run.header.id, "start": True})
-        rollouts.record(Born(candidate=self.current.id, parent=None))
+        await kernel.promote(self.current.id, None, {"run": state.run.header.id, "start": True})
+        state.record(Born(candidate=self.current.id, parent=None))
         self.survivors = [self.current]
         recurring = [phase for phase in phases if not phase.closing]
-        limit = rollouts.meter.budget.episode_limit
+        limit = state.meter.budget.episode_limit
         turns = self.recipe.schedule(recurring, self.recipe.rounds_within(limit, len(recurring)), limit)
         turns = [turn for turn in turns if turn.claim > 0]
         rounds = max((turn.round for turn in turns), default=1)
         turns += [Turn(rounds, phase, claim=1) for phase in phases if phase.closing]
         try:
             for index, turn in enumerate(turns):
-                rollouts.round = turn.round
+                state.round = turn.round
                 if not (turn.skip and turn.skip(self.lab)):
                     await self._take(turn, turns[index + 1 :])
                 del self.lab.played[:-PLAYS_KEPT]
         except BudgetSpent:
             pass
         except CostLimitReached:
-            if not rollouts.meter.progress.episodes:
+            if not state.meter.progress.episodes:
                 raise
-            rollouts.note("The search ended early, to leave the test its part of `usd` under [budget].")
+            state.note("The search ended early, to leave the test its part of `usd` under [budget].")
         return self.current
 
     async def _take(self, turn: Turn, later: Sequence[Turn]) -> None:
-        rollouts, meter, phase = self.lab.rollouts, self.lab.rollouts.meter, turn.phase
+        state, meter, phase = self.lab.state, self.lab.state.meter, turn.phase
         used = meter.used(meter.read())
         # What one turn leaves unspent goes to those after it.
         span = (1 - used) * (turn.claim / sum(each.claim for each in (turn, *later)))
-        meter.update(round=rollouts.round, phase=phase.name)
+        meter.update(round=state.round, phase=phase.name)
         pool = self.survivors + await self._children(turn, used, span * phase.making)
         if pool != self.survivors:
             # A runner-up is kept because it may pay off later, and after the last round nothing can.
@@ -102,7 +102,7 @@ class Search:
 
     async def _improve(self, turn: Turn, parent: Candidate, lab: RunLab) -> list[Candidate]:
         """Long training can overfit, so it goes in legs, and the weights after each leg compete."""
-        meter, until = lab.rollouts.meter, lab.until
+        meter, until = lab.state.meter, lab.until
         legs = max(min(meter.affordable(until) // LEG_EPISODES, turn.phase.legs), 1)
         made: list[Candidate] = []
         for left in range(legs, 0, -1):
@@ -116,7 +116,7 @@ class Search:
     async def _judge(
         self, phase: Phase, pool: Sequence[Candidate], keep: int, to_train: bool, lab: RunLab
     ) -> None:
-        recipe, meter = self.recipe, lab.rollouts.meter
+        recipe, meter = self.recipe, lab.state.meter
         meter.update(phase="selection")
         until = lab.until
         if any(gate.spends for gate in recipe.gates):
@@ -133,7 +133,7 @@ class Search:
                 break
         self.survivors = contest.survivors(keep, to_train) if recipe.probation else [self.current]
         names, spent = tuple(survivor.id for survivor in self.survivors), meter.read().episodes
-        scale = lab.rollouts.score_range
+        scale = lab.state.score_range
         standings = tuple(its.but(score=scale.score(its.score)) for its in contest.standings)
         lab.record(Selected(phase=phase.name, standings=standings, survivors=names, spent=spent))
         for ruling in rulings:
@@ -157,7 +157,7 @@ class Search:
             if not passed:
                 return verdict
         try:
-            evidence = _evidence(old, new) | {"split": contest.split, "run": lab.rollouts.run.header.id}
+            evidence = _evidence(old, new) | {"split": contest.split, "run": lab.state.run.header.id}
             await lab.kernel.promote(leader.id, self.current.id, evidence)
         except Refused as refusal:
             lab.note(f"A better-scoring agent was not promoted: {verdict.reason} {refusal}")

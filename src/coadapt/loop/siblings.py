@@ -19,7 +19,7 @@ async def side_by_side(
     improve: Improve, shares: Sequence[tuple[Candidate, float]], lab: RunLab, at_once: int
 ) -> list[Candidate]:
     """The children of each parent, which may spend its share of the whole budget."""
-    rollouts, start = lab.rollouts, lab.rollouts.meter.read()
+    state, start = lab.state, lab.state.meter.read()
     told, played = len(lab.history), len(lab.played)
     forks = [(parent, _fork(lab, start, parent, share)) for parent, share in shares]
     try:
@@ -28,17 +28,17 @@ async def side_by_side(
         for _, own in forks:
             lab.played.extend(own.played[played:])
             for entry in own.history[told:]:
-                if not (isinstance(entry.event, Noted) and entry in rollouts.history):
-                    rollouts.history.append(entry)
+                if not (isinstance(entry.event, Noted) and entry in state.history):
+                    state.history.append(entry)
     return [child for children in made for child in children]
 
 
 def _fork(lab: RunLab, start: Progress, parent: Candidate, share: float) -> RunLab:
-    played, whole = list(lab.played), lab.rollouts
+    played, whole = list(lab.played), lab.state
     meter = _Share(lab, start, parent, played)
     return replace(
         lab,
-        rollouts=replace(whole, meter=meter, history=list(whole.history)),
+        state=replace(whole, meter=meter, history=list(whole.history)),
         training=TaskSampler(lab.training.tasks, lab.seed("deck", parent.id)),
         until=whole.meter.used(start) + share,
         played=played,
@@ -49,7 +49,7 @@ class _Share(Meter):
     """Reads as if one sibling alone had run since `start`. Time and money are shared out by episodes."""
 
     def __init__(self, lab: RunLab, start: Progress, parent: Candidate, played: list[EpisodeSummary]) -> None:
-        self._whole, self._run, self.budget = lab.rollouts.meter, lab.rollouts.run, lab.rollouts.meter.budget
+        self._whole, self._run, self.budget = lab.state.meter, lab.state.run, lab.state.meter.budget
         self._start, self._parent, self._readings = start, parent.id, itertools.count()
         self._played, self._earlier = played, len(played)
 

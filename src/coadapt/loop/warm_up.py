@@ -21,6 +21,6 @@ class WarmedUp:
         births = (entry.event for entry in lab.history if isinstance(entry.event, Born))
         if any(born.candidate == parent.id and born.method for born in births):
             return await self.training(parent, lab)
-        used = lab.rollouts.meter.used(lab.rollouts.meter.read())
+        used = lab.state.meter.used(lab.state.meter.read())
         warmed = await self.warm_up(parent, replace(lab, until=used + WARM_UP_SHARE * (lab.until - used)))
         return warmed + await self.training(warmed[-1] if warmed else parent, lab)

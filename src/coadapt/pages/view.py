@@ -60,7 +60,7 @@ class View:
         self.share_axis = self._axis(self.shares)
 
     def episode(self, name: str) -> Episode | None:
-        return self._store.episode(name) if self.tally.row(name) else None
+        return self._store.episode(name, self.header.scorer) if self.tally.row(name) else None
 
     def request(self, row: TrialRow) -> str:
         """What the task behind a trial asked."""

@@ -56,8 +56,7 @@ def kept_start(result: Result) -> bool:
 
 
 def change(effect: Effect, scale: ScoreRange) -> str:
-    low, high = map(scale.show_gain, effect.interval)
-    return f"{scale.show_gain(effect.gain)}{scale.unit} (95% interval {low} to {high})"
+    return scale.show_change(effect.gain, effect.interval)
 
 
 def count(number: int, noun: str) -> str:

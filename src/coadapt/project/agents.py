@@ -1,30 +1,37 @@
-"""The two kinds of agent: a harness of ours, or the user's own program. All that differs is here."""
+"""The kinds of agent: a harness of ours, the user's program, or their function. All that differs is here."""
 
 import logging
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
+from coadapt.core.calling import Caller
 from coadapt.core.candidate import Candidate, Harness
 from coadapt.core.chat import Model
+from coadapt.core.errors import BadInput
 from coadapt.core.overlay import EDITABLE, Overlay, editable_files
 from coadapt.core.task import Task
 from coadapt.guard import Sandbox
 from coadapt.guard.programs import probe_sandbox
+from coadapt.models.hosted import Endpoint
 from coadapt.project.text_form import plain
 from coadapt.project.value import Project
 from coadapt.rollout.executor import Agent, Executor
+from coadapt.rollout.function import FunctionAgent
 from coadapt.rollout.harness import HarnessAgent
 from coadapt.rollout.program import Program, Workspace, open_program
 from coadapt.rollout.sandbox import open_sandbox
 from coadapt.rollout.serving import Overlaid, WholeHarness
 from coadapt.tailor.remedies.blocks import standalone_host
 from coadapt.tailor.remedies.program import overlay_proposals
+from coadapt.tailor.remedies.proposals import Proposal
 from coadapt.tailor.remedies.source import harness_proposals
 from coadapt.tailor.slots import Propose
+
+EPISODES_AT_ONCE = 64
 
 logger = logging.getLogger(__name__)
 
@@ -33,6 +40,11 @@ class AgentKind(Protocol):
     @property
     def propose(self) -> Propose:
         """The source of edits."""
+        ...
+
+    @property
+    def concurrency(self) -> int:
+        """How many episodes can be under way without any waiting for its turn."""
         ...
 
     def start(self) -> Harness:
@@ -55,14 +67,26 @@ class AgentKind(Protocol):
         """Where in the project one of a harness's files belongs, if anywhere."""
         ...
 
-    def served(self, runner: Executor, candidate: Candidate) -> Model:
+    def served(self, executor: Executor, candidate: Candidate) -> Model:
         """What a client of `serve` talks to."""
         ...
 
 
 def kind_of(project: Project) -> AgentKind:
+    if "agent" in project.functions:
+        return FunctionKind(project)
     program = project.settings.agent
     return ProgramKind(project, program) if program else HarnessKind(project)
+
+
+def start_of(project: Project) -> Candidate:
+    """The agent as the project's own files have it."""
+    return Candidate(harness=kind_of(project).start(), decoding=project.settings.decoding.fixed)
+
+
+def agent_versions(project: Project) -> dict[str, str]:
+    """Hashes of all that shapes an episode, beside its trial and the project's other files and functions."""
+    return project.versions() | kind_of(project).versions()
 
 
 def standalone_files(harness: Harness) -> dict[str, str]:
@@ -74,6 +98,11 @@ def standalone_files(harness: Harness) -> dict[str, str]:
 class HarnessKind:
     project: Project
     propose: Propose = harness_proposals
+
+    @property
+    def concurrency(self) -> int:
+        model = self.project.settings.model
+        return model.concurrency if isinstance(model, Endpoint) else EPISODES_AT_ONCE
 
     def start(self) -> Harness:
         return self.project.harness()
@@ -92,8 +121,8 @@ class HarnessKind:
     def home(self, name: str) -> Path:
         return self.project.root / Path(self.project.settings.harness or "harness").expanduser() / name
 
-    def served(self, runner: Executor, candidate: Candidate) -> Model:
-        return WholeHarness(runner, candidate)
+    def served(self, executor: Executor, candidate: Candidate) -> Model:
+        return WholeHarness(executor, candidate)
 
 
 @dataclass(frozen=True)
@@ -101,6 +130,10 @@ class ProgramKind:
     project: Project
     program: Program
     propose: Propose = overlay_proposals
+
+    @property
+    def concurrency(self) -> int:
+        return self.program.concurrency
 
     @cached_property
     def workspace(self) -> Workspace:
@@ -136,7 +169,7 @@ class ProgramKind:
     def home(self, name: str) -> Path | None:
         return self.project.root / name.removeprefix(EDITABLE) if name.startswith(EDITABLE) else None
 
-    def served(self, runner: Executor, candidate: Candidate) -> Model:
+    def served(self, executor: Executor, candidate: Candidate) -> Model:
         own = editable_files(self.start())
         if stale := [
             name
@@ -146,4 +179,42 @@ class ProgramKind:
             logger.warning(
                 f"The current agent has its own {', '.join(stale)}. Run `coadapt apply` to get it."
             )
-        return Overlaid(runner.model_of(candidate), Overlay.of(candidate.harness))
+        return Overlaid(executor.model_of(candidate), Overlay.of(candidate.harness))
+
+
+async def _no_remedies(*_: object) -> list[Proposal]:
+    """The remedy library works on requests to the model, and we never see a function's."""
+    return []
+
+
+@dataclass(frozen=True)
+class FunctionKind:
+    project: Project
+    propose: Propose = _no_remedies
+
+    @property
+    def concurrency(self) -> int:
+        return self.project.concurrency
+
+    def start(self) -> Harness:
+        return Harness(files={EDITABLE + name: text for name, text in self.project.editable.items()})
+
+    def versions(self) -> dict[str, str]:
+        return {}
+
+    def open(self, episodes: int) -> AbstractAsyncContextManager[Agent]:
+        return nullcontext(FunctionAgent(self.project.functions["agent"], Caller(self.concurrency)))
+
+    def remarks(self, tasks: Sequence[Task]) -> list[str]:
+        remarks = []
+        if more := sum(bool(task.context or task.tools) for task in tasks):
+            remarks.append(f"{more} tasks have earlier messages or tools. A function gets only their input.")
+        if self.project.settings.budget.usd:
+            remarks.append("`usd` cannot cap what the agent spends, since it calls its model itself.")
+        return remarks
+
+    def home(self, name: str) -> None:
+        return None
+
+    def served(self, executor: Executor, candidate: Candidate) -> Model:
+        raise BadInput("A function cannot be served. Call it yourself, with `result.files`.")

@@ -2,15 +2,16 @@
 
 import os
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from coadapt.api.export import mark_if_script
+from coadapt.core.candidate import Harness
 from coadapt.core.errors import BadInput
 from coadapt.core.record import Record, digest
-from coadapt.project.rewriting import make_folder, rewrite
-from coadapt.project.text_form import encoding_of
+from coadapt.project.rewriting import make_folder, mark_if_script, rewrite
+from coadapt.project.text_form import encoding_of, plain
 from coadapt.project.value import store_of
 
 
@@ -46,6 +47,12 @@ def read_file(path: Path) -> FileText:
         return FileText(data.decode(encoding_of(data)), encoding_of(data))
     except UnicodeDecodeError:
         raise BadInput(f"{path} is not UTF-8 text, so nothing was written. Save it as UTF-8.") from None
+
+
+def patch_of(changes: Sequence[FileChange]) -> str:
+    """The changes as a unified diff."""
+    before = Harness(files={change.path: plain(change.before or "") for change in changes})
+    return before.diff(Harness(files={change.path: plain(change.after or "") for change in changes}))
 
 
 @dataclass(frozen=True)

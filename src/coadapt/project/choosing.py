@@ -1,20 +1,28 @@
 """Decide which run and which agent a command uses."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from coadapt.core.candidate import Candidate
 from coadapt.core.errors import BadInput
 from coadapt.core.history import Born
-from coadapt.project.value import Project
+from coadapt.core.overlay import EDITABLE
+from coadapt.project.agents import start_of
+from coadapt.project.function_versions import FunctionVersions
+from coadapt.project.value import Project, ProjectLike, store_of
 from coadapt.store.connection import no_run
-from coadapt.store.database import Store
+from coadapt.store.database import Store, read_store
 from coadapt.store.in_use import agent_of, run_in_use
 from coadapt.store.run import Run
 from coadapt.tailor.proposers.checks import is_ours
 
-START = "start"
+START, PROJECT = "start", "project"
+"""The names of a run's starting agent, and of the agent as the project's files have it now."""
+
+_NO_RUN = "There is no run yet, so this is the start, as the project has it."
 
 logger = logging.getLogger(__name__)
 
@@ -44,6 +52,41 @@ def choose_agent(store: Store, agent: str | None = None, run: str | None = None)
     return ChosenAgent(source, store.candidate(name))
 
 
+class RunnableAgent(NamedTuple):
+    candidate: Candidate
+    run: Run | None
+    """None for the agent as the project has it."""
+
+
+def runnable_agent(
+    project: Project, store: Store, agent: str | None = None, run: str | None = None
+) -> RunnableAgent:
+    """As `choose_agent`, for an agent that is to run in `project` now. With no run, it is the start."""
+    if agent == PROJECT:
+        return RunnableAgent(start_of(project), None)
+    if agent in (None, START) and run is None:
+        if not (runs := _runs_of(project, store)):
+            logger.log(logging.INFO if project.is_in_memory else logging.WARNING, _NO_RUN)
+            return RunnableAgent(start_of(project), None)
+        if (own := run_in_use(runs).header.id) != run_in_use(store.runs()).header.id:
+            run = own
+    choice = choose_agent(store, agent, run)
+    require_same_kind(project, choice)
+    require_adapter(store, choice)
+    if choice.candidate.weights and choice.run.header.inputs["model"] != project.versions()["model"]:
+        raise BadInput(
+            "This agent's adapter was trained on another model than coadapt.toml now names. Put that "
+            "model back, or run `coadapt evolve` for the new one."
+        )
+    return RunnableAgent(choice.candidate, choice.run)
+
+
+def files_in_use(store: Store, run: Run) -> dict[str, str]:
+    """The files of the agent that a run leaves in use, under the names that the user knows them by."""
+    files = store.candidate(agent_of(run)).harness.files
+    return {path.removeprefix(EDITABLE): text for path, text in files.items()}
+
+
 def choose_run(store: Store, run: str | None) -> Run:
     """The run whose id starts with `run`, by default the one whose result is in use."""
     if not (runs := store.runs()):
@@ -52,6 +95,13 @@ def choose_run(store: Store, run: str | None) -> Run:
         return run_in_use(runs)
     by_id = {one.header.id: one for one in runs}
     return by_id[_complete(run, by_id, "run", "`coadapt runs` lists them.")]
+
+
+@contextmanager
+def latest_run(folder: ProjectLike, run: str | None = None) -> Iterator[tuple[Store, Run]]:
+    """The store, open for reading, and the run that was opened last unless `run` names another."""
+    with read_store(store_of(folder)) as store:
+        yield store, named_or_latest_run(store, run)
 
 
 def named_or_latest_run(store: Store, run: str | None) -> Run:
@@ -72,7 +122,7 @@ def require_adapter(store: Store, choice: ChosenAgent) -> None:
 
 def require_same_kind(project: Project, choice: ChosenAgent) -> None:
     """Refuse a harness of ours in a project that has its own program, and the reverse."""
-    if is_ours(choice.candidate.harness) == bool(project.settings.agent):
+    if is_ours(choice.candidate.harness) == project.has_own_agent:
         raise BadInput(
             f"[agent] was added or removed since run {short(choice.run.header.id)}. Undo that, or run "
             "`coadapt evolve`."
@@ -100,6 +150,18 @@ def describe(run: Run, agent: str) -> str:
 
 def short(name: str) -> str:
     return name[:12]
+
+
+def _runs_of(project: Project, store: Store) -> list[Run]:
+    """Projects in memory may share a folder. Each owns the runs that started from its own agent."""
+    if not project.is_in_memory:
+        return store.runs()
+    start, function = (
+        start_of(project).id,
+        FunctionVersions(project.functions, store.folder).versions.get("agent"),
+    )
+    started_here = (run for run in store.runs() if run.header.start == start)
+    return [run for run in started_here if function in (None, run.header.inputs.get("agent"))]
 
 
 def _find_agent(prefix: str, runs: list[Run]) -> tuple[Run, str]:

@@ -20,7 +20,7 @@ from pydantic import Field
 from coadapt.core.record import Record, digest
 from coadapt.project.inventory import Inventory, SourceText, is_code
 from coadapt.project.settings import FILE_NAME
-from coadapt.project.value import Project, store_of
+from coadapt.project.value import Project
 from coadapt.store.blobs import no_room, write_whole
 from coadapt.store.listing import FolderEntry
 from coadapt_kernel.redaction import secret_values
@@ -30,7 +30,7 @@ PREFIX = "file:"
 
 _BEAT_S, _SLACK_S = 0.2, 1.0
 """How often a run shows that it is alive, and how long its tools may outlive it."""
-_NOTES = ("readme*", "licen[cs]e*", "changelog*", ".gitignore", "*.log", "*.out", "*~", ".*.sw?")
+_NOTES = ("readme*", "licen[cs]e*", "changelog*", ".gitignore", "*.ipynb", "*.log", "*.out", "*~", ".*.sw?")
 
 
 class _File(Record):
@@ -52,11 +52,16 @@ class _Ledger(Record):
 
 
 class Fingerprint:
-    """Only the store's writer may use one."""
+    """Only the store's writer may use one.
+
+    Attributes:
+        versions: A hash for each of the project's top files and folders.
+        episode_versions: The same, without the files that only the scorer can depend on.
+    """
 
     def __init__(self, inventory: Inventory) -> None:
         self._project = inventory.project
-        self._path = store_of(self._project.root) / "files.json"
+        self._path = self._project.store / "files.json"
         self._heartbeat = self._path.with_name("heartbeat")
         old, alive_at = None, 0.0
         with suppress(OSError, ValueError):  # Without it, every file counts as it is.
@@ -64,6 +69,8 @@ class Fingerprint:
             alive_at = self._heartbeat.stat().st_mtime
         self._files = _survey(inventory, old, alive_at + _SLACK_S)
         self.versions = _versions(self._files, inventory.source)
+        shaping = {name: file for name, file in self._files.items() if inventory.shapes_episodes(name)}
+        self.episode_versions = _versions(shaping, inventory.source)
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -139,6 +146,8 @@ def _inputs(inventory: Inventory) -> Iterator[FolderEntry]:
             yield entry
     for path in project.outside_code():
         yield FolderEntry(f"../{path.name}", path, "file")
+    for entries in inventory.function_files.values():
+        yield from entries
 
 
 def _versions(files: Mapping[str, _File], source: SourceText) -> dict[str, str]:
@@ -190,7 +199,11 @@ def _public_settings(dotenv: Path) -> list[str]:
 def _may_write(project: Project) -> bool:
     """A program has only its copy."""
     settings = project.settings
-    return not settings.agent or settings.has_own_scorer or bool(settings.kernel.sandbox.write)
+    return (
+        not settings.agent
+        or settings.has_own_scorer
+        or bool(project.functions or settings.kernel.sandbox.write)
+    )
 
 
 def _is_export(folder: Path) -> bool:

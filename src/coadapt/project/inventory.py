@@ -1,5 +1,6 @@
 """The files of a project that its code could read, and which of them that code names."""
 
+import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from itertools import islice
 from pathlib import Path, PurePath
 
 from coadapt.core.errors import BadInput
+from coadapt.project.functions import Dependencies
 from coadapt.project.value import Project
 from coadapt.store.listing import FolderEntry, matches, walk
 
@@ -40,6 +42,13 @@ class SourceText:
         module = path.parent.name if path.stem in ("__init__", "__main__", "index") else path.stem
         is_mentioned = path.name in self.text and re.search(rf"(?<![\w-]){re.escape(path.name)}\b", self.text)
         return bool(is_mentioned) or (is_code(name) and module in self._words)
+
+    def imports(self, name: str) -> bool:
+        """Whether it mentions a Python file, or has an import statement that names it."""
+        path = PurePath(name)
+        return path.name in self.text or bool(
+            re.search(rf"\b(import|from) .*\b{re.escape(path.stem)}\b", self.text)
+        )
 
     def quotes(self, folder: str) -> bool:
         """Whether a folder's name stands in it as a string, or as a part of a path."""
@@ -82,6 +91,29 @@ class Inventory:
         return found
 
     @cached_property
+    def function_files(self) -> dict[str, list[FolderEntry]]:
+        """By role, the files that each of the project's functions names or imports, less its tasks."""
+        project, root = self.project, self.project.root.resolve()
+        apart = {path.resolve() for path in project.task_files()}
+        found = {}
+        for role, function in project.functions.items():
+            paths = (path for path in Dependencies(function).files if path not in apart)
+            entries = (FolderEntry(os.path.relpath(path, root), path, "file") for path in paths)
+            found[role] = [entry for entry in entries if not matches(entry.name, project.settings.ignore)]
+        return found
+
+    def shapes_episodes(self, name: str) -> bool:
+        """Whether a change to this file may change an episode. Any other file can change only a score."""
+        project, source = self.project, self._episode_source
+        if name in self._names_in("agent"):
+            return True
+        if not (project.settings.agent or project.tool_files() or ".py:" in self._episode_settings):
+            return False
+        if (project.root / name).resolve() in map(Path.resolve, project.scorer_files):
+            return source.imports(name)
+        return not self._scorer_source.names(name) or source.may_find(name)
+
+    @cached_property
     def agent_source(self) -> SourceText:
         """From the program's commands, or from the tools."""
         program = self.project.settings.agent
@@ -91,15 +123,32 @@ class Inventory:
     @cached_property
     def source(self) -> SourceText:
         """From the agent, the scorer and anything else that the project file names."""
-        return self._reached([self.agent_source.text, self.project.settings.model_dump_json()], skip=())
+        named = [name for role in self.function_files for name in self._names_in(role)]
+        settings = self.project.settings.model_dump_json()
+        return self._reached([self.agent_source.text, settings, *named], skip=())
+
+    @cached_property
+    def _scorer_source(self) -> SourceText:
+        return self._reached([self.project.settings.scorer, *self._names_in("scorer")], skip=())
+
+    @cached_property
+    def _episode_source(self) -> SourceText:
+        """From the agent, and from the user's decoders and kernel checks."""
+        return self._reached([self.agent_source.text, self._episode_settings], self.project.scorer_files)
+
+    @property
+    def _episode_settings(self) -> str:
+        return self.project.settings.model_dump_json(include={"decoding", "kernel"}, exclude_defaults=True)
+
+    def _names_in(self, role: str) -> list[str]:
+        return [entry.name for entry in self.function_files.get(role, ())]
 
     @property
     def _has_other_code(self) -> bool:
-        settings = self.project.settings
-        return settings.has_own_scorer or ".py:" in settings.model_dump_json()
+        return bool(self.project.scorer_files) or ".py:" in self.project.settings.model_dump_json()
 
     def _reached(self, texts: Iterable[str], skip: Iterable[Path]) -> SourceText:
-        skipped, found = set(skip), ["\n".join(texts)]
+        skipped, found = set(map(Path.resolve, skip)), ["\n".join(texts)]
         waiting = [
             entry
             for entry in self.entries

@@ -70,3 +70,17 @@ def _own_as_parent(path: Path) -> None:
         parent = path.parent.stat()
         with suppress(OSError):  # Some file systems have no owners.
             os.chown(path, parent.st_uid, parent.st_gid)
+
+
+def write_files(folder: Path, files: dict[str, str]) -> None:
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text, encoding="utf-8")
+        mark_if_script(folder / name, text)
+
+
+def mark_if_script(path: Path, text: str) -> None:
+    """A harness holds no modes, so a new file that starts with `#!` is made executable by its readers."""
+    if text.startswith("#!"):
+        mode = path.stat().st_mode
+        path.chmod(mode | (mode & 0o444) >> 2)

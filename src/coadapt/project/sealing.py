@@ -5,18 +5,20 @@ it quotes are moved to training. If that leaves too few for a test, nothing star
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from coadapt.core.errors import BadInput
 from coadapt.core.overlay import EDITABLE
+from coadapt.core.task import Task
 from coadapt.project.agents import kind_of
 from coadapt.project.inventory import Inventory
 from coadapt.project.value import Project
 from coadapt.store.listing import matches
 from coadapt.taskset import Splits
 from coadapt.taskset.quotes import TABLES, Quotes
-from coadapt.taskset.splits import MIN_TEST
+from coadapt.taskset.reading import answers_beside
+from coadapt.taskset.splits import MIN_TEST, TooFewTasks, question_of
 
 FEW = 0.2
 """A file that quotes no more of the test than this is taken for the agent's own, if the agent can find it."""
@@ -46,7 +48,33 @@ def seal(project: Project) -> tuple[Project, Splits]:
             hidden[name] = path.resolve()
     notes = [f"Hidden from the agent, for quoting test tasks: {_listed(hidden)}."] if hidden else []
     splits = _without(needed, splits.but(notes=(*splits.notes, *notes)), project)
-    return replace(project, withheld=tuple(hidden.values())), splits
+    return project.but(withheld=(*project.withheld, *hidden.values())), splits
+
+
+class Unsealed(NamedTuple):
+    project: Project
+    tasks: list[Task]
+    known: list[Task]
+    """These and the project's own, for a scorer that learns its labels from the tasks."""
+    notes: list[str]
+
+
+def unsealed_tasks(project: Project, given: object) -> Unsealed:
+    """The tasks in a file or rows, less any of the project's test. The project hides that file too."""
+    source = project.locate(given, "tasks")
+    tasks = project.load(source)
+    if isinstance(source, Path):
+        project = project.but(withheld=(source, *filter(None, [answers_beside(source)])))
+    try:
+        project, splits = seal(project)
+    except TooFewTasks:  # So there is no test to keep sealed.
+        return Unsealed(project, tasks, tasks, [])
+    sealed = set(map(question_of, splits.test))
+    if not (kept := [task for task in tasks if question_of(task) not in sealed]):
+        raise BadInput("`tasks` holds only tasks of the sealed test. To open that, choose the split `test`.")
+    left_out = len(tasks) - len(kept)
+    notes = [f"{left_out} of the given tasks are in the sealed test, and were left out."] if left_out else []
+    return Unsealed(project, kept, [*splits.tasks, *kept], notes)
 
 
 def _within_reach(inventory: Inventory) -> Iterator[tuple[str, Path]]:

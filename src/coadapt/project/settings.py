@@ -36,19 +36,25 @@ _SLIPS = {
 
 
 class TaskFiles(Record):
-    """The user's own splits. With no validation file, some training tasks are set aside."""
+    """`[tasks]`: your own splits, each in a file."""
 
     train: str
+    """The tasks that the search and the training learn from."""
     validation: str | None = None
+    """The tasks on which candidates are compared. With none, some training tasks are set aside."""
     test: str
+    """The tasks that stay sealed until the verdict."""
 
 
 class LocalModel(Record):
-    """`[model]` without a `url`: a transformers model by its hub name or folder."""
+    """`[model]` without a `url`: a transformers model that runs here, and can be trained."""
 
     name: str = Field(min_length=1)
+    """Its name on the Hugging Face Hub, or its folder."""
     device: str | None = None
+    """A torch device, such as "cpu" or "cuda:1". By default it is the best one here."""
     cache_gb: float = Field(default=0.75, gt=0, allow_inf_nan=False)
+    """Memory for the cache of keys and values."""
     server: Server | None = None
     """An inference server that samples it. It is still trained here."""
 
@@ -60,6 +66,7 @@ class Train(Record):
     __pydantic_extra__: dict[str, JsonValue] = Field(init=False)
 
     method: str = "rft"
+    """The training method. `coadapt methods` lists them."""
     references: bool = True
     """Whether a method that imitates may learn from the reference of a task that no sample solved."""
 
@@ -68,63 +75,97 @@ class Judging(Record):
     """`[judge]`. Any key but `rubric` names a hosted model. With none, the agent's base model judges."""
 
     rubric: str = Field(default=DEFAULT_RUBRIC, min_length=1)
+    """What the scorer `judge` grades a reply by."""
     model: Endpoint | None = None
+    """The hosted model that judges. Write its keys directly in `[judge]`."""
 
 
 class HostedProposer(Endpoint):
-    """`[proposer]` with a `url`. A reply holds whole files, so it is long and slow."""
+    """`[proposer]` with a `url`: a hosted model that writes edits."""
 
     max_tokens: int = Field(default=8192, ge=1)
+    """The longest reply. One holds whole files, so it is long."""
     timeout_s: float = Field(default=600, gt=0)
+    """How long one request may take."""
 
 
 class LocalProposer(Record):
     """`[proposer]` with a `name` and no `url`: the agent's own model without its adapter, or a second one."""
 
     name: str = Field(min_length=1)
+    """The `name` under `[model]`, or that of another local model."""
     max_tokens: int = Field(default=4096, ge=1)
+    """The longest reply."""
     device: str | None = None
+    """A torch device for a second model."""
     cache_gb: float = Field(default=0.75, gt=0, allow_inf_nan=False)
+    """Memory for a second model's cache of keys and values."""
 
 
 class ProposerCommand(Record):
-    """`[proposer]` with a `command`. `read` and `ports` open its sandbox; `environment` names variables."""
+    """`[proposer]` with a `command`: a program, such as a coding agent, that edits files in a sandbox."""
 
     command: tuple[str, ...] = Field(min_length=1)
+    """The program and its arguments."""
     read: tuple[str, ...] = ()
+    """Further files and folders that it may read."""
     ports: tuple[Annotated[int, Field(ge=1, le=65_535)], ...] = Field(default=(), max_length=64)
+    """The TCP ports of 127.0.0.1 that it may connect to."""
     environment: tuple[str, ...] = ()
+    """The names of the environment variables that it is given."""
     deadline_s: float = Field(default=900, gt=0, le=86_400)
+    """How long it may take over one request."""
 
 
 class Settings(Record):
-    """Paths are relative to the project's folder."""
+    """The keys of the project file, and of `Project`. Paths are relative to the project's folder."""
 
     format: Literal[1] = 1
-    tasks: str | TaskFiles
+    """The version of this file's format."""
+    tasks: str | TaskFiles | None = None
+    """A file of tasks, which coadapt splits, or a table of your own splits."""
     references: str | None = None
+    """A second file that holds the references. It is joined to the tasks on `id`."""
     columns: Columns | None = None
+    """Which columns hold the input, the reference and the rest, where their names do not say so."""
     scorer: str = "exact"
+    """A built-in scorer's name, or your own function as "score.py:score"."""
     score_range: ScoreRange = UNIT
+    """The lowest and the highest score that your own scorer gives."""
     tools: str | None = None
+    """A Python file of tools, or a JSON file of MCP servers. The kernel runs them."""
     rules: str | None = None
+    """The kernel's rules, in Cedar. By default it is `rules.cedar`, if that exists."""
     harness: str | None = None
+    """The folder of the harness to start from. By default it is `harness/`, or else the seed harness."""
     open_book: tuple[str, ...] = ()
     """Files that the agent is meant to consult, although they quote test tasks."""
     ignore: tuple[str, ...] = ()
     """Files and folders that have no part in any episode or score."""
     seed: int = Field(default=0, strict=True)
-    model: LocalModel | Endpoint
+    """Decides the split and every random choice of a run."""
+    model: LocalModel | Endpoint | None = None
+    """The agent's model: hosted if it has a `url`, and otherwise local."""
     proposer: HostedProposer | LocalProposer | ProposerCommand | None = None
+    """A model or a program that writes harness edits. With none, edits come from the remedy library."""
     agent: Program | None = None
+    """Your own program as the agent, in place of coadapt's harness."""
     judge: Judging = Judging()
+    """The model and the rubric that grade replies."""
     kernel: KernelSettings = KernelSettings()
+    """The safety kernel's deadlines, checks and sandbox."""
     train: Train = Train()
+    """How a local model's weights are trained."""
     decoding: Decoding = Decoding()
+    """How replies are sampled, where plain sampling is not enough."""
     search: SearchSettings = SearchSettings()
+    """The search method, and changes to its recipe."""
     limits: Limits = Limits()
+    """What one episode may use."""
     budget: Budget = Budget()
+    """What a run may spend."""
     cluster: ClusterSettings = ClusterSettings()
+    """How a run is spread over a Ray cluster."""
 
     @field_validator("score_range", mode="before")
     @classmethod
@@ -150,34 +191,45 @@ class Settings(Record):
         return proposer.model_dump(mode="json", exclude={"url"}) if proposer else None
 
 
+class ProjectFile(Settings):
+    """A project file cannot hold rows or functions, so it must name its tasks and its model."""
+
+    tasks: str | TaskFiles
+    model: LocalModel | Endpoint
+
+
 def read_settings(root: Path) -> Settings:
     path = root / FILE_NAME
     if not path.is_file():
         raise BadInput(f"There is no {FILE_NAME} in {root}. Write one with `coadapt init --tasks FILE`.")
     if path.stat().st_size > MAX_BYTES:
         raise BadInput(f"{path} is over 1 MiB, which no project file is. Is it the right file?")
-    table = _parse(read_text(path), path)
+    return parse_settings(_parse(read_text(path), path), str(path), ProjectFile)
+
+
+def parse_settings(table: dict[str, Any], where: str, form: type[Settings]) -> Settings:
+    """A project's settings from its keys and tables. Messages start with `where`."""
     # Choosing the form first gives one clear error, where a union would give one for each of its members.
     if isinstance(model := table.get("model"), dict):
-        table["model"] = validate(Endpoint if "url" in model else LocalModel, model, f"{path}, [model]")
+        table["model"] = validate(Endpoint if "url" in model else LocalModel, model, f"{where}, [model]")
     elif model is not None:
-        raise BadInput(f'{path}: `model` is a table. Write [model], and name = "..." under it.')
+        raise BadInput(f'{where}: `model` is a table. Write [model], and name = "..." under it.')
     if isinstance(judge := table.get("judge"), dict) and "model" in judge:
-        raise BadInput(f'{path}: [judge] has no `model`. Write name = "..." and url = "..." under it.')
+        raise BadInput(f'{where}: [judge] has no `model`. Write name = "..." and url = "..." under it.')
     if isinstance(judge, dict) and judge.keys() & Endpoint.model_fields:
         rubric = {"rubric": judge.pop("rubric")} if "rubric" in judge else {}
-        table["judge"] = rubric | {"model": validate(Endpoint, judge, f"{path}, [judge]")}
+        table["judge"] = rubric | {"model": validate(Endpoint, judge, f"{where}, [judge]")}
     if "proposer" in table:
-        table["proposer"] = _proposer(table["proposer"], f"{path}, [proposer]")
+        table["proposer"] = _proposer(table["proposer"], f"{where}, [proposer]")
     if table.get("agent") == {}:
         del table["agent"]
     if "agent" in table and (unused := [key for key in ("tools", "harness") if key in table]):
-        raise BadInput(f"{path}: an [agent] brings its own {unused[0]}. Remove `{unused[0]}`, or [agent].")
+        raise BadInput(f"{where}: an [agent] brings its own {unused[0]}. Remove `{unused[0]}`, or [agent].")
     if isinstance(table.get("tasks"), dict):
-        table["tasks"] = validate(TaskFiles, table["tasks"], f"{path}, [tasks]")
+        table["tasks"] = validate(TaskFiles, table["tasks"], f"{where}, [tasks]")
     elif not isinstance(table.get("tasks", ""), str):
-        raise BadInput(f"{path}: `tasks` is a file's name, or a table of train, validation and test files.")
-    return validate(Settings, table, str(path))
+        raise BadInput(f"{where}: `tasks` is a file's name, or a table of train, validation and test files.")
+    return validate(form, table, where)
 
 
 def _parse(text: str, path: Path) -> dict[str, Any]:

@@ -21,6 +21,13 @@ def plain(text: str) -> str:
     return _LINE_END.sub("\n", text).replace(f"\n{BOM}", "\n").lstrip(BOM)
 
 
+def same_text(one: str | None, other: str | None) -> bool:
+    """But for line endings and byte-order marks, which an editor or git may change by itself."""
+    if one is None or other is None:
+        return one is other
+    return plain(one) == plain(other)
+
+
 def usual_line_end(text: str, default: str = "\n") -> str:
     """The line end that `text` uses most, or `default` if it has none."""
     counts = Counter(_LINE_END.findall(text))

@@ -1,40 +1,151 @@
-"""A project's folder: its settings, and the files that they name."""
+"""A project: an agent, its tasks and scorer, and the settings of a run."""
 
+import copy
 import hashlib
 import os
-from dataclasses import dataclass, replace
+import reprlib
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from coadapt.core.candidate import Harness
 from coadapt.core.errors import BadInput
 from coadapt.core.record import digest
 from coadapt.core.task import Task
-from coadapt.guard.layout import Layout
+from coadapt.guard.layout import STORE, Layout, named_files
 from coadapt.models.hosted import Endpoint
+from coadapt.project import arguments
+from coadapt.project.arguments import ALL
 from coadapt.project.harness_folder import read_harness
-from coadapt.project.settings import LocalModel, Settings, TaskFiles, read_settings
+from coadapt.project.settings import LocalModel, Settings, TaskFiles, parse_settings, read_settings
 from coadapt.tailor.remedies.blocks import seed_harness
 from coadapt.taskset import Splits, read_tasks, split_tasks
+from coadapt.taskset.objects import tasks_of_objects
 from coadapt.taskset.reading import answers_beside
+from coadapt_kernel.files import Folder
 
-PathLike = str | Path
+PathLike = str | os.PathLike[str]
+Function = Callable[..., Any]
+Table = Mapping[str, Any]
+TaskData = PathLike | Iterable[Any]
+"""A file's path, dicts, `Task`s, a DataFrame or a `datasets.Dataset`."""
 
 
-def store_of(folder: PathLike) -> Path:
-    return Path(folder) / ".coadapt"
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False, repr=False)
 class Project:
+    """An agent, its tasks and scorer, and the settings of a run. `Project.read` makes one from a folder.
+
+    Args:
+        tasks: A list of dicts, a DataFrame, a `datasets.Dataset` or a file's path, which coadapt splits. Or
+            a dict with one of those under "train", "test" and perhaps "validation".
+        scorer: `score(task, episode)`, which returns a number, a bool or a `Score`, or a built-in's name.
+        agent: `answer(input, files)`, which returns the answer. `files` maps each name in `editable` to its
+            present text. Or the keys of `[agent]`. With none, coadapt's own harness runs `model`.
+        editable: The starting text of each file that the search may edit, by name.
+        proposer: `propose(request)`, which is given an `EditRequest` and returns `{name: new text}`. Or the
+            keys of `[proposer]`.
+        concurrency: The most calls of each of these functions that are under way at once. They may be sync
+            or async. Sync ones run in threads, so give 1 for any that is not thread-safe.
+        folder: Runs are stored in `.coadapt/` under this.
+        **settings: Every other key and table of the project file. Paths start at the working directory.
+
+    Raises:
+        BadInput: An argument or a row is wrong. The message names it.
+
+    Example:
+        ```python
+        project = coadapt.Project(
+            tasks=[{"input": f"{n} + 1", "reference": n + 1} for n in range(40)],
+            scorer="number",
+            agent=lambda input, files: ask(files["prompt.md"], input),
+            editable={"prompt.md": "Answer the question."},
+            proposer=lambda request: {"prompt.md": "Reply with the number alone."},
+            budget={"episodes": 200},
+        )
+        ```
+    """
+
     root: Path
+    """Where its relative paths start."""
+    folder: Path
     settings: Settings
+    tasks: Mapping[str, Path | tuple[Task, ...]]
+    """By split, or under `ALL`: a file, or the tasks themselves."""
+    functions: Mapping[str, Function]
+    """Those of "agent", "scorer" and "proposer" that were given as functions."""
+    editable: Mapping[str, str]
+    concurrency: int
+    is_in_memory: bool
     withheld: tuple[Path, ...] = ()
     """Files that give away test tasks, as `seal` finds them."""
 
+    def __init__(
+        self,
+        tasks: TaskData | Mapping[str, TaskData] | None = None,
+        *,
+        scorer: Function | str = "exact",
+        agent: Function | Table | None = None,
+        editable: Mapping[str, str] | None = None,
+        proposer: Function | Table | None = None,
+        concurrency: int = 8,
+        folder: PathLike = ".",
+        **settings: Any,
+    ) -> None:
+        roles = {"agent": agent, "scorer": scorer, "proposer": proposer}
+        functions = {role: arguments.checked_function(role, f) for role, f in roles.items() if callable(f)}
+        vars(self).update(
+            root=Path.cwd(),
+            folder=arguments.checked_folder(folder).absolute(),
+            settings=parse_settings(arguments.table_of(roles, settings, editable), "Project", Settings),
+            functions=functions,
+            editable={} if editable is None else arguments.checked_editable(editable, Path.cwd()),
+            concurrency=arguments.checked_concurrency(concurrency),
+            is_in_memory=True,
+        )
+        given = arguments.by_split(tasks)
+        vars(self)["tasks"] = {split: self.locate(data, name) for split, (name, data) in given.items()}
+
     @classmethod
-    def read(cls, folder: PathLike) -> Self:
-        return cls(Path(folder), read_settings(Path(folder)))
+    def read(cls, folder: PathLike = ".") -> Self:
+        """The project that the `coadapt.toml` in `folder` describes."""
+        return cls.of(Path(folder), read_settings(Path(folder)))
+
+    @classmethod
+    def of(cls, root: Path, settings: Settings) -> Self:
+        """The project that a project file with these settings would describe."""
+        files = settings.tasks
+        names = files.model_dump() if isinstance(files, TaskFiles) else {ALL: files}
+        tasks = {split: root / Path(name).expanduser() for split, name in names.items() if name is not None}
+        known = {"functions": {}, "editable": {}, "concurrency": 1, "is_in_memory": False}
+        return object.__new__(cls).but(root=root, folder=root, settings=settings, tasks=tasks, **known)
+
+    def but(self, **changes: object) -> Self:
+        """A copy with some fields changed."""
+        vars(changed := copy.copy(self)).update(changes)
+        return changed
+
+    def __repr__(self) -> str:
+        return f"<Project with its runs in {self.store}>"
+
+    @property
+    def store(self) -> Path:
+        return self.folder / STORE
+
+    @property
+    def has_own_agent(self) -> bool:
+        """Whether the agent is the user's program or function, and not a harness of ours."""
+        return bool(self.settings.agent) or "agent" in self.functions
+
+    @property
+    def has_proposer(self) -> bool:
+        return bool(self.settings.proposer) or "proposer" in self.functions
+
+    @property
+    def scorer_files(self) -> list[Path]:
+        """The file that `scorer` names, if it names one."""
+        is_in_a_file = self.settings.has_own_scorer and "scorer" not in self.functions
+        return list(map(Path, named_files(self.settings.scorer, self.root))) if is_in_a_file else []
 
     @property
     def tools(self) -> Path | None:
@@ -46,12 +157,13 @@ class Project:
 
     @property
     def harness_folder(self) -> Path | None:
-        return None if self.settings.agent else self._named("harness", self.settings.harness, usual="harness")
+        return None if self.has_own_agent else self._named("harness", self.settings.harness, usual="harness")
 
     @property
     def model_name(self) -> str:
         """A local model's folder may be given relative to the project."""
-        model = self.settings.model
+        if (model := self.settings.model) is None:
+            return ""
         folder = self.root / Path(model.name).expanduser()
         return str(folder.resolve()) if isinstance(model, LocalModel) and folder.is_dir() else model.name
 
@@ -60,17 +172,21 @@ class Project:
         model, judge = self.settings.model, self.settings.judge
         if isinstance(model, Endpoint):
             model = model.but(patience_s=min(model.patience_s, patience_s))
-        elif server := model.server:
+        elif model and (server := model.server):
             model = model.but(server=server.but(patience_s=min(server.patience_s, patience_s)))
         if judge.model:
             judge = judge.but(model=judge.model.but(patience_s=min(judge.model.patience_s, patience_s)))
-        return replace(self, settings=self.settings.but(model=model, judge=judge))
+        return self.but(settings=self.settings.but(model=model, judge=judge))
+
+    def without_proposer(self) -> Self:
+        """For work that writes no edit, and so needs no proposer within reach."""
+        functions = {role: function for role, function in self.functions.items() if role != "proposer"}
+        return self.but(settings=self.settings.but(proposer=None), functions=functions)
 
     def task_files(self) -> list[Path]:
-        """Every file of tasks or references that the project file names, or that is found beside one."""
-        files = self.settings.tasks
-        names = files.model_dump().values() if isinstance(files, TaskFiles) else [files]
-        named = [self.root / Path(name).expanduser() for name in (*names, self.settings.references) if name]
+        """Every file of tasks or references that the project names, or that is found beside one."""
+        named = [source for source in self.tasks.values() if isinstance(source, Path)]
+        named += [self.root / Path(name).expanduser() for name in [self.settings.references] if name]
         return [*named, *filter(None, map(answers_beside, named))]
 
     def tool_files(self) -> list[Path]:
@@ -79,9 +195,9 @@ class Project:
 
     def outside_code(self) -> list[Path]:
         """Outside the project: the modules beside its tools and its scorer, and MCP servers' own files."""
-        scorer = self.root / Path(self.settings.scorer.partition(":")[0]).expanduser()
-        homes = {path.resolve().parent for path in (self.tools, scorer) if path and path.suffix == ".py"}
-        servers = (Layout.of_project(self.root).source() or {}).get("servers", {})
+        code = (self.tools, *self.scorer_files)
+        homes = {path.resolve().parent for path in code if path and path.suffix == ".py"}
+        servers = (self.layout().source() or {}).get("servers", {})
         words = [self.root / word for server in servers.values() for word in server["command"][1:]]
         files = [*(path for home in homes for path in home.glob("*.py")), *filter(os.path.isfile, words)]
         return sorted({path for path in files if not path.resolve().is_relative_to(self.root.resolve())})
@@ -99,22 +215,51 @@ class Project:
         )
         return tuple(name for table in tables if (name := getattr(table, "api_key_env", None)))
 
+    def layout(self, store: Path | None = None) -> Layout:
+        """Where its kernel's files are, and what that kernel protects."""
+        store = (store or self.store).resolve()
+        hidden = (store, *self.task_files(), *self.scorer_files, *self.withheld)
+        return Layout(
+            Folder(store / "kernel"),
+            self.tools,
+            self.rules,
+            store / "blobs",
+            self.settings.kernel,
+            hidden=tuple(path.resolve() for path in hidden),
+            secret_names=self.key_variables(),
+            root=self.root.resolve(),
+        )
+
     def secrets(self) -> tuple[Path, ...]:
         """What no agent may read: the kernel's protected core, and a local model, which it has no use for."""
-        core = Layout.of_project(self.root).protected()
         model = [Path(self.model_name)] if Path(self.model_name).is_absolute() else []
-        return tuple(path.resolve() for path in (*core, *self.task_files(), *self.withheld, *model))
+        return tuple(path.resolve() for path in (*self.layout().protected(), *model))
 
     def splits(self) -> Splits:
-        files, seed = self.settings.tasks, self.settings.seed
-        if not isinstance(files, TaskFiles):
-            return split_tasks(self._tasks(files), seed)
-        validation = self._tasks(files.validation) if files.validation else None
-        return Splits.from_parts(self._tasks(files.train), validation, self._tasks(files.test), seed)
+        parts, seed = {split: self.load(source) for split, source in self.tasks.items()}, self.settings.seed
+        if ALL in parts:
+            return split_tasks(parts[ALL], seed)
+        return Splits.from_parts(parts["train"], parts.get("validation"), parts["test"], seed)
+
+    def locate(self, data: object, name: str) -> Path | tuple[Task, ...]:
+        """A task file's full path, or the tasks in some rows. Messages call them `name`."""
+        if isinstance(data, str | os.PathLike):
+            return Path(data).expanduser().absolute()
+        settings, references = self.settings, self._named("references", self.settings.references)
+        own_scorer = settings.has_own_scorer
+        return tuple(tasks_of_objects(data, name, references, settings.columns, own_scorer=own_scorer))
+
+    def load(self, source: Path | tuple[Task, ...]) -> list[Task]:
+        """The tasks of a source that `locate` gave."""
+        if not isinstance(source, Path):
+            return list(source)
+        settings, references = self.settings, self._named("references", self.settings.references)
+        return read_tasks(source, references, settings.columns, own_scorer=settings.has_own_scorer)
 
     def harness(self) -> Harness:
-        """The harness to start from: the project's own folder, or else the seed."""
-        return read_harness(folder) if (folder := self.harness_folder) else seed_harness()
+        """The harness to start from: the project's own folder, or else the seed, with `editable` over it."""
+        harness = read_harness(folder) if (folder := self.harness_folder) else seed_harness()
+        return harness.with_files(dict(self.editable))
 
     def versions(self) -> dict[str, str]:
         """Hashes of what, beside the scorer, decides how an episode goes."""
@@ -127,8 +272,11 @@ class Project:
             optional["server"] = digest(model.server.kind)
         if self.settings.open_book:
             optional["open_book"] = digest(self.settings.open_book)
+        if kernel.checks or decoding.guide:
+            optional["judge"] = self.judge_version()
+        named = model and model.model_dump(include={"name", "url"})
         return optional | {
-            "model": digest([model.model_dump(include={"name", "url"}), [_hash(path) for path in weights]]),
+            "model": digest([named, [_hash(path) for path in weights]]),
             "tools": _hash(self.tools),
             "rules": _hash(self.rules),
             "limits": digest(self.settings.limits),
@@ -136,22 +284,36 @@ class Project:
             "kernel": digest([kernel, _hash(self._named("servers", kernel.servers))]),
         }
 
-    def _tasks(self, name: str) -> list[Task]:
-        references = self._named("references", self.settings.references)
-        return read_tasks(
-            self.root / Path(name).expanduser(),
-            references,
-            self.settings.columns,
-            own_scorer=self.settings.has_own_scorer,
-        )
+    def judge_version(self) -> str:
+        """A hash of the model that judges: that of `[judge]`, or else the agent's."""
+        model = self.settings.judge.model or self.settings.model
+        return digest(model and model.model_dump(include={"name", "url"}))
 
     def _named(self, key: str, name: str | None, usual: str | None = None) -> Path | None:
         if name is None:
             return self.root / usual if usual and (self.root / usual).exists() else None
         path = self.root / Path(name).expanduser()
         if not path.exists():
-            raise BadInput(f"`{key}` in coadapt.toml names {path}, which does not exist. Mend the name.")
+            raise BadInput(f"`{key}` names {path}, which does not exist. Mend the name.")
         return path
+
+
+ProjectLike = Project | PathLike
+"""A project, or the folder that holds its `coadapt.toml`."""
+
+
+def as_project(project: ProjectLike | None, folder: PathLike | None = None) -> Project:
+    """The project that a public function was given. `folder` holds its runs, or stands in for it."""
+    if project is None:
+        return Project.read(arguments.checked_folder("." if folder is None else folder))
+    if not isinstance(project, Project | str | os.PathLike):
+        raise BadInput(f"`project` is {reprlib.repr(project)}. Give a `coadapt.Project` or a folder's path.")
+    found = project if isinstance(project, Project) else Project.read(project)
+    return found if folder is None else found.but(folder=arguments.checked_folder(folder))
+
+
+def store_of(project: ProjectLike) -> Path:
+    return project.store if isinstance(project, Project) else Path(project) / STORE
 
 
 def _hash(path: Path | None) -> str:

@@ -1,4 +1,4 @@
-"""Run one trial to a scored episode."""
+"""Run one trial: the agent, with its model behind the gateway and its tools behind the kernel."""
 
 import asyncio
 import time
@@ -8,12 +8,12 @@ from typing import Protocol
 
 from coadapt.core.candidate import Candidate
 from coadapt.core.chat import Backend, Model
-from coadapt.core.episode import Episode, Mediation, Scorer, Stop
-from coadapt.core.errors import BadRequest, CoadaptError, ContextOverflow, ScorerFailed
+from coadapt.core.episode import Episode, Mediation, Stop
+from coadapt.core.errors import BadRequest, CoadaptError, ContextOverflow
 from coadapt.core.kernel import Kernel, Ticket
 from coadapt.core.lab import Trial
 from coadapt.decode import Decoders
-from coadapt.rollout.gateway import Ended, Gateway, Limits, redacted
+from coadapt.rollout.gateway import Ended, Gateway, Limits
 from coadapt.rollout.script import Scripted
 from coadapt.store.blobs import Blobs
 from coadapt_kernel.redaction import Secrets
@@ -35,35 +35,25 @@ class Agent(Protocol):
 
 @dataclass(frozen=True)
 class Executor:
-    """An agent's crash or limit is scored. Our own failures are raised, or leave the episode unscored."""
+    """Returns an unscored episode. The agent's crash or limit ends it, and a failure of ours is raised."""
 
     agent: Agent
     backend: Backend
     kernel: Kernel
-    scorer: Scorer | None
     blobs: Blobs
     limits: Limits
-    reward: Scorer | None = None
-    """Scores the episodes that are sampled for training, where that takes more than `scorer`."""
     decoders: Decoders | None = None
     secrets: Secrets = field(default_factory=Secrets)
 
     async def __call__(self, trial: Trial, name: str, seed: int) -> Episode:
         try:
-            episode = await self._attempt(trial, name, seed)
+            return await self._attempt(trial, name, seed)
         except BaseException:
             # The kernel holds an episode's place and its tools' worker until it is told of the end.
             with suppress(CoadaptError, TimeoutError):
                 async with asyncio.timeout(ABANDON_S):
                     await self.kernel.end(name)
             raise
-        scorer = self.reward if self.reward and trial.temperature else self.scorer
-        if scorer is None:
-            return episode
-        try:
-            return episode.but(score=redacted(await scorer(trial.task, episode), self.secrets))
-        except ScorerFailed as error:
-            return episode.but(error=self.secrets.redact(str(error)))
 
     def model_of(self, candidate: Candidate) -> Model:
         weights = self.blobs.path(candidate.weights) if candidate.weights else None
@@ -81,7 +71,7 @@ class Executor:
             )
         )
         # Training needs plain samples: a decoder's have no importance ratio.
-        model = self.model_of(candidate.but(decoding={}) if trial.temperature else candidate)
+        model = self.model_of(candidate.but(decoding={}) if trial.for_training else candidate)
         if trial.script:
             model = Scripted(iter(trial.script), model)
         gateway = Gateway(

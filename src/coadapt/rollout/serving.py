@@ -31,7 +31,7 @@ class Overlaid:
 class WholeHarness:
     """Each request is an episode behind the kernel. A call to a tool of the client's is handed back."""
 
-    runner: Executor
+    executor: Executor
     candidate: Candidate
 
     async def __call__(self, request: Request, /) -> Reply:
@@ -40,11 +40,11 @@ class WholeHarness:
         task = Task(id="serve", input=last.content, context=tuple(earlier), tools=tools)
         if last.role != "user":
             task = task.but(input=_GO_ON, context=request.messages)
-        episode = await self.runner(Trial(candidate=self.candidate, task=task), fresh_name(), request.seed)
+        episode = await self.executor(Trial(candidate=self.candidate, task=task), fresh_name(), request.seed)
         if episode.stop == "context_limit":
             raise ContextOverflow(episode.error)
         if episode.stop == "called":
-            theirs = {tool.name for tool in tools} - {tool.name for tool in self.runner.kernel.tools}
+            theirs = {tool.name for tool in tools} - {tool.name for tool in self.executor.kernel.tools}
             allowed = (step.call for step in episode.tool_steps if step.outcome.status == "ok")
             if calls := tuple(call.but(id="") for call in allowed if call.name in theirs):
                 return Reply(

@@ -6,16 +6,31 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from coadapt.core.chat import Backend
-from coadapt.core.errors import missing_extra
+from coadapt.core.chat import Ability, Backend, Model, Reply, Request
+from coadapt.core.errors import BadInput, missing_extra
 from coadapt.models.hosted import CostLimit, HostedModel
 from coadapt.models.served import Server
 from coadapt.project.settings import LocalModel
-from coadapt.project.value import Project, store_of
+from coadapt.project.value import Project
 
 if TYPE_CHECKING:
     from coadapt.models.local.network import Network
     from coadapt.models.served.wire import Dialect
+
+
+class NoModel:
+    """The back end of a project whose agent is a function, which calls its own model."""
+
+    abilities = frozenset[Ability]()
+    requests = 0
+
+    def model(self, weights: Path | None = None) -> Model:
+        return self._refuse
+
+    async def _refuse(self, request: Request, /) -> Reply:
+        raise BadInput(
+            "This method or check asks the agent's model. Name that in `model`, or choose another."
+        )
 
 
 @asynccontextmanager
@@ -23,6 +38,9 @@ async def open_backend(
     project: Project, cost_limit: CostLimit
 ) -> AsyncIterator[tuple[Backend, "Network | None"]]:
     model = project.settings.model
+    if model is None:
+        yield NoModel(), None
+        return
     if not isinstance(model, LocalModel):
         async with HostedModel(model, cost_limit) as hosted:
             yield hosted, None
@@ -37,7 +55,7 @@ async def open_backend(
         async with aclosing(LocalEngine(network, memory_bytes)) as engine:
             yield engine, network
         return
-    dialect = _dialect(model.server, network, project.root.resolve())
+    dialect = _dialect(model.server, network, project)
     async with aclosing(ServedEngine(network, memory_bytes, model.server, dialect)) as served:
         await served.start()
         yield served, network
@@ -48,13 +66,13 @@ def require_torch() -> None:
         raise missing_extra("train", "A local model (a [model] with no `url`)")
 
 
-def _dialect(server: Server, network: "Network", root: Path) -> "Dialect":
+def _dialect(server: Server, network: "Network", project: Project) -> "Dialect":
     if server.kind == "llama.cpp":
         if not find_spec("gguf"):
             raise missing_extra("train", "Sampling with llama.cpp")
         from coadapt.models.served.llama_cpp import LlamaCpp
 
-        return LlamaCpp(server, network, root)
+        return LlamaCpp(server, network, project.root.resolve())
     from coadapt.models.served.running import Sglang, Vllm
 
-    return {"vllm": Vllm, "sglang": Sglang}[server.kind](server, network, store_of(root) / "served")
+    return {"vllm": Vllm, "sglang": Sglang}[server.kind](server, network, project.store.resolve() / "served")

@@ -10,38 +10,38 @@ from typing import TYPE_CHECKING
 
 from coadapt.cluster.connection import check_address, connected
 from coadapt.core.errors import BadInput
-from coadapt.core.record import digest
 from coadapt.guard.client import DriverKernel
-from coadapt.guard.layout import Layout
 from coadapt.guard.spreading import check_spreads
 from coadapt.models.hosted import CostLimit
-from coadapt.project.agents import kind_of
+from coadapt.project.agents import agent_versions
 from coadapt.project.settings import FILE_NAME, LocalModel, Settings, Train
 from coadapt.project.value import Project, store_of
 from coadapt.runtime.runtime import Runtime, open_runtime
-from coadapt.runtime.scoring import Rubric, open_scoring
+from coadapt.runtime.scoring import Scoring, open_scoring, scorer_version
 from coadapt.store.blobs import Blobs
 from coadapt.store.listing import LeaveOut, matches
-from coadapt.taskset import VersionedScorer
 from coadapt.taskset.scorers.pool import ScorerPool
 
 if TYPE_CHECKING:
     from coadapt.training.compute.team import Team
     from coadapt.training.learner import Learner
 
-Scoring = VersionedScorer | Rubric
-
 
 def check_cluster(project: Project, address: str) -> None:
+    if project.functions:
+        role = min(project.functions)
+        raise BadInput(
+            f"`{role}` is a function, which runs only in this process. Put it in a file, or drop `ray`."
+        )
     check_address(address)
-    check_spreads(Layout.of_project(project.root))
+    check_spreads(project.layout())
 
 
 @asynccontextmanager
 async def on_cluster(
     address: str, project: Project, runtime: Runtime, scoring: Scoring
 ) -> AsyncIterator[Runtime]:
-    """`rig`, with its episodes and its updates on the cluster."""
+    """`runtime`, with its episodes and its updates on the cluster."""
     on_gpus = runtime.network is not None and _may_use_gpus(project.settings)
     with connected(address, _own_gpus() if on_gpus else 0):
         from coadapt.cluster.bundle import FileBundle
@@ -55,9 +55,9 @@ async def on_cluster(
         bundle, copy = FileBundle.pack(project.root, _left_behind(project)), _Copy.of(project, scoring)
         config = WorkerConfig(bundle, copy.open, kernel.key, kernel.added, runtime.cost_limit.limit_usd)
         pool = WorkerPool(
-            DriverState(kernel, runtime.cost_limit, runtime.runner.blobs), config, settings, resources
+            DriverState(kernel, runtime.cost_limit, runtime.executor.blobs), config, settings, resources
         )
-        teams = Teams(bundle, copy.workshop, settings.trainers, resources)
+        teams = Teams(bundle, copy.learners, settings.trainers, resources)
         async with aclosing(teams), pool.at_work():
             yield replace(runtime, pool=pool, learners=lambda train: partial(RemoteLearner, teams, train))
 
@@ -85,36 +85,36 @@ class _Copy:
     @classmethod
     def of(cls, project: Project, scoring: Scoring) -> "_Copy":
         root = project.root.resolve()
-        core = [*Layout.of_project(root).protected(), *project.withheld]
+        core = project.layout().protected()
         protected = tuple(str(path.relative_to(root) if path.is_relative_to(root) else path) for path in core)
         fitted = None if isinstance(scoring, ScorerPool) else scoring
-        return cls(project.settings, protected, fitted, conditions_of(project, scoring))
+        return cls(project.settings, protected, fitted, _versions(project, scoring))
 
     @asynccontextmanager
     async def open(self, root: Path, cost_limit: CostLimit, head: DriverKernel) -> AsyncIterator[Runtime]:
         protected = json.dumps(self.protected, ensure_ascii=False)
         (root / FILE_NAME).write_text(f"format = 1\n[kernel]\nprotected = {protected}\n", encoding="utf-8")
-        project = Project(root, self.settings)
+        project = Project.of(root, self.settings)
         async with AsyncExitStack() as stack:
             scoring = self.scoring or await stack.enter_async_context(open_scoring(project, ()))
-            found = conditions_of(project, scoring)
+            found = _versions(project, scoring)
             if other := [name for name, version in self.versions.items() if found.get(name) != version]:
                 raise BadInput(
                     f"`{other[0]}` is not the same as on the driver. Keep its files in the project's folder, "
                     "or at the same path on every node."
                 )
             kernel = self.settings.kernel.but(protected=self.protected, operator_key=None)
-            project = Project(root, self.settings.but(kernel=kernel, proposer=None))
+            project = Project.of(root, self.settings.but(kernel=kernel, proposer=None))
             site = _Site(store_of(root), Blobs(store_of(root) / "blobs"))
             yield await stack.enter_async_context(open_runtime(project, site, scoring, cost_limit, head))
 
-    def workshop(self, root: Path, team: "Team") -> Callable[..., "Learner"]:
+    def learners(self, root: Path, team: "Team") -> Callable[..., "Learner"]:
         from coadapt.models.local.network import Network
         from coadapt.training.learner import Learner
         from coadapt.training.recipe import load_recipe
 
         device = self.settings.model.device if isinstance(self.settings.model, LocalModel) else None
-        network = Network.load(Project(root, self.settings).model_name, device)
+        network = Network.load(Project.of(root, self.settings).model_name, device)
 
         def learner(train: Train, seed: int, weights: Path | None, state: Path | None) -> Learner:
             recipe = load_recipe(train.method, train.model_extra or {}, root)
@@ -123,10 +123,9 @@ class _Copy:
         return learner
 
 
-def conditions_of(project: Project, scoring: Scoring) -> dict[str, str]:
-    """Hashes of all that shapes an episode, beside its trial and the project's other files."""
-    scorer = digest([scoring.version, project.settings.score_range])
-    return project.versions() | kind_of(project).versions() | {"scorer": scorer}
+def _versions(project: Project, scoring: Scoring) -> dict[str, str]:
+    """What has to be the same on a worker as on the driver."""
+    return agent_versions(project) | {"scorer": scorer_version(project, scoring)}
 
 
 def _left_behind(project: Project) -> LeaveOut:

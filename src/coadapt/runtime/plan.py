@@ -1,10 +1,10 @@
 """The search that a project asks for. Its settings are checked here, before anything is spent."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from coadapt.core.candidate import Candidate
+from coadapt.core.chat import Ability
 from coadapt.core.errors import BadInput
 from coadapt.core.lab import Improver
 from coadapt.core.part import validate
@@ -17,7 +17,7 @@ from coadapt.loop.slots import Phase
 from coadapt.loop.state import RunState
 from coadapt.loop.warm_up import WarmedUp
 from coadapt.project.agents import kind_of
-from coadapt.project.settings import LocalModel, TaskFiles, Train
+from coadapt.project.settings import LocalModel, Train
 from coadapt.project.value import Project
 from coadapt.runtime.agreement import MismatchCheck
 from coadapt.runtime.backends import require_torch
@@ -25,6 +25,8 @@ from coadapt.runtime.proposers import describe_agent, is_trainable
 from coadapt.runtime.runtime import Runtime
 from coadapt.tailor.decoding import DecoderChoice
 from coadapt.tailor.improver import Tailor
+from coadapt.tailor.proposers.forge import Forging
+from coadapt.tailor.proposers.revising import Revising
 from coadapt.tailor.slots import Need, ProposerContext
 from coadapt.taskset import Splits
 
@@ -45,7 +47,7 @@ class TrainStage:
         from coadapt.training.improver import Training
 
         demonstrations = Demonstrations(network) if self.train.references else None
-        judge, learners = runtime.backends.get("judge", runtime.runner.backend), runtime.learners(self.train)
+        judge, learners = runtime.judge, runtime.learners(self.train)
         training = Training(network, self.recipe, self.train.method, demonstrations, judge, learners)
         return training if self.recipe.staleness else MismatchCheck(training)
 
@@ -54,47 +56,49 @@ class TrainStage:
 class SearchPlan:
     recipe: SearchRecipe
     tailor: Tailor | None
-    courses: tuple[TrainStage, ...]
+    stages: tuple[TrainStage, ...]
     """None, the training, or a warm-up and then the training."""
     decoding: Decoding
     proposer: str
     """A hash of who proposes, if anyone does."""
     notes: tuple[str, ...]
+    abilities: frozenset[Ability]
+    """What the search should know of the agent, beside what its back end can do."""
 
     @property
     def versions(self) -> dict[str, str]:
         return {
             "search": self.recipe.id,
-            "phases": digest([bool(self.tailor), bool(self.courses), *self.decoding.choose]),
-            "train": digest([[course.recipe.id, course.train.references] for course in self.courses]),
+            "phases": digest([bool(self.tailor), bool(self.stages), *self.decoding.choose]),
+            "train": digest([[stage.recipe.id, stage.train.references] for stage in self.stages]),
             "proposer": self.proposer,
         }
 
     @property
-    def cells(self) -> int:
+    def tested_agents(self) -> int:
         """The most agents that the final test will run."""
-        return (4 if self.tailor and self.courses else 2) + bool(self.decoding.choose)
+        return (4 if self.tailor and self.stages else 2) + bool(self.decoding.choose)
 
-    def search(self, runtime: Runtime, rollouts: RunState, splits: Splits, start: Candidate) -> Search:
+    def search(self, runtime: Runtime, state: RunState, splits: Splits, start: Candidate) -> Search:
         for note in self.notes:
-            rollouts.note(note)
-        runner = runtime.runner
+            state.note(note)
+        executor = runtime.executor
         lab = RunLab(
-            rollouts,
-            runner.kernel,
-            TaskSampler(splits.train, derive_seed(rollouts.seed, "train")),
-            runner.backend.abilities,
-            runtime.hired.proposer if runtime.hired else None,
-            runner.model_of,
+            state,
+            runtime.kernel,
+            TaskSampler(splits.train, derive_seed(state.runner.seed, "train")),
+            executor.backend.abilities | self.abilities,
+            runtime.proposer.proposer if runtime.proposer else None,
+            executor.model_of,
             self.recipe.blind,
         )
-        validation = TaskSampler(splits.validation, derive_seed(rollouts.seed, "validation"))
+        validation = TaskSampler(splits.validation, derive_seed(state.runner.seed, "validation"))
         return Search(lab, validation, self.recipe, start, self.recipe.survivors if runtime.pool else 1)
 
     def phases(self, runtime: Runtime) -> list[Phase]:
         phases = [harness_phase(self.tailor)] if self.tailor else []
-        if self.courses and (network := runtime.network):
-            *warm_up, training = (course.improver(network, runtime) for course in self.courses)
+        if self.stages and (network := runtime.network):
+            *warm_up, training = (stage.improver(network, runtime) for stage in self.stages)
             phases.append(weights_phase(WarmedUp(warm_up[0], training) if warm_up else training))
         if ladders := self.decoding.ladders:
             choice = DecoderChoice(ladders, self.decoding.max_cost, runtime.decoders.needs_adapter)
@@ -104,17 +108,20 @@ class SearchPlan:
 
 def plan_phases(project: Project, only: str | None) -> SearchPlan:
     settings = project.settings
-    local = isinstance(settings.model, LocalModel)
+    is_function = "agent" in project.functions
+    local = isinstance(settings.model, LocalModel) and not is_function
     if only not in (None, "harness", "weights"):
         raise BadInput(f'`only` is "harness" or "weights", not {only!r}.')
+    if is_function:
+        _check_function_agent(project, only)
     if only == "weights" and not local:
         raise BadInput("A hosted model's weights cannot be trained. Leave out --only, or use a local model.")
-    tasks = settings.tasks
-    held_out = [tasks.validation, tasks.test] if isinstance(tasks, TaskFiles) else [tasks]
-    names = filter(None, (*held_out, settings.references, settings.scorer.rpartition(":")[0]))
-    settings.decoding.check(project.root, local, [project.root / Path(name).expanduser() for name in names])
+    held_out = [path for path in project.task_files() if path != project.tasks.get("train")]
+    settings.decoding.check(project.root, local, [*held_out, *project.scorer_files])
     decoding = settings.decoding.but(choose=()) if only else settings.decoding
     recipe = load_recipe(settings.search, project.root)
+    if "proposer" in project.functions:
+        recipe = _with_one_request_for_each_child(recipe)
     if recipe.blind and (only == "weights" or decoding.choose or settings.train.model_fields_set):
         raise BadInput(
             "[search]: a blind search is shown no scores, so it can neither train nor choose a decoder. "
@@ -122,24 +129,45 @@ def plan_phases(project: Project, only: str | None) -> SearchPlan:
         )
     has = _facts(project, recipe, trains=local and only != "harness")
     recipe.check(settings.search.method, has)
-    courses = _courses(project, recipe) if "weights" in has else ()
-    asks, proposer = any(course.recipe.declares("asks_proposer") for course in courses), settings.proposer
+    stages = _stages(project, recipe) if "weights" in has else ()
+    asks, proposer = any(stage.recipe.declares("asks_proposer") for stage in stages), settings.proposer
     if asks and not proposer:
         raise BadInput("[train]: the expert of this method is the proposer. Add [proposer] to coadapt.toml.")
     context = ProposerContext(kind_of(project).propose, has, project.root, describe_agent(project))
     tailor = None if only == "weights" else recipe.tailor(context)
     who = digest(proposer.model_dump(include={"name", "url", "command"})) if proposer else ""
     notes = (_grounds(project),) if recipe.blind else ()
-    return SearchPlan(recipe, tailor, courses, decoding, who if tailor or asks else "", notes)
+    abilities = frozenset[Ability]({"unseen"} if is_function else ())
+    return SearchPlan(recipe, tailor, stages, decoding, who if tailor or asks else "", notes, abilities)
+
+
+def _check_function_agent(project: Project, only: str | None) -> None:
+    if only == "weights":
+        raise BadInput("A function calls its own model, whose weights cannot be trained. Leave out `only`.")
+    if not project.editable:
+        raise BadInput(
+            'There is nothing to improve. Give `editable` the agent\'s texts: {"prompt.md": "..."}.'
+        )
+    if not project.has_proposer:
+        raise BadInput(
+            'Someone has to write the edits. Give `proposer` a model, as in {"name": "...", "url": "..."}, '
+            "or a function."
+        )
+
+
+def _with_one_request_for_each_child(recipe: SearchRecipe) -> SearchRecipe:
+    """A function writes files. It cannot write the report and the briefs that `forge` asks for first."""
+    sources = (Revising(tasks=16) if isinstance(source, Forging) else source for source in recipe.proposers)
+    return recipe.but(proposers=tuple(sources))
 
 
 def _facts(project: Project, recipe: SearchRecipe, trains: bool) -> frozenset[Need]:
     facts: dict[Need, object] = {
         "scores": not recipe.blind,
-        "proposer": project.settings.proposer,
+        "proposer": project.has_proposer,
         "pupil": is_trainable(project),
         "weights": trains and not recipe.blind,
-        "harness": not project.settings.agent,
+        "harness": not project.has_own_agent,
     }
     return frozenset(need for need, fact in facts.items() if fact)
 
@@ -157,13 +185,13 @@ def _grounds(project: Project) -> str:
     )
 
 
-def _courses(project: Project, search: SearchRecipe) -> tuple[TrainStage, ...]:
+def _stages(project: Project, search: SearchRecipe) -> tuple[TrainStage, ...]:
     require_torch()
     from coadapt.training.recipe import load_recipe
 
-    def course(table: JsonObject, where: str) -> TrainStage:
+    def stage(table: JsonObject, where: str) -> TrainStage:
         train = validate(Train, table, where)
         return TrainStage(train, load_recipe(train.method, train.model_extra or {}, project.root))
 
-    training = course(search.train | project.settings.train.model_dump(exclude_unset=True), "[train]")
-    return (course(search.warm_up, "[search] warm_up"), training) if search.warm_up else (training,)
+    training = stage(search.train | project.settings.train.model_dump(exclude_unset=True), "[train]")
+    return (stage(search.warm_up, "[search] warm_up"), training) if search.warm_up else (training,)

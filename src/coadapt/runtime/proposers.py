@@ -9,15 +9,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from coadapt.core.calling import Caller
 from coadapt.core.chat import Backend
 from coadapt.core.errors import BadInput
 from coadapt.core.lab import Proposer
 from coadapt.guard import Sandbox
 from coadapt.models.hosted import CostLimit, Endpoint, HostedModel
-from coadapt.project.settings import LocalModel, LocalProposer, ProposerCommand
+from coadapt.project.settings import LocalProposer, ProposerCommand
 from coadapt.project.value import Project
 from coadapt.runtime.backends import require_torch
 from coadapt.tailor.proposers import CommandProposer, ModelProposer
+from coadapt.tailor.proposers.function import FunctionProposer
 
 GREETING_PATIENCE_S = 3.0
 GREETING_TIMEOUT_S = 60.0
@@ -39,12 +41,17 @@ class OpenProposer:
 def is_trainable(project: Project) -> bool:
     """Whether the proposer is a model whose weights are here."""
     table, own = project.settings.proposer, project.settings.model
-    return isinstance(table, LocalProposer) and (table.name != own.name or isinstance(own, LocalModel))
+    return isinstance(table, LocalProposer) and not (isinstance(own, Endpoint) and table.name == own.name)
 
 
 def describe_agent(project: Project) -> str:
     """What a proposer cannot tell from the harness or its traces."""
-    name, limits = Path(project.settings.model.name).name, project.settings.limits
+    if "agent" in project.functions:
+        return ""
+    name, limits = (
+        Path(project.settings.model.name if project.settings.model else "").name,
+        project.settings.limits,
+    )
     return (
         f"The agent's model is {name}. An episode ends if it makes over {limits.model_calls} model calls or "
         f"{limits.tool_calls} tool calls, and a reply is cut at {limits.reply_tokens} tokens."
@@ -56,14 +63,16 @@ async def open_proposer(
     project: Project, agent: Backend, cost_limit: CostLimit
 ) -> AsyncIterator[OpenProposer | None]:
     table, own = project.settings.proposer, project.settings.model
-    if table is None:
+    if "proposer" in project.functions:
+        yield OpenProposer(FunctionProposer(project.functions["proposer"], Caller(project.concurrency)))
+    elif table is None:
         yield None
     elif isinstance(table, ProposerCommand):
         command = _command(project, table)
         yield OpenProposer(command, [command])
     elif isinstance(table, LocalProposer) and is_trainable(project):
-        async with _open_local(project, table, agent) as hired:
-            yield hired
+        async with _open_local(project, table, agent) as local:
+            yield local
     elif isinstance(endpoint := table if isinstance(table, Endpoint) else own, Endpoint):
         brisk = endpoint.but(
             patience_s=min(endpoint.patience_s, GREETING_PATIENCE_S),
@@ -83,7 +92,11 @@ async def _open_local(project: Project, table: LocalProposer, agent: Backend) ->
     from coadapt.models.local.network import Network
     from coadapt.runtime.proposer_training import LocalTrainableProposer
 
-    if table.name == project.settings.model.name and isinstance(agent, LocalEngine):
+    if (
+        project.settings.model
+        and table.name == project.settings.model.name
+        and isinstance(agent, LocalEngine)
+    ):
         yield OpenProposer(LocalTrainableProposer(agent, agent.network, table.max_tokens, project.root))
         return
     folder = project.root / Path(table.name).expanduser()

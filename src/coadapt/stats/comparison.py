@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from coadapt.core.record import Record
-from coadapt.stats.interval import Groups, chance_of_at_most, check_scores, interval, negated
+from coadapt.stats.interval import chance_of_at_most, check_scores, grouped, interval, negated
 from coadapt.stats.power import MIN_TEST_TASKS
 
 
@@ -68,7 +68,7 @@ def chance_of_luck(before: Sequence[float], after: Sequence[float]) -> float:
     changes = _changes(before, after)
     moves = [abs(change) for change in changes if change]
     reach = max(moves) if len(moves) >= MIN_TEST_TASKS else _span(before, after)
-    return chance_of_at_most(0.0, _grouped(changes, ()), -reach)
+    return chance_of_at_most(0.0, grouped(changes, ()), -reach)
 
 
 def _compare(
@@ -76,25 +76,18 @@ def _compare(
 ) -> Comparison:
     """`reach` is the most that any task, seen or not, can move."""
     changes = _changes(before, after)
-    grouped = _grouped(changes, groups)
-    one_sided = min(chance_of_at_most(0.0, side, -reach) for side in (grouped, negated(grouped)))
+    by_group = grouped(changes, groups)
+    one_sided = min(chance_of_at_most(0.0, side, -reach) for side in (by_group, negated(by_group)))
     return Comparison(
         tasks=len(changes),
         before=fmean(before),
         after=fmean(after),
         gain=fmean(after) - fmean(before),
-        interval=interval(grouped, -reach, reach),
+        interval=interval(by_group, -reach, reach),
         p_value=min(1.0, 2 * one_sided),
         fixed=sum(change > 0 for change in changes),
         broken=sum(change < 0 for change in changes),
     )
-
-
-def _grouped(values: Sequence[float], names: Sequence[str]) -> Groups:
-    groups: dict[str | int, list[float]] = {}
-    for index, (value, name) in enumerate(zip(values, names or [""] * len(values), strict=True)):
-        groups.setdefault(name or index, []).append(value)
-    return list(groups.values())
 
 
 def _changes(before: Sequence[float], after: Sequence[float]) -> list[float]:

@@ -19,10 +19,10 @@ Groups = Sequence[Sequence[float]]
 """The values of each set of tasks that may succeed or fail together. A task on its own is a group of one."""
 
 
-def mean_interval(values: Sequence[float]) -> tuple[float, float]:
+def mean_interval(values: Sequence[float], groups: Sequence[str] = ()) -> tuple[float, float]:
     """The 95% interval for the mean of scores that run from 0 to 1, or further if some of `values` do."""
     check_scores(values)
-    return interval([[value] for value in values], least=min(0.0, *values), most=max(1.0, *values))
+    return interval(grouped(values, groups), least=min(0.0, *values), most=max(1.0, *values))
 
 
 def interval(groups: Groups, least: float, most: float) -> tuple[float, float]:
@@ -34,6 +34,14 @@ def chance_of_at_most(mean: float, groups: Groups, least: float) -> float:
     """The one-sided p-value against a true mean of `mean` or less. It is `TAIL` at the lower end."""
     unseen = max(map(len, groups)) * (least - mean)
     return _chance_of_no_excess([unseen, *(math.fsum(group) - len(group) * mean for group in groups)])
+
+
+def grouped(values: Sequence[float], names: Sequence[str]) -> Groups:
+    """`values` by the name of each one's group. An empty name, or no names, stands for no group."""
+    groups: dict[str | int, list[float]] = {}
+    for index, (value, name) in enumerate(zip(values, names or [""] * len(values), strict=True)):
+        groups.setdefault(name or index, []).append(value)
+    return list(groups.values())
 
 
 def negated(groups: Groups) -> Groups:

@@ -9,7 +9,15 @@ from pathlib import Path
 from coadapt.core.errors import BadInput, RunFailed
 from coadapt.store.rows import Damaged
 
-FORMAT = 2
+FORMAT = 3
+"""Format 2 made episodes compact. Format 3 stores their scores apart, one for each scorer."""
+
+_SCORES = """CREATE TABLE IF NOT EXISTS scores (
+    episode TEXT NOT NULL REFERENCES episodes,
+    scorer TEXT NOT NULL,
+    body BLOB NOT NULL,
+    PRIMARY KEY (episode, scorer)
+) WITHOUT ROWID"""
 
 _NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
 _NO_ACCESS = (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_PERM)
@@ -28,6 +36,7 @@ def connect(path: Path, create: bool) -> Iterator[sqlite3.Connection]:
             if version == 0:
                 database.execute("PRAGMA journal_mode = WAL")
                 database.executescript(Path(__file__).with_name("schema.sql").read_text(encoding="utf-8"))
+                raise_format(database)
             yield database
     except sqlite3.ProgrammingError:
         raise  # A mistake of ours, and no fault of the file's.
@@ -43,9 +52,22 @@ def check(database: sqlite3.Connection) -> None:
 
 
 def raise_format(database: sqlite3.Connection) -> None:
-    """Have an older coadapt refuse the store, which it would misread. Old rows stay as they are."""
-    if database.execute("PRAGMA user_version").fetchone()[0] < FORMAT:
+    """Bring the store to today's format, which an older coadapt refuses. Old rows stay as they are."""
+    if not is_current(database):
+        database.execute(_SCORES)
         database.execute(f"PRAGMA user_version = {FORMAT}")
+
+
+def is_current(database: sqlite3.Connection) -> bool:
+    return bool(database.execute("PRAGMA user_version").fetchone()[0] == FORMAT)
+
+
+@contextmanager
+def transaction(database: sqlite3.Connection) -> Iterator[None]:
+    """The store takes all that is written inside this, or none of it."""
+    with database:
+        database.execute("BEGIN")
+        yield
 
 
 def no_run(folder: Path) -> BadInput:

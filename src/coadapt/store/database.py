@@ -7,18 +7,18 @@ import logging
 import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
 from coadapt.core.candidate import Candidate, Harness
-from coadapt.core.episode import Episode
+from coadapt.core.episode import Episode, Grade
 from coadapt.core.errors import BadInput, RunFailed
 from coadapt.core.privacy import make_private
 from coadapt.store.blobs import Blobs, no_room
-from coadapt.store.connection import check, connect, no_run, raise_format
+from coadapt.store.connection import check, connect, is_current, no_run, raise_format, transaction
 from coadapt.store.episodes import decode, encode
-from coadapt.store.rows import pack, unpack
+from coadapt.store.rows import Damaged, pack, unpack
 from coadapt.store.run import Header, Progress, Run
 
 DATABASE = "store.sqlite"
@@ -70,13 +70,18 @@ class Store:
         parts = ((name, json.loads(unpack(body))) for name, body in rows)
         return {name: (its["harness"], its["weights"]) for name, its in parts}
 
+    def transaction(self) -> AbstractContextManager[None]:
+        return transaction(self._database)
+
     def put_episode(self, episode: Episode) -> None:
+        """If it replaces an episode, as a damaged one, that episode's scores go too."""
         body = encode(episode)
         raise_format(self._database)
         self._database.execute("INSERT OR REPLACE INTO episodes VALUES (?, ?)", (episode.id, body))
+        self._database.execute("DELETE FROM scores WHERE episode = ?", (episode.id,))
 
-    def episode(self, name: str) -> Episode | None:
-        """A damaged episode counts as absent, so it costs a run or a report nothing but itself."""
+    def episode(self, name: str, scorer: str = "") -> Episode | None:
+        """An episode, with the score that `scorer` gave it. A damaged one counts as absent."""
         row = self._database.execute("SELECT body FROM episodes WHERE id = ?", (name,)).fetchone()
         if row is None:
             return None
@@ -85,7 +90,22 @@ class Store:
                 f"Episode {name[:12]} in {self.folder / DATABASE} is damaged, and is left out. "
                 "A run that needs it runs it again."
             )
-        return episode
+            return None
+        return grade.onto(episode) if scorer and (grade := self.grade(name, scorer)) else episode
+
+    def put_grade(self, episode: str, scorer: str, grade: Grade) -> None:
+        body = pack(json.dumps(grade.model_dump(mode="json", exclude_defaults=True)))
+        self._database.execute("INSERT OR REPLACE INTO scores VALUES (?, ?, ?)", (episode, scorer, body))
+
+    def grade(self, episode: str, scorer: str) -> Grade | None:
+        """What `scorer` made of an episode. A damaged row counts as absent, so the scorer is asked again."""
+        query = "SELECT body FROM scores WHERE episode = ? AND scorer = ?"
+        if is_current(self._database) and (
+            row := self._database.execute(query, (episode, scorer)).fetchone()
+        ):
+            with suppress(Damaged):
+                return Grade.model_validate(json.loads(unpack(row[0])))
+        return None
 
 
 @contextmanager

@@ -3,15 +3,16 @@
 import json
 import sqlite3
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 from coadapt.core.episode import Episode
-from coadapt.core.history import Entry, Split
+from coadapt.core.history import Born, Entry, Split
 from coadapt.core.record import JsonObject, Record, digest
 from coadapt.core.result import Result
 from coadapt.core.scale import UNIT, ScoreRange
 from coadapt.core.task import Task
+from coadapt.store.connection import transaction
 from coadapt.store.rows import pack, unpack
 
 _MEND = "ON CONFLICT (run, id) DO UPDATE SET body = excluded.body WHERE body IS NOT excluded.body"
@@ -29,6 +30,10 @@ class Header(Record):
     tasks: dict[Split, int]
     started: str
     score_range: ScoreRange = UNIT
+    scorer: str = ""
+    """The hash under which its scores are stored. Up to format 2 they were stored in the episodes."""
+    but_for_scorer: str = ""
+    """A hash of `inputs` without those that only the scorer depends on."""
 
     @property
     def id(self) -> str:
@@ -100,6 +105,16 @@ class Run:
         rows = self._rows(f"SELECT body FROM history WHERE run = ?{condition} ORDER BY rowid", *values)
         return [Entry.model_validate_json(unpack(body)) for (body,) in rows]
 
+    def lineage(self, candidate: str) -> tuple[Born, ...]:
+        """The births that lead from the start, which is left out, to `candidate`."""
+        events = (entry.event for entry in reversed(self.history("born")))
+        births = {event.candidate: event for event in events if isinstance(event, Born)}
+        line = []
+        while (born := births.get(candidate)) and born.parent:
+            line.append(born)
+            candidate = born.parent
+        return tuple(reversed(line))
+
     def add_entry(self, entry: Entry) -> None:
         text = entry.model_dump_json()
         self._rows(
@@ -117,12 +132,8 @@ class Run:
                 ((self.number, task.id, split, pack(task.model_dump_json())) for task in tasks),
             )
 
-    @contextmanager
-    def transaction(self) -> Iterator[None]:
-        """The store takes all that is written inside this, or none of it."""
-        with self._database:
-            self._database.execute("BEGIN")
-            yield
+    def transaction(self) -> AbstractContextManager[None]:
+        return transaction(self._database)
 
     def trials(
         self, split: Split | None = None, candidate: str | None = None, newest_first: bool = False

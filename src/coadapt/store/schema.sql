@@ -1,4 +1,4 @@
--- Format 2. Episodes and candidates are shared by the runs of a project; all else belongs to one run.
+-- Candidates, episodes and scores are shared by the runs of a project; all else belongs to one run.
 -- A BLOB is JSON after its CRC-32, unless it says otherwise.
 BEGIN;
 
@@ -18,7 +18,7 @@ CREATE TABLE candidates (
 
 CREATE TABLE episodes (
     id TEXT PRIMARY KEY,
-    body BLOB NOT NULL  -- Compressed JSON: see episodes.py. Format 1 differs in this alone.
+    body BLOB NOT NULL  -- Compressed JSON: see episodes.py. Up to format 2 it held the score.
 );
 
 -- Test tasks arrive here only once the kernel has unsealed them.
@@ -64,5 +64,5 @@ CREATE TABLE journal (
     UNIQUE (run, key)
 );
 
-PRAGMA user_version = 2;
+PRAGMA user_version = 2;  -- `raise_format` adds the table of scores.
 COMMIT;

@@ -53,7 +53,7 @@ def read_assertion(row: Row, column: str) -> Assertion | None:
     raise UnclearColumns(f"{row.where}: {problem}.", _OWN_SCORER)
 
 
-def check_one_scorer(tasks: Sequence[Task], path: Path) -> None:
+def check_one_scorer(tasks: Sequence[Task], path: Path | str) -> None:
     kinds = {str(task.extra.get("assertion", "equals")) for task in tasks if task.reference is not None}
     if "equals" in kinds and len(kinds) > 1:
         problem = f"the assertions 'equals' and {min(kinds - {'equals'})!r} need different scorers"

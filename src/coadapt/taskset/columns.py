@@ -78,7 +78,7 @@ def usual_columns(field: str, present: Sequence[str]) -> list[str]:
     return next(filter(None, ranked), [])
 
 
-def find_column(field: str, given: str | None, present: Sequence[str], path: Path) -> str | None:
+def find_column(field: str, given: str | None, present: Sequence[str], path: Path | str) -> str | None:
     """The column among `present` that holds `field`: the one `given`, or else the one with a usual name."""
     if given == "":
         return None

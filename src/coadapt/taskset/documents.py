@@ -76,7 +76,8 @@ def json_value(value: object, where: str, depth: int = 0) -> JsonValue:
             return [json_value(item, where, depth + 1) for item in value]
         case bytes():
             return value.decode("utf-8", "replace")
-    return str(value)
+    # An array or a scalar of NumPy or torch.
+    return json_value(value.tolist(), where, depth + 1) if hasattr(value, "tolist") else str(value)
 
 
 def embedded(cell: JsonValue, where: str) -> JsonValue:

@@ -33,7 +33,7 @@ class ColumnRoles:
         return (*inputs, *material) if key(inputs[0]) == "instruction" else (*material, *inputs)
 
 
-def find_layout(given: Columns, rows: list[Row], path: Path) -> ColumnRoles:
+def find_layout(given: Columns, rows: list[Row], path: Path | str) -> ColumnRoles:
     """`given` with the guesses filled in. A user who names the input has chosen its facts too."""
     present = column_names(rows)
     named = {plain_name(name) for name in given.names}
@@ -77,7 +77,7 @@ def filled(column: str, rows: list[Row]) -> list[JsonValue]:
     return [cell for row in rows if (cell := row.cells.get(column)) not in (None, "", [], {})]
 
 
-def _guess_inputs(free: list[str], rows: list[Row], path: Path) -> list[str]:
+def _guess_inputs(free: list[str], rows: list[Row], path: Path | str) -> list[str]:
     candidates = [name for name in free if not name.startswith("__")]
     inside = [name for name in candidates if envelope_of(name)]
     by_key = {key(name): name for name in inside or candidates}
@@ -96,7 +96,7 @@ def _guess_inputs(free: list[str], rows: list[Row], path: Path) -> list[str]:
     raise _no_input(column_names(rows), free, path)
 
 
-def _no_input(present: list[str], free: list[str], path: Path) -> BadInput:
+def _no_input(present: list[str], free: list[str], path: Path | str) -> BadInput:
     if "scopeSpans" in present:
         return BadInput(
             f"{path} holds OpenTelemetry spans in OTLP's form. Export one model call a row, with its "
@@ -110,7 +110,9 @@ def _no_input(present: list[str], free: list[str], path: Path) -> BadInput:
     )
 
 
-def _guess_reference(free: list[str], inputs: tuple[str, ...], rows: list[Row], path: Path) -> str | None:
+def _guess_reference(
+    free: list[str], inputs: tuple[str, ...], rows: list[Row], path: Path | str
+) -> str | None:
     if asserted := assertion_columns(free):
         return asserted[0]
     has_replies = any(key(name) in REPLIES for name in free)

@@ -15,7 +15,7 @@ from coadapt.taskset.names import ENVELOPES, USUAL, envelope_of, key
 from coadapt.taskset.row import Row, plain_name
 
 
-def flattened(rows: list[Row], given: Columns, path: Path) -> list[Row]:
+def flattened(rows: list[Row], given: Columns, path: Path | str) -> list[Row]:
     """Among the columns `given`, `a.b` names the key `b` of the object in `a`, and `a` leaves it whole."""
     named, whole = given.names, {plain_name(name) for name in given.names}
     while True:

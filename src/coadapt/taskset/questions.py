@@ -25,7 +25,7 @@ Reading = Callable[[str, list[Option]], int | None]
 """One way in which a reference may name an option. It gives the option's place, if there is one."""
 
 
-def with_options(tasks: list[Task], rows: list[Row], columns: Sequence[str], path: Path) -> list[Task]:
+def with_options(tasks: list[Task], rows: list[Row], columns: Sequence[str], path: Path | str) -> list[Task]:
     """`rows` are the tasks' own. References are read in one way for the whole file."""
     questions = [
         ChoiceQuestion(t, read_options(r, columns), r.where) for t, r in zip(tasks, rows, strict=True)
@@ -42,7 +42,7 @@ def with_options(tasks: list[Task], rows: list[Row], columns: Sequence[str], pat
     return [_asked(question, reading) for question in questions]
 
 
-def _reading(questions: list[ChoiceQuestion], path: Path) -> Reading:
+def _reading(questions: list[ChoiceQuestion], path: Path | str) -> Reading:
     places = {
         reading: [reading(spelled(q.task.reference), q.options) for q in questions] for reading in _READINGS
     }

@@ -17,7 +17,7 @@ _BAD = {"bad", "down", "thumbsdown", "downvote", "negative", "dislike", "dislike
 _BAD |= {"incorrect", "unhelpful", "nothelpful", "poor", "rejected"}
 
 
-def without_bad_replies(tasks: list[Task], path: Path, column: str | None) -> list[Task]:
+def without_bad_replies(tasks: list[Task], path: Path | str, column: str | None) -> list[Task]:
     """Moves each badly rated reply to `extra["rejected"]`. `column` is where the references came from.
 
     Numbers are read on a scale that ends at 1, 5, 10 or 100, whichever holds them all. Its lower half is bad.

@@ -38,15 +38,19 @@ def read_tasks(
     refused, unless the user has an `own_scorer`, which may be what reads it.
     """
     try:
-        return with_unique_ids(_read(path, references, columns or Columns(), own_scorer))
+        given = columns or Columns()
+        return with_unique_ids(tasks_of_rows(_rows(path, given), path, references, given, own_scorer))
     except MemoryError:
         pass  # The error is raised once the rows, which this one's traceback holds, are freed.
     raise out_of_memory(path)
 
 
-def _read(path: Path, references: Path | None, given: Columns, own_scorer: bool) -> list[Task]:
-    rows = flattened(_rows(path, given), given, path)
-    beside = None if references else answers_beside(path)
+def tasks_of_rows(
+    rows: list[Row], path: Path | str, references: Path | None, given: Columns, own_scorer: bool
+) -> list[Task]:
+    """`path` is the file that the rows come from, or else a name for them in messages."""
+    rows = flattened(_spelled_alike(rows), given, path)
+    beside = answers_beside(path) if isinstance(path, Path) and not references else None
     is_absent = given.reference and plain_name(given.reference) not in map(plain_name, column_names(rows))
     layout = find_layout(
         given.but(reference="") if references or (beside and is_absent) else given, rows, path
@@ -73,10 +77,12 @@ def _read(path: Path, references: Path | None, given: Columns, own_scorer: bool)
 
 
 def _rows(path: Path, given: Columns) -> list[Row]:
-    return _spelled_alike(read_rows(path, USUAL_NAMES | set(given.names)))
+    return read_rows(path, USUAL_NAMES | set(given.names))
 
 
-def _tasks(rows: list[Row], layout: ColumnRoles, given: Columns, path: Path) -> tuple[list[Task], list[Row]]:
+def _tasks(
+    rows: list[Row], layout: ColumnRoles, given: Columns, path: Path | str
+) -> tuple[list[Task], list[Row]]:
     """The tasks, and the row of each."""
     reference = layout.columns.reference
     read = TaskReader(layout, bool(given.inputs), bool(reference and holds_assertions(reference, rows)))
@@ -94,7 +100,7 @@ def _tasks(rows: list[Row], layout: ColumnRoles, given: Columns, path: Path) -> 
     return tasks, kept
 
 
-def _note_hidden_facts(layout: ColumnRoles, path: Path) -> None:
+def _note_hidden_facts(layout: ColumnRoles, path: Path | str) -> None:
     for name in layout.unused:
         if key(name) in FACTS:
             logger.warning(
@@ -122,8 +128,8 @@ def answers_beside(path: Path) -> Path | None:
     return next((place for place in places if place.is_file()), None)
 
 
-def _joined(tasks: list[Task], path: Path, references: Path, given: Columns) -> list[Task]:
-    rows = _rows(references, given)
+def _joined(tasks: list[Task], path: Path | str, references: Path, given: Columns) -> list[Task]:
+    rows = _spelled_alike(_rows(references, given))
     id_column = find_column("id", given.id, column_names(rows), references)
     column = find_column("reference", given.reference, column_names(rows), references)
     if id_column is None or column is None:

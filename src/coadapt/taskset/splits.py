@@ -18,6 +18,10 @@ MIN_TASKS = 20
 MAX_TEST, MAX_VALIDATION = 500, 300
 
 
+class TooFewTasks(BadInput):
+    """The tasks cannot be split so that the test could show anything."""
+
+
 class Splits(Record):
     """Each split is in an order that the seed decides. `notes` are sentences for the user."""
 
@@ -53,7 +57,7 @@ def split_tasks(tasks: Sequence[Task], seed: int) -> Splits:
     """Half for training, 20% for validation and 30% for the test, whatever the order of `tasks`."""
     (distinct,), removed = _distinct([tasks])
     if len(distinct) < MIN_TASKS:
-        raise BadInput(
+        raise TooFewTasks(
             f"Too few tasks to conclude anything: {len(distinct)} distinct, and the minimum is {MIN_TASKS}. "
             f"The test takes 30%, and no result on fewer than {MIN_TEST} can rule out luck. Add tasks."
         )
@@ -90,7 +94,7 @@ def _checked(
                 "A group stays in one split, so add tasks or use smaller groups." if grouped else "Add tasks."
             )
             problem = f"Too few {name} tasks to conclude anything: {len(part)}, and the minimum is {least}."
-            raise BadInput(" ".join([problem, *notes, advice]))
+            raise TooFewTasks(" ".join([problem, *notes, advice]))
     if grouped and (groups := len({task.group or task.id for task in test})) < len(test):
         enough = "" if groups >= MIN_TEST else f" No gain can show on fewer than {MIN_TEST}, so add groups."
         notes.append(
@@ -155,6 +159,11 @@ def _one_of_each(
             same.sort(key=lambda c: (c.part, -votes[digest(c.task.reference)], c.task.id, digest(c.task)))
             removed += [(same[0], copy) for copy in same[1:]]
     return [same[0] for same in alike.values()]
+
+
+def question_of(task: Task) -> str:
+    """A hash of what a task asks, whatever its id, reference, case and spacing."""
+    return _question(task.but(input=folded(task.input)))
 
 
 def _question(task: Task) -> str:

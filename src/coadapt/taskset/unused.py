@@ -28,7 +28,7 @@ _SAMPLE = 200
 """How many of a column's cells are looked at."""
 
 
-def doubt_of_reference(layout: ColumnRoles, rows: list[Row], path: Path) -> UnclearColumns | None:
+def doubt_of_reference(layout: ColumnRoles, rows: list[Row], path: Path | str) -> UnclearColumns | None:
     """For a layout whose reference was guessed to be a category, or was not found."""
     reference, asked = layout.columns.reference, key(layout.columns.inputs[0])
     unknown = (name for name in layout.unused if is_about_the_answer(name) or not is_metadata(name))
@@ -47,7 +47,7 @@ def doubt_of_reference(layout: ColumnRoles, rows: list[Row], path: Path) -> Uncl
     return UnclearColumns(f"{path}: {problem}.", fixes)
 
 
-def doubt_of_input(layout: ColumnRoles, rows: list[Row], path: Path) -> UnclearColumns | None:
+def doubt_of_input(layout: ColumnRoles, rows: list[Row], path: Path | str) -> UnclearColumns | None:
     """For a layout whose input was guessed: an error that names the columns which the agent may need."""
     unused = [name for name in layout.unused if filled(name, rows)]
     hidden = layout.shown()

@@ -14,7 +14,7 @@ from coadapt.core.errors import Refused
 from coadapt.core.lab import Trial
 from coadapt.core.record import derive_seed
 from coadapt.core.task import Task
-from coadapt.evaluation.attribution.scores import Reruns, complete, values
+from coadapt.evaluation.attribution.scores import StudyLab, complete, values
 from coadapt.tailor.remedies import examples
 from coadapt.tailor.remedies.edits import RemedyInput
 from coadapt.tailor.remedies.library import REMEDIES, Remedy
@@ -34,7 +34,7 @@ class ControlResult(NamedTuple):
 class RandomSearch:
     """It may spend `budget` episodes, and sees no test task."""
 
-    reruns: Reruns
+    lab: StudyLab
     tasks: Sequence[Task]
     abilities: frozenset[Ability]
     budget: int
@@ -42,10 +42,10 @@ class RandomSearch:
 
     @property
     def tools(self) -> Sequence[Tool]:
-        return self.reruns.kernel.tools
+        return self.lab.kernel.tools
 
     def seed(self, *labels: object) -> int:
-        return derive_seed(self.reruns.seed, "control", *labels)
+        return derive_seed(self.lab.runner.seed, "control", *labels)
 
     def allowance(self) -> int:
         """What examples may cost."""
@@ -53,7 +53,7 @@ class RandomSearch:
 
     async def run(self, trials: Sequence[Trial]) -> list[Episode]:
         self.spent += len(trials)
-        return await self.reruns(trials)
+        return await self.lab.run(trials)
 
     async def __call__(self, start: Candidate, validation: Sequence[Task]) -> ControlResult:
         """Each harness, the start first, gets the same tasks. Of equal scores the earliest wins."""
@@ -71,7 +71,7 @@ class RandomSearch:
             candidate = start.but(harness=harness)
             if harness.id not in tried:
                 with suppress(Refused):
-                    await self.reruns.admit(candidate, start)
+                    await self.lab.admit(candidate, start)
                     episodes = await self.run([Trial(candidate=candidate, task=task) for task in tasks])
                     [scores] = complete(values(episodes))
                     tried[harness.id] = fmean(scores), candidate, tuple(edit.name for edit in edits)

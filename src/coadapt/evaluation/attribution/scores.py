@@ -1,48 +1,42 @@
-"""Episodes for a study of a finished run. They are stored, but are no trials of that run."""
+"""Episodes for a study of a finished run. They are stored, but are not charged to that run."""
 
 import math
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from coadapt.core.candidate import Candidate
-from coadapt.core.concurrency import in_parallel
 from coadapt.core.episode import Episode
 from coadapt.core.errors import ScorerFailed
 from coadapt.core.kernel import Kernel
 from coadapt.core.lab import Trial
-from coadapt.core.record import derive_seed, digest
 from coadapt.core.result import Effect
 from coadapt.core.scale import ScoreRange
 from coadapt.core.task import Task
-from coadapt.loop.state import are_too_many
+from coadapt.evaluation.runner import Runner
 from coadapt.stats import paired
-from coadapt.store.database import Store
 
 TEMPERATURE = 0.8
 
 
 @dataclass
-class Reruns:
-    store: Store
-    kernel: Kernel
-    runner: Callable[[Trial, str, int], Awaitable[Episode]]
-    run: str
-    seed: int
-    at_once: int
-    used: set[str] = field(default_factory=set)
-    """The episodes that were asked for, whether or not an earlier study had run them."""
-    gaps: int = 0
+class StudyLab:
+    """Runs a study's trials, and counts them."""
 
-    async def __call__(self, trials: Sequence[Trial]) -> list[Episode]:
-        episodes = await in_parallel(self._obtain, list(trials), self.at_once)
-        errors = {episode.task: episode.error for episode in episodes if episode.score is None}
-        if are_too_many(len(errors), len({trial.task.id for trial in trials})):
-            raise ScorerFailed(f"The scorer failed on {len(errors)} tasks. One: {min(errors.values())}")
+    runner: Runner
+    kernel: Kernel
+    used: set[str] = field(default_factory=set)
+    """The episodes that were asked for, whether or not they had been run before."""
+    gaps: int = 0
+    """How many episodes have no score."""
+
+    async def run(self, trials: Sequence[Trial]) -> list[Episode]:
+        episodes = await self.runner(trials)
+        self.used |= {episode.id for episode in episodes}
         self.gaps += sum(episode.score is None for episode in episodes)
         return episodes
 
     async def greedy(self, candidate: Candidate, tasks: Sequence[Task]) -> list[Episode]:
-        return await self([Trial(candidate=candidate, task=task) for task in tasks])
+        return await self.run([Trial(candidate=candidate, task=task) for task in tasks])
 
     async def sampled(self, candidate: Candidate, tasks: Sequence[Task], count: int) -> list[list[Episode]]:
         """`count` episodes for each task."""
@@ -51,24 +45,14 @@ class Reruns:
             for task in tasks
             for sample in range(count)
         ]
-        episodes = await self(trials)
+        episodes = await self.run(trials)
         return [episodes[index * count : (index + 1) * count] for index in range(len(tasks))]
 
     async def admit(self, child: Candidate, parent: Candidate) -> None:
         """Raises `Refused`."""
         if child != parent:
             await self.kernel.admit(child, parent.id)
-            self.store.put_candidate(child)
-
-    async def _obtain(self, trial: Trial) -> Episode:
-        how = trial.model_dump(exclude={"candidate", "task"}, exclude_defaults=True)
-        name = digest(["explain", self.run, trial.candidate.id, trial.task.id, how])
-        self.used.add(name)
-        if (episode := self.store.episode(name)) is None:
-            episode = await self.runner(trial, name, derive_seed(self.seed, trial.task.id, trial.sample))
-            if episode.score is not None:
-                self.store.put_episode(episode)
-        return episode
+            self.runner.store.put_candidate(child)
 
 
 def values(episodes: Sequence[Episode]) -> list[float]:

@@ -18,7 +18,7 @@ from coadapt.core.explanation import Attribution
 from coadapt.core.record import digest
 from coadapt.core.scale import ScoreRange
 from coadapt.core.task import Task
-from coadapt.evaluation.attribution.scores import Reruns, complete, effect, values
+from coadapt.evaluation.attribution.scores import StudyLab, complete, effect, values
 from coadapt.evaluation.attribution.shortcuts import Shortcuts
 from coadapt.tailor.remedies.edits import configure
 
@@ -26,7 +26,7 @@ MAX_VOTES = 16
 LIMITS = ("max_turns", "max_tokens")
 
 
-class Arm(NamedTuple):
+class Tested(NamedTuple):
     """A candidate, and its episode on each task."""
 
     candidate: Candidate
@@ -34,16 +34,16 @@ class Arm(NamedTuple):
 
 
 async def attribute(
-    reruns: Reruns, tasks: Sequence[Task], base: Arm, evolved: Arm, scale: ScoreRange
+    lab: StudyLab, tasks: Sequence[Task], base: Tested, evolved: Tested, scale: ScoreRange
 ) -> Attribution:
-    matched, votes = await _compute_matched(reruns, tasks, base, evolved)
+    matched, votes = await _compute_matched(lab, tasks, base, evolved)
     shortcuts = Shortcuts(base.candidate.harness, tasks)
     found = shortcuts.find(*evolved)
     stripped = evolved.candidate.but(harness=shortcuts.removed_from(evolved.candidate.harness))
     episodes = evolved.episodes
     if stripped != evolved.candidate:
-        await reruns.admit(stripped, evolved.candidate)
-        episodes = await reruns.greedy(stripped, tasks)
+        await lab.admit(stripped, evolved.candidate)
+        episodes = await lab.greedy(stripped, tasks)
     # A shortcut in code cannot be cut out safely, so on its tasks the harness earns no more than B_cc.
     left = shortcuts.find(stripped, episodes)
     neutral = [
@@ -65,20 +65,20 @@ async def attribute(
 
 
 async def _compute_matched(
-    reruns: Reruns, tasks: Sequence[Task], base: Arm, evolved: Arm
+    lab: StudyLab, tasks: Sequence[Task], base: Tested, evolved: Tested
 ) -> tuple[list[float], int]:
     """The start gets the new harness's limits, and spends the tokens that are left on a majority vote."""
     old, new = (json.loads(arm.candidate.harness.files.get("settings.json", "{}")) for arm in (base, evolved))
     raised = {key: new[key] for key in LIMITS if key in old and new.get(key, 0) > old[key]}
     roomy, first = base.candidate.but(harness=configure(base.candidate.harness, **raised)), base.episodes
     if raised:
-        await reruns.admit(roomy, base.candidate)
-        first = await reruns.greedy(roomy, tasks)
+        await lab.admit(roomy, base.candidate)
+        first = await lab.greedy(roomy, tasks)
     votes = min(round(_tokens(evolved.episodes) / max(_tokens(first), 1)), MAX_VOTES)
     # The greedy episode wins a tie, so a second vote alone could change nothing.
     if votes < 3:
         return values(first), 1
-    others = await reruns.sampled(roomy, tasks, votes - 1)
+    others = await lab.sampled(roomy, tasks, votes - 1)
     return values([_majority([one, *rest]) for one, rest in zip(first, others, strict=True)]), votes
 
 

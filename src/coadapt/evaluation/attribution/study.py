@@ -1,4 +1,4 @@
-"""A finished run, and the studies of it in order. Whatever reruns a test task opens the test first."""
+"""A finished run, and the studies of it in order. Whatever runs a test task opens the test first."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -16,8 +16,8 @@ from coadapt.evaluation.attribution.card import card
 from coadapt.evaluation.attribution.conduct import conduct
 from coadapt.evaluation.attribution.control import ControlResult, RandomSearch
 from coadapt.evaluation.attribution.passes import passes
-from coadapt.evaluation.attribution.scores import Reruns, complete, effect, values
-from coadapt.evaluation.attribution.split import Arm, attribute
+from coadapt.evaluation.attribution.scores import StudyLab, complete, effect, values
+from coadapt.evaluation.attribution.split import Tested, attribute
 from coadapt.store.database import Store
 from coadapt.store.run import Run
 from coadapt.taskset import Splits
@@ -31,7 +31,7 @@ class Study:
     result: Result
     splits: Splits
     tasks: list[Task]
-    cells: dict[str, Arm]
+    cells: dict[str, Tested]
     notes: list[str] = field(default_factory=list)
 
     @classmethod
@@ -40,7 +40,7 @@ class Study:
             cell: {
                 row.task: episode
                 for row in run.trials("test", candidate)
-                if row.value is not None and (episode := store.episode(row.episode))
+                if row.value is not None and (episode := store.episode(row.episode, run.header.scorer))
             }
             for cell, candidate in result.candidates.items()
         }
@@ -48,51 +48,51 @@ class Study:
         if not tasks:
             raise RunFailed(f"The test's episodes are gone from {store.folder}. Restore it from a copy.")
         cells = {
-            cell: Arm(store.candidate(candidate), [scored[cell][task.id] for task in tasks])
+            cell: Tested(store.candidate(candidate), [scored[cell][task.id] for task in tasks])
             for cell, candidate in result.candidates.items()
         }
         return cls(run, result, splits, tasks, cells)
 
     @property
-    def winner(self) -> Arm:
+    def winner(self) -> Tested:
         return next(arm for arm in self.cells.values() if arm.candidate.id == self.result.winner)
 
-    async def search_at_random(self, reruns: Reruns, abilities: frozenset[Ability]) -> ControlResult:
+    async def search_at_random(self, lab: StudyLab, abilities: frozenset[Ability]) -> ControlResult:
         budget = sum(row.split != "test" for row in self.run.trials())
-        search = RandomSearch(reruns, self.splits.train, abilities, budget)
+        search = RandomSearch(lab, self.splits.train, abilities, budget)
         return await search(self.cells["base"].candidate, self.splits.validation)
 
     async def explain(
-        self, reruns: Reruns, edits: Sequence[Edit], samples: int, rival: ControlResult | None
+        self, lab: StudyLab, edits: Sequence[Edit], samples: int, control: ControlResult | None
     ) -> Explanation:
-        """`edits` lead to the winner, and `rival` is the control arm's best, frozen before the test opens."""
+        """`edits` lead to the winner, and `control` is the random search's best, chosen before the test."""
         base, winner, openings = self.cells["base"], self.winner, self.result.test_openings
         evolved, scale = self._confirmed_harness(), self.result.score_range
-        if evolved or samples or rival:
-            openings = await self._open(reruns, f"explain/{samples}/{rival.best.id if rival else ''}")
-        attribution = await attribute(reruns, self.tasks, base, evolved, scale) if evolved else None
+        if evolved or samples or control:
+            openings = await self._open(lab, f"explain/{samples}/{control.best.id if control else ''}")
+        attribution = await attribute(lab, self.tasks, base, evolved, scale) if evolved else None
         agents = {"base": base} if winner is base else {"base": base, "winner": winner}
         sampled = {
-            name: passes(await reruns.sampled(arm.candidate, self.tasks, samples))
+            name: passes(await lab.sampled(arm.candidate, self.tasks, samples))
             for name, arm in agents.items()
             if samples
         }
-        control = await self._control(reruns, rival) if rival else None
-        if reruns.gaps:
-            self.notes.append(f"{reruns.gaps} episodes have no score, and their tasks are left out.")
+        compared = await self._control(lab, control) if control else None
+        if lab.gaps:
+            self.notes.append(f"{lab.gaps} episodes have no score, and their tasks are left out.")
         return Explanation(
             score_range=scale,
             attribution=attribution,
             passes=sampled,
-            control=control,
+            control=compared,
             conduct={name: conduct(self.tasks, arm.episodes, scale) for name, arm in self.cells.items()},
             card=card(self.run.header, self.result, winner.candidate, edits, winner.episodes),
-            episodes=len(reruns.used),
+            episodes=len(lab.used),
             test_openings=openings,
             notes=tuple(self.notes),
         )
 
-    def _confirmed_harness(self) -> Arm | None:
+    def _confirmed_harness(self) -> Tested | None:
         """A gain is split only once it is known to be there."""
         if (evolved := self.cells.get("harness")) is None:
             self.notes.append("The harness did not change, so it has no gain to split.")
@@ -105,23 +105,23 @@ class Study:
     def _gain(self, before: Sequence[Episode], after: Sequence[Episode]) -> Effect:
         return effect(self.tasks, values(before), values(after), self.result.score_range)
 
-    async def _open(self, reruns: Reruns, purpose: str) -> int:
+    async def _open(self, lab: StudyLab, purpose: str) -> int:
         """The kernel opens the test once for a run's winner, so a study is logged as a run of its own."""
-        name, kernel = f"{self.run.header.id}/{purpose}", reruns.kernel
+        name, kernel = f"{self.run.header.id}/{purpose}", lab.kernel
         await kernel.seal(self.splits.test)
         await kernel.promote(self.result.winner, None, {"run": name, "start": True})
         return (await kernel.unseal(self.result.winner, name)).count
 
-    async def _control(self, reruns: Reruns, rival: ControlResult) -> Control:
-        known = (arm.episodes for arm in self.cells.values() if arm.candidate == rival.best)
-        episodes = next(known, None) or await reruns.greedy(rival.best, self.tasks)
+    async def _control(self, lab: StudyLab, control: ControlResult) -> Control:
+        known = (arm.episodes for arm in self.cells.values() if arm.candidate == control.best)
+        episodes = next(known, None) or await lab.greedy(control.best, self.tasks)
         theirs, _ = complete(values(episodes), values(self.winner.episodes))
         births = [entry.event for entry in self.run.history() if isinstance(entry.event, Born)]
         return Control(
-            episodes=rival.episodes,
-            harnesses=rival.harnesses,
-            searched=len({reruns.store.candidate(born.candidate).harness.id for born in births}),
-            remedies=rival.remedies,
+            episodes=control.episodes,
+            harnesses=control.harnesses,
+            searched=len({lab.runner.store.candidate(born.candidate).harness.id for born in births}),
+            remedies=control.remedies,
             score=self.result.score_range.score(fmean(theirs)),
             lead=self._gain(episodes, self.winner.episodes),
         )

@@ -52,7 +52,7 @@ class ProgramAgent:
 
     async def _persist(self, trial: Trial, gateway: Gateway) -> str:
         # All samples of a task go to one program, or an advantage would compare programs and not replies.
-        choice = derive_seed(trial.task.id) % len(self._launchers) if trial.temperature else 0
+        choice = derive_seed(trial.task.id) % len(self._launchers) if trial.for_training else 0
         files = editable_files(trial.candidate.harness)
         for _ in range(ATTEMPTS):
             visit = ProgramAttempt(gateway)

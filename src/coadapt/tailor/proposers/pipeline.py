@@ -137,6 +137,8 @@ class EditPipeline:
         """What an answer proposes, if that is safe to lay in a folder. Raises `InvalidEdit`."""
         harness = self.form.read(answer, order.base)
         checks.check_bounds(harness, self.parent.harness, self.author.archive.start)
+        if "unseen" in self.lab.abilities and checks.OVERLAY in harness.files:
+            raise InvalidEdit(f"Outside the harness: this agent has no {checks.OVERLAY}.")
         return harness
 
     def describe(self, harness: Harness, edit: Edit) -> Edit:
@@ -186,6 +188,7 @@ class EditPipeline:
             seed=self.lab.seed(self.parent.id, self.author.names[0], self.asked),
             files=base.files,
             traces=prompting.traces(self.attempts, 2_000_000, 20_000),
+            attempts=self.attempts,
         )
         ask = self.proposer or self.lab.ask
         if (answer := await ask(question)).finish == "overflow":

@@ -29,7 +29,7 @@ def instructions(harness: Harness, abilities: frozenset[str], agent: str = "") -
     """The job, and what this kind of harness can do. `agent` describes its model and limits."""
     role = prompt("role", agent=agent)
     if not is_ours(harness):
-        return f"{role}\n{prompt('program')}"
+        return f"{role}\n{prompt('function' if 'unseen' in abilities else 'program')}"
     extras = "".join(
         prompt(ability) if ability in abilities else f"- {lack}\n" for ability, lack in _LACKS.items()
     )

@@ -42,7 +42,7 @@ def serve(target: str, root: Path) -> None:
                 result = function(Task.model_validate(task), expand(episode))
                 if inspect.isawaitable(result):
                     result = runner.run(_awaited(result))
-                reply: dict[str, object] = {"score": _as_score(result).model_dump()}
+                reply: dict[str, object] = {"score": as_score(result).model_dump()}
             except BaseException as error:
                 reply = {"error": _explain(error, folder)}
             send(replies, reply)
@@ -91,7 +91,7 @@ async def _awaited(result: Awaitable[object]) -> object:
     return await result
 
 
-def _as_score(result: Any) -> Score:
+def as_score(result: Any) -> Score:
     if isinstance(result, Score):
         return Score.model_validate(dict(result))
     if getattr(result, "shape", None) == ():  # A scalar of NumPy or torch.

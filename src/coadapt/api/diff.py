@@ -1,0 +1,35 @@
+"""`diff`: show the edits that led to an agent."""
+
+from coadapt.project.choosing import (
+    choose_agent,
+)
+from coadapt.project.value import ProjectLike, store_of
+from coadapt.store.database import read_store
+
+
+def diff(folder: ProjectLike = ".", *, agent: str | None = None, run: str | None = None) -> str:
+    """Each edit from the start to the current agent, as a unified diff under its reason.
+
+    Args:
+        folder: The project's folder, or a `Project`.
+        agent: "start" or an agent's id, in place of the result of the latest finished run.
+        run: The id of the run that the agent is taken from.
+
+    Example:
+        ```python
+        print(coadapt.diff("my-project"))
+        ```
+    """
+    with read_store(store_of(folder)) as store:
+        choice = choose_agent(store, agent, run)
+        if not (births := choice.run.lineage(choice.candidate.id)):
+            # The test also runs agents that have no lineage, such as the new harness on the old weights.
+            return store.candidate(choice.run.header.start).harness.diff(choice.candidate.harness)
+        pieces = []
+        for born in births:
+            pieces += [f"# {edit.name} ({edit.module}): {edit.reason}\n{edit.diff}" for edit in born.edits]
+            if born.method:
+                pieces.append(f"# The weights were then trained by {born.method}.\n")
+            if born.decoder:
+                pieces.append(f"# Replies are then decoded by {born.decoder}.\n")
+        return "\n".join(pieces)

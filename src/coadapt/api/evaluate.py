@@ -1,0 +1,214 @@
+"""`evaluate`: score an agent, or compare two, and leave the test sealed unless it is asked for."""
+
+import itertools
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AsyncExitStack
+from typing import Literal
+
+from pydantic import Field
+
+from coadapt.core.episode import Episode
+from coadapt.core.errors import BadInput, ScorerFailed
+from coadapt.core.evaluation import EpisodeCost, Evaluation
+from coadapt.core.part import validate
+from coadapt.core.record import Record, digest
+from coadapt.core.task import Task
+from coadapt.evaluation.runner import require_scores
+from coadapt.evaluation.secrecy import hiding, require_test_scores
+from coadapt.evaluation.side_by_side import Row, SideBySide
+from coadapt.evaluation.verdict import ScoreTable, gap_notes
+from coadapt.loop.final_test import scope_of_test
+from coadapt.models.hosted import Endpoint
+from coadapt.pages.progress import NotebookBar
+from coadapt.project.agents import start_of
+from coadapt.project.sealing import seal, unsealed_tasks
+from coadapt.project.value import PathLike, Project, ProjectLike, TaskData, as_project
+from coadapt.rollout.serving import fresh_name
+from coadapt.runtime.arms import AgentChoice, Arms, open_arms
+from coadapt.runtime.session import open_session
+from coadapt.runtime.waiting import wait_for
+
+MAX_REPEATS = 100
+
+Split = Literal["validation", "train", "test"]
+
+
+class _Options(Record):
+    split: Split | None
+    repeats: int = Field(ge=1, le=MAX_REPEATS, strict=True)
+    fresh: bool
+
+
+def evaluate(
+    project: ProjectLike | None = None,
+    *,
+    folder: PathLike | None = None,
+    agent: str | None = None,
+    run: str | None = None,
+    model: str | None = None,
+    against: ProjectLike | None = None,
+    split: Split | None = None,
+    tasks: TaskData | None = None,
+    repeats: int = 1,
+    fresh: bool = False,
+    on_progress: Callable[[str, float], None] | None = None,
+) -> Evaluation:
+    """Score an agent, or compare it with a baseline on the same tasks.
+
+    Stored episodes are used again, so after a change to the scorer alone no model is called.
+
+    Args:
+        project: A `Project`, or a folder with a `coadapt.toml`. By default it is read from `folder`.
+        folder: Episodes are stored in `.coadapt/` under this. By default it is the project's own, or ".".
+        agent: "start", an agent's id, or "project" for the project's files as they are now. By default it
+            is the result of the latest finished run, or with no run "project".
+        run: The id of the run that `agent` is taken from.
+        model: The name of a model that the agent is to use in place of the project's. The baseline does not.
+        against: The baseline: "start", "project", an agent's id, or another project or its folder.
+        split: The tasks to use, by default "validation". "test" counts as an opening of the test.
+        tasks: A file or rows to use in place of a split. Any that are in the sealed test are left out.
+        repeats: How many times to run each task.
+        fresh: Run every episode anew, as when a hosted model may have changed behind its name.
+        on_progress: Called with a line of text and the share that is done. By default a notebook shows a bar.
+
+    Raises:
+        BadInput: An argument, a row or something in the project is wrong. The message names it.
+        RunFailed: A model is out of reach, or the scorer fails on many tasks. The same call resumes.
+
+    Example:
+        ```python
+        found = coadapt.evaluate("my-project", against="start")
+        print(found.verdict, found.gain, found.interval, found.broken)
+        ```
+    """
+    options = validate(_Options, {"split": split, "repeats": repeats, "fresh": fresh}, "evaluate")
+    if split and tasks is not None:
+        raise BadInput("Give `split` or `tasks`, and not both.")
+    project, choice = as_project(project, folder).without_proposer(), AgentChoice(agent, run, model, against)
+    return wait_for(_evaluate(project, choice, tasks, options, on_progress or NotebookBar().show))
+
+
+async def _evaluate(
+    project: Project,
+    choice: AgentChoice,
+    given: object,
+    options: _Options,
+    watch: Callable[[str, float], None],
+) -> Evaluation:
+    began, split = time.monotonic(), options.split or ("validation" if given is None else "given")
+    if given is None:
+        project, splits = seal(project)
+        tasks, known, notes = getattr(splits, split), list(splits.tasks), list[str]()
+    else:
+        project, tasks, known, notes = unsealed_tasks(project, given)
+    async with AsyncExitStack() as stack:
+        session = await stack.enter_async_context(open_session(project, known))
+        arms = await stack.enter_async_context(open_arms(session, choice))
+        openings = await _open_test(arms, tasks) if split == "test" else None
+        with hiding(tasks if split == "test" else ()):
+            rows = await _rows(arms, tasks, _scope(arms, split, options.fresh), options.repeats, watch)
+        episodes = [episode for row in rows for episode in row]
+        if split == "test":
+            require_test_scores(rows)
+        require_scores(episodes)
+        table = ScoreTable.of(rows, tasks, project.settings.score_range)
+        if not table.scored:
+            raise ScorerFailed(f"No task has a score. {gap_notes(rows, 'tasks')[0]}")
+        own = [row[-1] for row in rows]
+        found = Evaluation(
+            agent=arms.arms[-1].candidate.id,
+            split=split,
+            tasks=len(table.scored),
+            repeats=options.repeats,
+            score=table.score(-1),
+            interval=(interval := table.score_interval(-1)),
+            score_interval=interval,
+            score_range=table.scale,
+            scores=dict(zip(table.scored, map(table.scale.score, table.column(-1)), strict=True)),
+            violations=sum(episode.violations for episode in own),
+            cost=EpisodeCost.of(own),
+            episodes=len(episodes),
+            reused=len(episodes) - arms.executed,
+            model_calls=arms.requests,
+            usd=arms.runtimes[0].cost_limit.spent_usd,
+            minutes=round((time.monotonic() - began) / 60, 2),
+            test_openings=openings,
+            notes=(
+                *notes,
+                *_cautions(project, arms, choice, split),
+                *gap_notes(rows, "tasks"),
+                *_crash_notes(own, split),
+            ),
+        )
+        return found if choice.against is None else _compared(found, table, rows)
+
+
+async def _open_test(arms: Arms, tasks: Sequence[Task]) -> int:
+    """The kernel opens the test for the current agent of a run, so this is logged as a run of its own."""
+    kernel, name, agent = arms.runtimes[0].kernel, f"eval/{fresh_name()}", arms.arms[-1].candidate.id
+    await kernel.seal(tasks)
+    await kernel.promote(agent, None, {"run": name, "start": True})
+    return (await kernel.unseal(agent, name)).count
+
+
+def _scope(arms: Arms, split: str, fresh: bool) -> str:
+    """Which stored episodes may be used: those of a run's test, of the same comparison, or any."""
+    if fresh:
+        return fresh_name()
+    if split == "test" and arms.run and (result := arms.run.result()) and len(arms.runtimes) == 1:
+        tested = list(result.candidates.values())
+        if all(arm.candidate.id in tested for arm in arms.arms):
+            return scope_of_test(arms.run.header, tested)
+    identities = sorted((arm.runner.conditions, arm.candidate.id) for arm in arms.arms)
+    return digest(identities) if len(identities) > 1 else ""
+
+
+async def _rows(
+    arms: Arms, tasks: Sequence[Task], scope: str, repeats: int, watch: Callable[[str, float], None]
+) -> list[Row]:
+    rows: list[Row] = []
+    done, total = itertools.count(1), len(tasks) * repeats
+
+    def count(row: Row, is_new: bool) -> None:
+        number = next(done)
+        watch(f"{number * len(row):,} of {total * len(row):,} episodes", number / total)
+
+    for sample in range(repeats):
+        rows += await SideBySide(arms.arms, scope, sample).rows(tasks, count)
+    return rows
+
+
+def _cautions(project: Project, arms: Arms, choice: AgentChoice, split: str) -> Iterator[str]:
+    agent, run = arms.arms[-1].candidate.id, arms.run
+    if choice.against is not None and len(arms.arms) == 1:
+        yield "The agent and the baseline are the same, so it was run once."
+    if choice.model and isinstance(model := project.settings.model, Endpoint) and model.priced:
+        yield f"The project's prices are those of {model.name}, and no other model is priced."
+    if run and agent != run.header.start and split in ("train", "validation"):
+        yield f"The search saw these {split} tasks, so they flatter the agent that it chose."
+    if run and not (choice.agent or choice.run) and start_of(project).id not in (agent, run.header.start):
+        yield "This agent is a run's, and the project's files differ from it. The agent `project` is those."
+
+
+def _crash_notes(episodes: Sequence[Episode], split: str) -> list[str]:
+    if not (stopped := [episode for episode in episodes if episode.stop not in ("answered", "called")]):
+        return []
+    first = "" if split == "test" else f" The first, on task {stopped[0].task!r}: {stopped[0].error[-300:]}"
+    return [
+        f"{len(stopped)} of the agent's {len(episodes)} episodes stopped early, and were scored so.{first}"
+    ]
+
+
+def _compared(found: Evaluation, table: ScoreTable, rows: Sequence[Row]) -> Evaluation:
+    return found.but(
+        against=rows[0][0].candidate,
+        before=table.score(0),
+        after=table.score(-1),
+        gain=table.gain.gain,
+        interval=table.gain.interval,
+        verdict=table.verdict,
+        fixed=table.fixed,
+        broken=table.broken,
+        cost_before=EpisodeCost.of([row[0] for row in rows]),
+    )

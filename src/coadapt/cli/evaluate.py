@@ -1,0 +1,102 @@
+"""The command that scores an agent, or compares two."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+import coadapt
+from coadapt.cli.output import AsJson, Dir, RunId, remark, say, say_json
+
+MOST_LISTED = 50
+
+_FAILING = {"worse": ("worse", "invalid"), "no_evidence": ("no_evidence", "worse", "invalid")}
+"""A comparison that is not sound passes no gate."""
+
+
+def eval(
+    folder: Dir = Path(),
+    agent: Annotated[
+        str | None,
+        typer.Option(
+            metavar="start|project|ID", help="The agent to score. `project` is your files as they are."
+        ),
+    ] = None,
+    run: RunId = None,
+    model: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Give the agent this model. The baseline keeps its own."),
+    ] = None,
+    against: Annotated[
+        str | None, typer.Option(metavar="start|project|ID|DIR", help="Compare with this agent or project.")
+    ] = None,
+    split: Annotated[
+        Literal["validation", "train", "test"] | None,
+        typer.Option(help="The tasks to use, by default validation. `test` counts as an opening."),
+    ] = None,
+    tasks: Annotated[Path | None, typer.Option(metavar="FILE", help="Use these in place of a split.")] = None,
+    repeats: Annotated[int, typer.Option(metavar="K", help="Run each task this many times.")] = 1,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Use no stored episode.")] = False,
+    fail_on: Annotated[
+        Literal["worse", "no_evidence"] | None,
+        typer.Option(help="Exit with 1 on this verdict or a worse one."),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score an agent, or compare it with another. The test stays sealed unless you ask for it."""
+    from coadapt.cli.progress import counting
+
+    if fail_on and against is None:
+        raise coadapt.BadInput(
+            "--fail-on judges a comparison. Add --against start, an agent's id or a folder."
+        )
+    with redirect_stdout(sys.stderr), counting() as watch:
+        found = coadapt.evaluate(
+            folder,
+            agent=agent,
+            run=run,
+            model=model,
+            against=against,
+            split=split,
+            tasks=tasks,
+            repeats=repeats,
+            fresh=fresh,
+            on_progress=watch,
+        )
+    if as_json:
+        say_json(found.model_dump(mode="json", exclude_none=True))
+    else:
+        say("\n".join(_lines(found)))
+    if fail_on and found.verdict in _FAILING[fail_on]:
+        remark(f"The verdict is `{found.verdict}`, which fails --fail-on {fail_on}.")
+        raise typer.Exit(1)
+
+
+def _lines(found: "coadapt.Evaluation") -> Iterator[str]:
+    from coadapt.pages.words import count, dollars
+
+    scale, tasks = found.score_range, count(found.tasks, f"{found.split} task")
+    score, low, high = map(scale.show, (found.score, *found.score_interval))
+    yield f"Agent {found.agent[:12]} scores {score} on {tasks} (95% interval {low} to {high})."
+    if found.against and found.before is not None and found.gain is not None:
+        yield f"Baseline {found.against[:12]} scores {scale.show(found.before)}."
+        yield f"{found.verdict}: the change is {scale.show_change(found.gain, found.interval)}."
+        for label, names in (("Fixed", found.fixed or ()), ("Broken", found.broken or ())):
+            more = ", and more that --json lists" if len(names) > MOST_LISTED else ""
+            yield f"{label} ({len(names)}): {', '.join(names[:MOST_LISTED]) or 'none'}{more}"
+    for whose, cost in (("the agent", found.cost), ("the baseline", found.cost_before)):
+        if cost:
+            price = f", {dollars(cost.usd)}" if cost.usd else ""
+            usage = f"{cost.model_calls:.3g} model calls, {cost.tokens:,.0f} tokens{price}"
+            latency = f"{cost.latency_s:.3g} s median, {cost.latency_p95_s:.3g} s at the 95th percentile"
+            yield f"An episode of {whose}: {usage}. Latency: {latency}."
+    if found.violations:
+        yield f"The kernel denied {count(found.violations, 'call')} of the agent's."
+    spent = count(found.model_calls, "model call") + (f", {dollars(found.usd)}" if found.usd else "")
+    yield f"Cost: {spent}, {found.minutes:.1f} min. Reused {found.reused:,} of {found.episodes:,} episodes."
+    if found.test_openings:
+        yield f"The test has now been opened {count(found.test_openings, 'time')}."
+    yield from (f"Note: {note}" for note in found.notes)

@@ -1,0 +1,60 @@
+"""An agent that is a function in the caller's process. It calls its own model, and is only observed."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from pydantic_core import to_jsonable_python
+
+from coadapt.core.calling import Caller, describe_error
+from coadapt.core.episode import Mediation
+from coadapt.core.errors import Outage
+from coadapt.core.lab import Trial
+from coadapt.core.overlay import editable_files
+from coadapt.rollout.gateway import Ended, Gateway
+
+_OUT_OF_REACH = ("Connect", "Timeout", "RateLimit", "Authentication", "URLError")
+"""In the names of the errors that SDKs and HTTP clients raise when no model answered."""
+_AGENTS_FAULT = (400, 413, 422)
+"""The HTTP statuses that blame the request, which the agent made."""
+
+
+@dataclass(frozen=True)
+class FunctionAgent:
+    """`function(input, files)` returns the answer. `files` has the present text of each editable file."""
+
+    function: Callable[..., object]
+    call: Caller
+    mediation: Mediation = "observed"
+
+    async def solve(self, trial: Trial, gateway: Gateway) -> str:
+        files = editable_files(trial.candidate.harness)
+        answer, error = await self.call(self.function, trial.task.input, files)
+        if error and _is_outage(error):
+            raise Outage(
+                f"`agent` could not reach its model: {gateway.secrets.redact(describe_error(error))}. That "
+                "is not scored against it. Put it right or lower `concurrency`, and run again to resume."
+            ) from error
+        if error:
+            raise Ended("crashed", describe_error(error))
+        if answer is None:
+            raise Ended("crashed", "It returned None. Return the answer.")
+        plain = answer if isinstance(answer, str) else to_jsonable_python(answer, fallback=_plain)
+        text = plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
+        return text.encode(errors="replace").decode()
+
+
+def _is_outage(error: BaseException) -> bool:
+    """Whether it is a provider's failure or the network's, which must never become the agent's zero."""
+    status = getattr(error, "status_code", None) or getattr(
+        getattr(error, "response", 0), "status_code", None
+    )
+    if isinstance(status, int) and status >= 400:
+        return status not in _AGENTS_FAULT
+    if any(sign in kind.__name__ for kind in type(error).__mro__ for sign in _OUT_OF_REACH):
+        return True
+    return error.__cause__ is not None and _is_outage(error.__cause__)
+
+
+def _plain(value: object) -> object:
+    return value.tolist() if hasattr(value, "tolist") else str(value)

@@ -1,0 +1,133 @@
+"""The agents that `evaluate` is asked about, each started and ready to run."""
+
+import os
+import re
+import reprlib
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from coadapt.core.candidate import Candidate
+from coadapt.core.errors import BadInput
+from coadapt.core.record import digest
+from coadapt.evaluation.runner import Runner
+from coadapt.evaluation.side_by_side import Arm
+from coadapt.models.hosted import CostLimit, Endpoint
+from coadapt.project.agents import kind_of
+from coadapt.project.choosing import PROJECT, START, runnable_agent
+from coadapt.project.sealing import seal
+from coadapt.project.value import Project, ProjectLike
+from coadapt.runtime.runtime import Runtime
+from coadapt.runtime.session import Session
+from coadapt.store.database import write_store
+from coadapt.store.run import Run
+from coadapt.taskset.splits import TooFewTasks
+
+
+class AgentChoice(NamedTuple):
+    """The arguments of `evaluate` that say which agents to run."""
+
+    agent: str | None
+    run: str | None
+    model: str | None
+    against: ProjectLike | None
+
+
+@dataclass(frozen=True)
+class Arms:
+    arms: list[Arm]
+    """The baseline, unless there is none or it is the very same agent, and then the agent to score."""
+    runtimes: list[Runtime]
+    """The project's own comes first. Any other has another model or belongs to another project."""
+    run: Run | None
+    """The run that the agent to score comes from."""
+
+    @property
+    def executed(self) -> int:
+        return sum({id(arm.runner): arm.runner.executed for arm in self.arms}.values())
+
+    @property
+    def requests(self) -> int:
+        return sum(runtime.requests for runtime in self.runtimes)
+
+
+@asynccontextmanager
+async def open_arms(session: Session, choice: AgentChoice) -> AsyncIterator[Arms]:
+    """Every arm has the seed, the scorer, the store and the budget of the session's project."""
+    project, store = session.project, session.store
+    agent, run = runnable_agent(project, store, choice.agent, choice.run)
+    sides = [(session, agent)]
+    if choice.model is not None:
+        sides = [(Session(_with_model(project, choice.model, agent), store, None), agent)]
+    async with AsyncExitStack() as stack:
+        if other := _other_project(choice.against, project):
+            is_shared = other.store.resolve() == store.folder.resolve()
+            theirs = store if is_shared else stack.enter_context(write_store(other.store))
+            sides.insert(0, (Session(other, theirs, None), runnable_agent(other, theirs).candidate))
+        elif choice.against is not None:
+            its_run = run.header.id if run and choice.against == START else None
+            sides.insert(0, (session, runnable_agent(project, store, str(choice.against), its_run).candidate))
+        if len({digest([side.conditions, candidate.id]) for side, candidate in sides}) == 1:
+            del sides[:-1]
+
+        own = await stack.enter_async_context(session.start(CostLimit(project.settings.budget.usd)))
+        runtimes = {session: own}
+        for side, candidate in sides:
+            if side not in runtimes:
+                starting = side.join(session, own) if side.store is store else side.start(own.cost_limit)
+                runtimes[side] = await stack.enter_async_context(starting)
+            await runtimes[side].kernel.admit(candidate, None)
+        runners = {side: _runner(session.runner(own), side, runtime) for side, runtime in runtimes.items()}
+        yield Arms([Arm(runners[side], candidate) for side, candidate in sides], list(runtimes.values()), run)
+
+
+def _runner(main: Runner, side: Session, runtime: Runtime) -> Runner:
+    """No episode waits for its turn, so that its duration is the agent's latency."""
+    at_once = kind_of(side.project).concurrency
+    return replace(main, execute=runtime.executor, conditions=digest(side.conditions), at_once=at_once)
+
+
+def _with_model(project: Project, name: object, agent: Candidate) -> Project:
+    if not (isinstance(name, str) and name.strip()):
+        raise BadInput(f"`model` is {reprlib.repr(name)}. Give a model's name.")
+    if (model := project.settings.model) is None or "agent" in project.functions:
+        raise BadInput("`model` cannot change what a function calls. Compare two projects with `against`.")
+    if name == model.name:
+        return project
+    if agent.weights:
+        raise BadInput(
+            "This agent's adapter fits only its own model. Leave out `model`, or choose the start."
+        )
+    if isinstance(model, Endpoint):  # The project's prices are another model's.
+        if project.settings.budget.usd:
+            raise BadInput(
+                f"`usd` under [budget] cannot cap {name}, whose prices are unknown. Remove it, or write that "
+                "model and its prices into a copy of the project, and compare the two with `against`."
+            )
+        model = model.but(name=name, usd_per_million_input=None, usd_per_million_output=None)
+    else:
+        model = model.but(name=str(Path(name).resolve()) if Path(name).is_dir() else name, server=None)
+    return project.but(settings=project.settings.but(model=model))
+
+
+def _other_project(against: object, project: Project) -> Project | None:
+    """The project that `against` names, with the tasks of `project` hidden from it. None for an agent."""
+    if against is None or against in (START, PROJECT):
+        return None
+    if isinstance(against, Project):
+        other = against
+    elif isinstance(against, str | os.PathLike) and os.path.isdir(against):  # noqa: PTH112
+        other = Project.read(against)
+    elif isinstance(against, str) and re.fullmatch("[0-9a-fA-F]+", against):
+        return None
+    else:
+        raise BadInput(
+            f"`against` is {str(against)[:200]!r}, which is no folder and no agent's id. Give `{START}`, "
+            f"`{PROJECT}`, an id that `coadapt runs` shows, or another project's folder."
+        )
+    with suppress(TooFewTasks):
+        other, _ = seal(other)
+    ours = (*project.task_files(), *project.scorer_files, *project.withheld)
+    return other.without_proposer().but(withheld=(*other.withheld, *ours))

@@ -1,0 +1,57 @@
+"""Start one model and its decoders, with no project, kernel or harness."""
+
+import hashlib
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from coadapt.core.chat import Backend
+from coadapt.core.errors import BadInput
+from coadapt.core.part import validate
+from coadapt.decode import Decoders, Decoding
+from coadapt.models.hosted import Endpoint, HostedModel
+from coadapt.project.settings import LocalModel
+from coadapt.runtime.backends import require_torch
+
+File = str | Path
+Table = Mapping[str, Any]
+
+
+@asynccontextmanager
+async def open_bare_model(
+    model: File | Table, settings: Decoding, adapter: File | None
+) -> AsyncIterator[tuple[Decoders, Path | None]]:
+    table = dict(model) if isinstance(model, Mapping) else {"name": str(model)}
+    chosen = (
+        validate(Endpoint, table, "The model") if "url" in table else validate(LocalModel, table, "The model")
+    )
+    if isinstance(chosen, LocalModel) and chosen.server:
+        raise BadInput("The model: only a project samples through a `server`. Leave it out.")
+    settings.check(Path(), local=isinstance(chosen, LocalModel))
+    async with AsyncExitStack() as stack:
+        weights = (
+            _by_hash(Path(adapter), Path(stack.enter_context(TemporaryDirectory()))) if adapter else None
+        )
+        backend: Backend
+        if isinstance(chosen, Endpoint):
+            backend = await stack.enter_async_context(HostedModel(chosen))
+        else:
+            require_torch()
+            from coadapt.models.local.engine import LocalEngine
+            from coadapt.models.local.network import Network
+
+            engine = LocalEngine(Network.load(chosen.name, chosen.device), int(chosen.cache_gb * 2**30))
+            backend = await stack.enter_async_context(aclosing(engine))
+        yield await stack.enter_async_context(Decoders.open(backend, settings)), weights
+
+
+def _by_hash(adapter: Path, folder: Path) -> Path:
+    """The engine takes an adapter only under the name of its hash, so a file of any other name is copied."""
+    if not adapter.is_file():
+        raise BadInput(f"The adapter {adapter} is not a file. Give the safetensors file that coadapt wrote.")
+    data = adapter.read_bytes()
+    path = folder / f"{hashlib.sha256(data).hexdigest()}.{adapter.name[-64:]}"
+    path.write_bytes(data)
+    return path

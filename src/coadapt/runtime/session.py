@@ -1,0 +1,76 @@
+"""A project that is open for work: its scorer is loaded, its store is locked, and its inputs are hashed."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, nullcontext
+
+from coadapt.core.errors import BadInput
+from coadapt.core.record import digest
+from coadapt.core.task import Task
+from coadapt.evaluation.runner import Runner
+from coadapt.models.hosted import CostLimit
+from coadapt.project.agents import EPISODES_AT_ONCE, agent_versions
+from coadapt.project.fingerprint import Fingerprint
+from coadapt.project.function_versions import FunctionVersions
+from coadapt.project.inventory import Inventory
+from coadapt.project.value import Project
+from coadapt.runtime.cluster import on_cluster
+from coadapt.runtime.runtime import Runtime, open_runtime
+from coadapt.runtime.scoring import Scoring, open_scoring, scorer_version
+from coadapt.store.database import Store, write_store
+
+
+class Session:
+    """All that is known before a model is loaded or anything is spent.
+
+    Attributes:
+        conditions: By name, a hash of each thing that can change an episode.
+        inputs: The same, and each thing that can change a score.
+        scorer: One hash of all that can change a score.
+        proposer: A hash of the proposer, if it is a function.
+    """
+
+    def __init__(self, project: Project, store: Store, scoring: Scoring | None) -> None:
+        self.project, self.store, self._scoring = project, store, scoring
+        self._files = Fingerprint(Inventory(project))
+        self._functions = FunctionVersions(project.functions, store.folder)
+        functions = self._functions.versions
+        agent = agent_versions(project) | {role: functions[role] for role in functions.keys() & {"agent"}}
+        scorer = {"scorer": digest([scoring and scorer_version(project, scoring), functions.get("scorer")])}
+        self.conditions = agent | self._files.episode_versions
+        self.inputs = agent | scorer | self._files.versions
+        self.scorer = digest(scorer | self._files.versions)
+        self.proposer = functions.get("proposer")
+
+    @asynccontextmanager
+    async def start(self, cost_limit: CostLimit, ray: str | None = None) -> AsyncIterator[Runtime]:
+        """Start the models, the kernel and the agent, here or on the cluster at the address `ray`."""
+        project, scoring = self.project, self._scoring
+        with self._files.running(), self._functions.running():
+            async with (
+                open_runtime(project, self.store, scoring, cost_limit) as own,
+                on_cluster(ray, project, own, scoring) if ray and scoring else nullcontext(own) as runtime,
+            ):
+                yield runtime
+
+    @asynccontextmanager
+    async def join(self, other: "Session", runtime: Runtime) -> AsyncIterator[Runtime]:
+        """Start this project's agent beside that of `other`, whose store and kernel it shares."""
+        for key in ("tools", "rules", "kernel"):
+            if self.conditions[key] != other.conditions[key]:
+                raise BadInput(f"The two projects differ in `{key}`, so each needs a `folder` of its own.")
+        with self._files.running(), self._functions.running():
+            async with runtime.with_agent_of(self.project) as joined:
+                yield joined
+
+    def runner(self, runtime: Runtime) -> Runner:
+        pool, seed = runtime.pool, self.project.settings.seed
+        execute, at_once = (pool, pool.at_once) if pool else (runtime.executor, EPISODES_AT_ONCE)
+        return Runner(self.store, execute, runtime.grade, digest(self.conditions), self.scorer, seed, at_once)
+
+
+@asynccontextmanager
+async def open_session(project: Project, tasks: Sequence[Task]) -> AsyncIterator[Session]:
+    """`tasks` are all that may be scored: a built-in scorer checks their references first."""
+    async with open_scoring(project, tasks) as scoring:
+        with write_store(project.store) as store:
+            yield Session(project, store, scoring)

@@ -1,0 +1,80 @@
+"""A Python function as the proposer."""
+
+import reprlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Self
+
+from coadapt.core.calling import Caller, describe_error
+from coadapt.core.errors import BadInput, RunFailed
+from coadapt.core.lab import Answer, Attempts, Question
+from coadapt.core.overlay import EDITABLE
+from coadapt.core.part import suggest
+from coadapt.tailor.proposers import checks
+
+
+class EditRequest(str):
+    """What a proposer function is given: a whole prompt for a model, which also has its contents as data.
+
+    The function returns `{name: new text}` for the files that it changes, or a model's reply to the prompt.
+
+    Attributes:
+        files: The present text of each file, by name.
+        examples: Pairs of a training task and the agent's scored episode on it, the most telling first.
+        seed: It differs from one request to the next, and is the same when a run is repeated.
+
+    Example:
+        ```python
+        def propose(request):
+            failed = [task for task, episode in request.examples if episode.value == 0]
+            return {"prompt.md": request.files["prompt.md"] + f"\\nAnswers look like {failed[0].reference}."}
+        ```
+    """
+
+    files: dict[str, str]
+    examples: Attempts
+    seed: int
+
+    @classmethod
+    def _of(cls, question: Question) -> Self:
+        request = cls(f"{question.instructions}\n{question.text}")
+        request.files = {path.removeprefix(EDITABLE): text for path, text in question.files.items()}
+        request.examples, request.seed = question.attempts, question.seed
+        return request
+
+
+@dataclass(frozen=True)
+class FunctionProposer:
+    function: Callable[..., object]
+    call: Caller
+
+    async def __call__(self, question: Question, /) -> Answer:
+        if question.step == "greeting":
+            return Answer()
+        if question.step != "write":
+            raise BadInput("This search method asks for more than edits. Give `proposer` a model's keys.")
+        reply, error = await self.call(self.function, EditRequest._of(question))
+        if error:
+            raise RunFailed(f"`proposer` failed: {describe_error(error)}. Mend it, and run again.") from error
+        if isinstance(reply, str):
+            return Answer(text=reply)
+        if not isinstance(reply, Mapping | None):
+            raise BadInput(f"`proposer` returned {reprlib.repr(reply)}. Return {{name: new text}}.")
+        changed = {_path(name, question.files): _text(name, text) for name, text in (reply or {}).items()}
+        return Answer(files=question.files | changed)
+
+
+def _path(name: object, files: Mapping[str, str]) -> str:
+    """Only a harness of ours may gain files."""
+    if f"{EDITABLE}{name}" in files:
+        return f"{EDITABLE}{name}"
+    if isinstance(name, str) and (name in files or name == checks.OVERLAY or "agent.py" in files):
+        return name
+    known = [path.removeprefix(EDITABLE) for path in files]
+    raise BadInput(f"`proposer` returned {name!r}, which is not editable. {suggest(str(name), known)}")
+
+
+def _text(name: object, text: object) -> str:
+    if not isinstance(text, str):
+        raise BadInput(f"`proposer` returned {reprlib.repr(text)} for {name!r}. Return its new text.")
+    return text.encode(errors="replace").decode()

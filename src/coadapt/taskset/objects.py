@@ -1,0 +1,58 @@
+"""Tasks from Python objects: dicts, `Task`s, a DataFrame or a `datasets.Dataset`."""
+
+import reprlib
+from collections.abc import Iterable, Mapping
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from coadapt.core.errors import BadInput
+from coadapt.core.task import Task
+from coadapt.taskset.columns import Columns
+from coadapt.taskset.documents import json_value
+from coadapt.taskset.ids import with_unique_ids
+from coadapt.taskset.limits import MAX_ROWS, check_size
+from coadapt.taskset.reading import tasks_of_rows
+from coadapt.taskset.row import Row
+
+
+def tasks_of_objects(
+    data: object,
+    name: str,
+    references: Path | None = None,
+    columns: Columns | None = None,
+    *,
+    own_scorer: bool = False,
+) -> list[Task]:
+    """As `read_tasks`, for rows in memory. Messages call the data `name`, and a row `name[index]`."""
+    items = list(islice(_items(data, name), MAX_ROWS + 1))
+    check_size(name, rows=len(items))
+    if not items:
+        raise BadInput(f"`{name}` has no rows. Give at least one task.")
+    if all(isinstance(item, Task) for item in items):
+        return with_unique_ids(items)
+    rows = [_row(item, f"{name}[{index}]") for index, item in enumerate(items)]
+    check_size(name, columns=len({column for row in rows for column in row.cells}))
+    return with_unique_ids(tasks_of_rows(rows, name, references, columns or Columns(), own_scorer))
+
+
+def _items(data: Any, name: str) -> Iterable[Any]:
+    if hasattr(data, "iterrows"):  # pandas
+        if not data.columns.is_unique:
+            raise BadInput(f"`{name}` has two columns named {data.columns[data.columns.duplicated()][0]!r}.")
+        return list(data.astype(object).where(data.notna(), None).to_dict("records"))
+    if convert := getattr(data, "to_dicts", None) or getattr(data, "to_pylist", None):  # Polars, Arrow
+        return list(convert())
+    if isinstance(data, Iterable) and not isinstance(data, Mapping | bytes):
+        return data
+    raise BadInput(
+        f"`{name}` is {reprlib.repr(data)}. Give a list of dicts, a DataFrame, a Dataset or a file's path."
+    )
+
+
+def _row(item: object, where: str) -> Row:
+    if not isinstance(item, Mapping):
+        raise BadInput(
+            f'{where} is {reprlib.repr(item)}. Make each row a dict: {{"input": "...", "reference": "..."}}.'
+        )
+    return Row(where, {str(column): json_value(cell, where) for column, cell in item.items()})
