@@ -1,4 +1,6 @@
 import json
+from pathlib import Path
+from typing import Annotated, Literal
 
 import psutil
 import pytest
@@ -6,6 +8,7 @@ from support.guarding import PERMIT, alive, begin, until
 
 from coadapt.core.errors import BadInput
 from coadapt.guard.launch import describe_tools
+from coadapt_guest.toolhost.signature import Function
 
 TYPED = '''
 from __future__ import annotations
@@ -114,6 +117,54 @@ async def test_typed_functions_become_tools_that_get_their_own_types(shop):
     assert list(ship.parameters["properties"]["box"]["properties"]) == ["title", "width"]
 
 
+@pytest.mark.parametrize(
+    ("hint", "schema"),
+    [
+        (Literal["a", "b"], {"type": "string", "enum": ["a", "b"]}),
+        (Literal["a"], {"type": "string", "enum": ["a"]}),
+        (list[Path], {"type": "array", "items": {"type": "string", "format": "path"}}),
+        (list[Annotated[int, "Id."]], {"type": "array", "items": {"type": "integer", "description": "Id."}}),
+        (
+            Annotated[int, "Id."] | None,
+            {"anyOf": [{"type": "integer"}, {"type": "null"}], "description": "Id."},
+        ),
+    ],
+)
+def test_schemas_keep_the_order_of_keys_that_prompts_show(hint, schema):
+    def tool(x): ...
+
+    tool.__annotations__ = {"x": hint}
+
+    assert json.dumps(Function("tool", tool).properties["x"]) == json.dumps(schema)
+
+
+@pytest.mark.parametrize(
+    ("docstring", "description", "of_x"),
+    [
+        ("Add.\nSlowly.\n\nThen stop.", "Add.\nSlowly.\n\nThen stop.", None),
+        ("Add.\n\nArgs:\n    x (int): The size.\n\nRaises:\n    If it is odd", "Add.", "The size."),
+        ("Add.\n\nArgs:\n    x - The size.", "Add.\n\nArgs:\n    x - The size.", None),
+    ],
+)
+def test_a_docstring_is_split_where_it_parses_and_kept_whole_where_not(docstring, description, of_x):
+    def tool(x: int): ...
+
+    tool.__doc__ = docstring
+    function = Function("tool", tool)
+
+    assert (function.description, function.properties["x"].get("description")) == (description, of_x)
+
+
+def test_tools_may_import_their_own_modules_that_have_standard_names(tmp_path):
+    for name in ("email", "platform"):
+        (tmp_path / f"{name}.py").write_text("def check(): ...")
+    (tmp_path / "tools.py").write_text(
+        "import platform, email\nemail.check(), platform.check()\ndef f(a: int): ..."
+    )
+
+    assert [tool.name for tool in describe_tools(tmp_path / "tools.py")] == ["f"]
+
+
 async def test_a_tool_that_raises_dies_or_hangs_is_an_error_and_no_state_is_lost(shop):
     shop.write(tools=UNRULY, rules=PERMIT)
     async with shop.episode(tool_deadline_s=0.5) as act:
@@ -153,10 +204,11 @@ async def test_credentials_reach_the_tools_alone_and_are_cut_from_what_they_say(
         ("def f(*a: int): ...", "cannot be passed by name"),
         ("def f(state, a: int): ...", "no new_state"),
         ("def f(a: 'Nowhere'): ...", "Nowhere"),
+        ("class Odd: ...\ndef f(a: Odd): ...", "line 2, in f: the type .* has no JSON form"),
         ("x = 1", "defines no tool"),
         ("import os; os._exit(0)", "ended their process"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_broken_tools_file_is_bad_input_that_names_the_place(shop, source, message):
     with pytest.raises(BadInput, match=message):

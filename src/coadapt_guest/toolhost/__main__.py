@@ -1,4 +1,4 @@
-"""Load the tools, tell the kernel of them, then fork and kill workers as it asks, until it is gone."""
+"""The tool host's entry point. It loads the tools, then forks and kills workers as the kernel asks."""
 
 import contextlib
 import gc
@@ -22,20 +22,20 @@ def main(control: socket.socket) -> None:
         source = json.loads(file.readline())
     link = Link(control)
     try:
-        with _ending_with(control):
+        with _exit_if_kernel_exits(control):
             tools = ToolRegistry(source)
     except Unusable as error:
         link.send({"error": str(error)})
         return
     link.send({"tools": tools.tools, "stateful": bool(tools.toolbox and tools.toolbox.stateful)})
-    gc.freeze()  # A collection in a worker would otherwise copy every page that holds an object.
+    gc.freeze()  # Garbage collection in a worker would otherwise copy every page that holds an object.
     workers: dict[bytes, int] = {}
     try:
         while (received := socket.recv_fds(control, 8, 1))[0]:
-            order, links, *_ = received
-            if order.startswith(b"+"):
-                workers[order[1:]] = _fork(control, socket.socket(fileno=links[0]), tools)
-            elif pid := workers.pop(order[1:], 0):
+            command, descriptors, *_ = received
+            if command.startswith(b"+"):
+                workers[command[1:]] = _fork(control, socket.socket(fileno=descriptors[0]), tools)
+            elif pid := workers.pop(command[1:], 0):
                 _kill(pid)
     finally:
         for pid in workers.values():
@@ -43,8 +43,8 @@ def main(control: socket.socket) -> None:
 
 
 @contextlib.contextmanager
-def _ending_with(control: socket.socket) -> Iterator[None]:
-    """Loading may hang. The kernel sends nothing meanwhile, so a readable socket means that it has gone."""
+def _exit_if_kernel_exits(control: socket.socket) -> Iterator[None]:
+    """Guard against tools that hang as they load. A readable socket then means that the kernel has exited."""
     loaded, done = socket.socketpair()
 
     def watch() -> None:
@@ -77,7 +77,7 @@ def _fork(control: socket.socket, link: socket.socket, tools: ToolRegistry) -> i
 
 
 def _kill(pid: int) -> None:
-    """A worker leads its own process group, so this ends what its tools started as well."""
+    """Kill a worker's process group, which includes any process that its tools started."""
     with contextlib.suppress(OSError):
         os.killpg(pid, signal.SIGKILL)
         os.waitpid(pid, 0)
@@ -86,8 +86,8 @@ def _kill(pid: int) -> None:
 if __name__ == "__main__":
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     try:
-        with contextlib.suppress(OSError, json.JSONDecodeError):  # The kernel has gone.
+        with contextlib.suppress(OSError, json.JSONDecodeError):  # The kernel has exited.
             main(socket.socket(fileno=int(sys.argv[1])))
     finally:
         sys.stdout.flush()
-    os.killpg(0, signal.SIGKILL)  # Also ends threads and processes that the tools began as they loaded.
+    os.killpg(0, signal.SIGKILL)  # Also ends threads and processes that the tools started as they loaded.

@@ -1,4 +1,4 @@
-"""Every tool that the kernel can call."""
+"""Loads the project's tools, and sends each call to the tools file or MCP server that offers the tool."""
 
 import os
 from pathlib import Path
@@ -12,12 +12,12 @@ from coadapt_guest.toolhost.toolbox import Toolbox
 
 
 class ToolRegistry:
-    """`source` names the project's folder, and any of a tools file, MCP servers and credentials."""
+    """All of a project's tools. `source` gives its folder, tools file, MCP servers and credentials."""
 
     def __init__(self, source: Json) -> None:
         os.chdir(source["project"])
         os.environ.update(source["credentials"])
-        Fence(source["fenced"], source["notice"]).put_up()
+        Fence(source["fenced"], source["notice"]).install()
         modules = {path: bytes.fromhex(text) for path, text in source.pop("modules").items()}
         with importable(modules):
             self.toolbox = Toolbox(Path(source["file"]), modules[source["file"]]) if source["file"] else None
@@ -32,7 +32,7 @@ class ToolRegistry:
                 self.tools.append(tool)
 
     def connect(self, name: str) -> None:
-        """Start the MCP server that offers this tool, unless it runs."""
+        """Start the MCP server that offers this tool, unless it is already running."""
         if isinstance(owner := self._owners[name], Server):
             owner.connect()
 

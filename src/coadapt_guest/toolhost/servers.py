@@ -1,7 +1,8 @@
-"""Tools from MCP servers, over standard input and output.
+"""A client for MCP servers that speak over standard input and output.
 
 The official client needs an event loop and gives each server a session of its own. A worker has to be forked,
-interrupted by a signal and killed with all that it started, so this client blocks and keeps its group.
+interrupted by a signal and killed with all that it started. So this client blocks, and keeps the server in
+the worker's process group.
 """
 
 import contextlib
@@ -19,23 +20,23 @@ MAX_PAGES = 1_000
 
 
 class ServerError(Exception):
-    """The server refused a request, or has gone."""
+    """The server refused a request, or has exited."""
 
 
 class Server:
-    """Started on first use in each episode, and again after a request that it did not answer."""
+    """One MCP server. It starts on first use in each episode, and again after a request goes unanswered."""
 
     def __init__(self, name: str, settings: Json) -> None:
         self.name, self._settings = name, settings
         self._process: subprocess.Popen[bytes] | None = None
-        self._numbers = itertools.count()
+        self._request_ids = itertools.count()
 
     def describe(self) -> list[Json]:
         listed: list[Json] = []
         try:
             cursor: Json = {}
             for _ in range(MAX_PAGES):
-                page = self._ask("tools/list", cursor)
+                page = self._request("tools/list", cursor)
                 listed += page["tools"]
                 if not page.get("nextCursor"):
                     break
@@ -58,12 +59,12 @@ class Server:
             raise
 
     def call(self, name: str, arguments: Json) -> Json:
-        result = self._ask("tools/call", {"name": name, "arguments": arguments})
+        result = self._request("tools/call", {"name": name, "arguments": arguments})
         parts = [_text(part) for part in result.get("content", ())]
         output = "\n".join(parts) if parts else json.dumps(result.get("structuredContent"))
         return {"status": "error" if result.get("isError") else "ok", "output": output}
 
-    def _ask(self, method: str, parameters: Json) -> Json:
+    def _request(self, method: str, parameters: Json) -> Json:
         self.connect()
         try:
             answer = self._exchange(method, parameters)
@@ -85,7 +86,7 @@ class Server:
         self._send(method="notifications/initialized")
 
     def _exchange(self, method: str, parameters: Json) -> Json:
-        self._send(id=(number := next(self._numbers)), method=method, params=parameters)
+        self._send(id=(request_id := next(self._request_ids)), method=method, params=parameters)
         while (
             self._process and self._process.stdout and (line := self._process.stdout.readline(MAX_LINE_BYTES))
         ):
@@ -93,7 +94,7 @@ class Server:
                 message: Json = dict(json.loads(line))
             except (ValueError, TypeError):
                 continue  # Servers print banners.
-            if "method" not in message and message.get("id") == number:
+            if "method" not in message and message.get("id") == request_id:
                 return message
             if message.get("method") == "ping":
                 self._send(id=message.get("id"), result={})
@@ -114,7 +115,7 @@ class Server:
 
 
 def _describe(tool: Json) -> Json:
-    """Without the server's word to the contrary, a tool has outside effects and an untrusted output."""
+    """A tool has outside effects and an untrusted output, unless the server's annotations say otherwise."""
     schema, hints = dict(tool.get("inputSchema") or {}), tool.get("annotations") or {}
     return {
         "name": tool["name"],

@@ -1,4 +1,4 @@
-"""Python files of the protected core. The kernel sends their text, for they are hidden on the disk."""
+"""Imports protected Python files from the text that the kernel sends, since they are hidden on the disk."""
 
 import contextlib
 import linecache
@@ -11,7 +11,7 @@ from types import CodeType, ModuleType
 
 
 def compiled(source: bytes, path: str) -> CodeType:
-    """The file's code. Tracebacks and `inspect` get its lines from memory."""
+    """Compile a file's text, and keep its lines in memory for tracebacks and `inspect`."""
     code = compile(source, path, "exec", dont_inherit=True)
     lines = [f"{line}\n" for line in decode_source(source).split("\n")]
     linecache.cache[path] = (len(source), None, lines, path)

@@ -1,4 +1,4 @@
-"""The tools of one Python file, and one episode's state."""
+"""Loads the tools of a Python file, and calls them with the episode's state."""
 
 import importlib
 import inspect
@@ -13,26 +13,28 @@ from coadapt_guest.toolhost.marks import Command
 from coadapt_guest.toolhost.signature import Function, Json, Unusable, plain
 from coadapt_guest.toolhost.sources import compiled
 
-SPECIAL = ("new_state", "final_state")
+STATE_FUNCTIONS = ("new_state", "final_state")
 
 
 class Toolbox:
+    """The tools of one Python file, with the state of the episode that is running."""
+
     def __init__(self, path: Path, source: bytes) -> None:
         self.path = path
         self._state: Any = None
         self._loop: Any = None
         names = vars(self._import(source))
-        self._new_state, self._final_state = map(names.get, SPECIAL)
+        self._new_state, self._final_state = map(names.get, STATE_FUNCTIONS)
         self.stateful = self._new_state is not None
         self._functions = {
             name: self._read(name, value)
             for name, value in names.items()
-            if not name.startswith("_") and name not in SPECIAL and _is_tool(value, names["__name__"])
+            if not name.startswith("_") and name not in STATE_FUNCTIONS and _is_tool(value, names["__name__"])
         }
         if not self._functions:
             raise Unusable(f"{path} defines no tool. Each public function with type annotations is one.")
         if any(inspect.iscoroutinefunction(one.function) for one in self._functions.values()):
-            importlib.import_module("asyncio")  # Once here, and not in every worker.
+            importlib.import_module("asyncio")  # Once here, so that no worker has to import it.
 
     def describe(self) -> list[Json]:
         return [function.describe() for function in self._functions.values()]
@@ -40,15 +42,15 @@ class Toolbox:
     def begin(self, setup: Any) -> None:
         if self._new_state:
             takes_setup = bool(inspect.signature(self._new_state).parameters)
-            self._state = self._finish(self._new_state(setup) if takes_setup else self._new_state())
+            self._state = self._awaited(self._new_state(setup) if takes_setup else self._new_state())
 
     def call(self, name: str, arguments: Json) -> Json:
         function = self._functions[name]
         try:
-            given = function.convert(arguments)
+            converted = function.convert(arguments)
         except (ValueError, OverflowError) as error:
             return {"status": "invalid", "output": f"The arguments do not fit {name}: {error}"}
-        result = self._finish(function.function(*[self._state] * function.takes_state, **given))
+        result = self._awaited(function.function(*[self._state] * function.takes_state, **converted))
         if isinstance(result, Command):
             return {"command": result.words, "stdin": result.stdin}
         output = result if isinstance(result, str) else json.dumps(result, default=plain, ensure_ascii=False)
@@ -58,15 +60,15 @@ class Toolbox:
         state, self._state = self._state, None
         if self._final_state:
             return json.loads(
-                json.dumps(self._finish(self._final_state(state)), default=plain, allow_nan=False)
+                json.dumps(self._awaited(self._final_state(state)), default=plain, allow_nan=False)
             )
         try:
             return json.loads(json.dumps(state, allow_nan=False))
         except (TypeError, ValueError):
             return None
 
-    def blame(self, error: BaseException) -> str:
-        """The error, with the last line of the user's file that it passed through."""
+    def describe_error(self, error: BaseException) -> str:
+        """Return the error's message, with the last line of the user's file that it passed through."""
         frames = [one for one in traceback.extract_tb(error.__traceback__) if one.filename == str(self.path)]
         line, text = frames[-1].lineno if frames else None, str(error)
         if isinstance(error, SyntaxError) and not frames:
@@ -85,7 +87,7 @@ class Toolbox:
         try:
             exec(compiled(source, str(self.path)), vars(module))
         except BaseException as error:  # The user's file may raise anything, or call exit().
-            raise Unusable(self.blame(error)) from None
+            raise Unusable(self.describe_error(error)) from None
         return module
 
     def _read(self, name: str, value: Any) -> Function:
@@ -98,7 +100,7 @@ class Toolbox:
             raise Unusable(f"{where}: it takes `state`, but the file has no new_state(). Define one.")
         return function
 
-    def _finish(self, result: Any) -> Any:
+    def _awaited(self, result: Any) -> Any:
         if not inspect.isawaitable(result):
             return result
         import asyncio

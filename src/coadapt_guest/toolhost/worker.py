@@ -1,4 +1,7 @@
-"""A worker is forked for one episode and killed after it, so nothing that it changes reaches another."""
+"""The worker that runs one episode's tool calls.
+
+It is forked for the episode and killed after it, so nothing that it changes in memory reaches another.
+"""
 
 import contextlib
 import fcntl
@@ -14,7 +17,7 @@ from coadapt_guest.toolhost.registry import ToolRegistry
 from coadapt_guest.toolhost.signature import Json
 
 MAX_SENT_CHARS = 2 << 20
-"""More than the kernel keeps, since it cuts a text only after taking the secrets out."""
+"""The longest text sent. It is more than the kernel keeps, because the kernel redacts before it truncates."""
 
 
 class Overdue(BaseException):
@@ -22,7 +25,10 @@ class Overdue(BaseException):
 
 
 class Link:
-    """Each message carries the variables that were set since the last, for the kernel to learn secrets."""
+    """Sends messages to the kernel.
+
+    Each carries the environment variables set since the last, so that the kernel can redact new secrets.
+    """
 
     def __init__(self, channel: socket.socket) -> None:
         self._channel, self._known = channel, dict(os.environ)
@@ -35,7 +41,7 @@ class Link:
 
 
 def serve(channel: socket.socket, tools: ToolRegistry) -> None:
-    _own_read_positions()
+    _reopen_read_only_files()
     (link := Link(channel)).send({"pid": os.getpid()})
     with channel.makefile("rb") as requests:
         for line in requests:
@@ -47,7 +53,7 @@ def serve(channel: socket.socket, tools: ToolRegistry) -> None:
 
 
 def _answer(request: Json, tools: ToolRegistry) -> Json:
-    """The kernel keeps the time, and sends SIGALRM when it is up."""
+    """Carry out one request. The kernel times it, and sends SIGALRM at the deadline."""
 
     def interrupt(*_: object) -> None:
         raise Overdue(f"it did not finish within {request['deadline_s']:g} s and was ended")
@@ -60,7 +66,7 @@ def _answer(request: Json, tools: ToolRegistry) -> Json:
             signal.signal(signal.SIGALRM, lambda *_: None)
     except BaseException as error:  # A tool may raise anything, or call exit().
         if "name" not in request and tools.toolbox:
-            return {"error": tools.toolbox.blame(error)}
+            return {"error": tools.toolbox.describe_error(error)}
         overdue = isinstance(error, Overdue)
         output = f"{request['name']} failed: {error}." if overdue else f"{type(error).__name__}: {error}"
         return {"status": "error", "output": output}
@@ -78,14 +84,14 @@ def _perform(request: Json, tools: ToolRegistry) -> Json:
     return {}
 
 
-def _own_read_positions() -> None:
-    """Forks share their place in a file that was opened as the tools loaded, unless they open it again."""
+def _reopen_read_only_files() -> None:
+    """Give this worker its own offset in each file that the tools opened as they loaded. Forks share one."""
     for path in list(Path("/proc/self/fd").glob("*")):
         with contextlib.suppress(OSError):
             number = int(path.name)
             reads = fcntl.fcntl(number, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY
             if reads and stat.S_ISREG(os.fstat(number).st_mode):
-                again = os.open(path, os.O_RDONLY)
-                os.lseek(again, os.lseek(number, 0, os.SEEK_CUR), os.SEEK_SET)
-                os.dup2(again, number, inheritable=os.get_inheritable(number))
-                os.close(again)
+                reopened = os.open(path, os.O_RDONLY)
+                os.lseek(reopened, os.lseek(number, 0, os.SEEK_CUR), os.SEEK_SET)
+                os.dup2(reopened, number, inheritable=os.get_inheritable(number))
+                os.close(reopened)
