@@ -142,6 +142,25 @@ async def test_retry_after_is_waited_out():
     assert time.monotonic() - start >= 0.3
 
 
+async def test_retry_time_is_counted_from_the_first_failure():
+    def slow_failure_then_ok(body):
+        if len(mock.requests) > 1:
+            return "ok"
+        time.sleep(0.3)
+        return 500
+
+    async with hosted(slow_failure_then_ok, patience_s=0.1) as (backend, mock):
+        assert (await backend.model()(HELLO)).usage.requests == 2
+
+
+async def test_a_call_cancelled_between_retries_ends_and_frees_its_slot():
+    answers = in_turn(refusal(429, "slow down", retry_after="60"), "ok")
+    async with hosted(answers, concurrency=1) as (backend, _):
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(backend.model()(HELLO), 1)
+        assert (await asyncio.wait_for(backend.model()(HELLO), 30)).message.content == "ok"
+
+
 @pytest.mark.parametrize(
     "failure", [503, refusal(429, "tomorrow", retry_after="Fri, 01 Jan 2100 00:00:00 GMT")]
 )

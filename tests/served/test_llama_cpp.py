@@ -19,7 +19,7 @@ import coadapt
 from coadapt.core.errors import BadInput
 from coadapt.models.local.adapter import export_peft
 from coadapt.models.local.network import Network
-from coadapt.models.served.llama_cpp import _TETHER
+from coadapt.models.served.llama_cpp import _KILL_ON_EXIT
 
 pytestmark = pytest.mark.skipif(not shutil.which("llama-server"), reason="llama-server is not on PATH")
 
@@ -83,7 +83,7 @@ async def test_a_server_that_cannot_start_is_quoted(backend_for, network, comman
 
 def test_the_server_does_not_outlive_a_run_that_is_killed():
     """A stand-in for the run holds the tether as `_tethered` does, without the cost of loading torch."""
-    start = ["/bin/sh", "-c", _TETHER, "sh", "sleep", "600"]
+    start = ["/bin/sh", "-c", _KILL_ON_EXIT, "sh", "sleep", "600"]
     tie = f"tied = subprocess.Popen({start}, stdin=subprocess.PIPE, start_new_session=True)"
     holder = f"import subprocess; {tie}; print(); input()"
     with subprocess.Popen(

@@ -1,4 +1,4 @@
-"""Models behind an HTTP API, in the OpenAI or the Anthropic protocol."""
+"""Models behind an HTTP API that speaks the OpenAI or the Anthropic protocol."""
 
 from coadapt.models.hosted.client import HostedModel
 from coadapt.models.hosted.cost_limit import CostLimit, CostLimitReached

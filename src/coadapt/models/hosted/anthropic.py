@@ -1,4 +1,4 @@
-"""The client's side of Anthropic Messages."""
+"""Writes requests and reads replies in Anthropic's Messages protocol."""
 
 from typing import Any
 
@@ -68,7 +68,7 @@ def read(body: Any) -> Reply:
 
 
 def _turns(messages: tuple[Message, ...]) -> tuple[str, list[dict[str, Any]]]:
-    """The opening system text, and alternating turns. A later system message stays in place, as a user's."""
+    """Return the opening system text, and turns that alternate. A later system message becomes user text."""
     system: list[str] = []
     turns: list[dict[str, Any]] = []
     for message in messages:

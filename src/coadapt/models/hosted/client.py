@@ -1,4 +1,4 @@
-"""A hosted model that outlasts outages and never spends past its wallet."""
+"""The client for a hosted model. It retries transient failures, and never spends past its cost limit."""
 
 import json
 import logging
@@ -14,7 +14,7 @@ from coadapt.models.hosted import anthropic, failures, openai
 from coadapt.models.hosted.cost_limit import Charge, CostLimit
 from coadapt.models.hosted.endpoint import Endpoint
 from coadapt.models.hosted.failures import Transient
-from coadapt.models.hosted.names import for_the_wire
+from coadapt.models.hosted.names import with_legal_names
 from coadapt.models.hosted.retry import RetryPolicy
 from coadapt.models.hosted.transport import Insecure, Unreached, exchange, proxy_for, without_key
 from coadapt.models.json_text import read_object
@@ -26,7 +26,31 @@ _HIDDEN_PROMPT_TOKENS = 1024
 
 
 class HostedModel:
-    """A back end over HTTP. Open it with `async with`."""
+    """A client for a model behind an HTTP API. Open it with `async with`, then call `model()`.
+
+    Rate limits, timeouts and server errors are retried for up to the endpoint's `patience_s`. An optional
+    parameter that the server refuses, such as `seed`, is left out from then on.
+
+    Args:
+        endpoint: Where the model is, what it costs and how long to wait for it.
+        cost_limit: A cap on spending, which several models may share. By default, there is no cap.
+
+    Raises:
+        BadInput: If there is a cap, but the endpoint has no prices.
+
+    Example:
+        ```python
+        from coadapt.core.chat import Message, Request
+        from coadapt.models.hosted import Endpoint, HostedModel
+
+
+        async def ask(question: str) -> str:
+            endpoint = Endpoint(name="my-model", url="http://127.0.0.1:8000/v1")
+            async with HostedModel(endpoint) as hosted:
+                reply = await hosted.model()(Request(messages=[Message(role="user", content=question)]))
+            return reply.message.content
+        ```
+    """
 
     abilities: frozenset[Ability] = frozenset()
 
@@ -34,20 +58,20 @@ class HostedModel:
         self.endpoint = endpoint
         self.cost_limit = cost_limit or CostLimit()
         self.requests = 0
-        """Every request sent so far, the failed ones included."""
+        """How many requests have been sent, including those that failed."""
         if self.cost_limit.limit_usd is not None and not endpoint.priced:
             raise BadInput(
                 f"A budget in dollars needs the price of {endpoint}. Set usd_per_million_input and "
                 "usd_per_million_output in its table (0 if it is free)."
             )
-        self._wire = anthropic if endpoint.protocol == "anthropic" else openai
-        self._patience = RetryPolicy(str(endpoint), endpoint.patience_s, endpoint.concurrency)
-        self._refused: set[str] = set()
+        self._protocol = anthropic if endpoint.protocol == "anthropic" else openai
+        self._retries = RetryPolicy(str(endpoint), endpoint.patience_s, endpoint.concurrency)
+        self._refused_parameters: set[str] = set()
 
     async def __aenter__(self) -> Self:
         self._key = self.endpoint.key()
         self._session = aiohttp.ClientSession(
-            headers={"Content-Type": "application/json", **self._wire.headers(self._key)},
+            headers={"Content-Type": "application/json", **self._protocol.headers(self._key)},
             connector=aiohttp.TCPConnector(limit=0),
             timeout=aiohttp.ClientTimeout(total=self.endpoint.timeout_s, sock_connect=20),
             proxy=proxy_for(self.endpoint.url),
@@ -58,6 +82,14 @@ class HostedModel:
         await self._session.close()
 
     def model(self, weights: Path | None = None) -> Model:
+        """Return the async function that answers a `Request` with a `Reply`.
+
+        Args:
+            weights: Must be None, because a hosted model cannot load an adapter.
+
+        Raises:
+            BadInput: If `weights` is given.
+        """
         if weights is not None:
             raise BadInput(f"{self.endpoint} is hosted, so it cannot load an adapter. Use a local model.")
         return self._complete
@@ -65,22 +97,22 @@ class HostedModel:
     async def _complete(self, request: Request) -> Reply:
         if request.grammar is not None:
             raise BadRequest(f"{self.endpoint} is hosted, so it cannot follow a grammar.")
-        sent, originals = for_the_wire(request)
+        sent, originals = with_legal_names(request)
         charges: list[Charge] = []
-        body = {"model": self.endpoint.name, **self._wire.write(sent)}
-        reply = await self._patience.persist(partial(self._negotiate, body, charges))
+        body = {"model": self.endpoint.name, **self._protocol.write(sent)}
+        reply = await self._retries.call(partial(self._send, body, charges))
         calls = tuple(call.but(name=originals.get(call.name, call.name)) for call in reply.message.calls)
         usage = reply.usage.but(requests=len(charges), usd=sum(charge.usd for charge in charges))
         return _cut_at_stop(reply.but(message=reply.message.but(calls=calls), usage=usage), request.stop)
 
-    async def _negotiate(self, body: dict[str, Any], charges: list[Charge]) -> Reply:
+    async def _send(self, body: dict[str, Any], charges: list[Charge]) -> Reply:
         while (reply := await self._attempt(body, charges)) is None:
             pass
         return reply
 
     async def _attempt(self, body: dict[str, Any], charges: list[Charge]) -> Reply | None:
-        """Send once. None means that the server refused a parameter, which is left out from now on."""
-        sent = {name: value for name, value in body.items() if name not in self._refused}
+        """Send one request. None means that the server refused a parameter, which is left out from now on."""
+        sent = {name: value for name, value in body.items() if name not in self._refused_parameters}
         if "max_tokens" not in sent:
             sent["max_completion_tokens"] = body["max_tokens"]
         data = json.dumps(sent, ensure_ascii=False).encode(errors="replace")
@@ -95,15 +127,15 @@ class HostedModel:
                 return reply
             if not failures.may_be_billed(response.status):
                 charge.usd = 0.0
-        said = failures.explain(without_key(text, self._key))
+        message = failures.explain(without_key(text, self._key))
         if 200 <= response.status < 300:
-            raise Transient(f"a reply that is not in the {self.endpoint.protocol} protocol: {said!r}")
-        if name := failures.refused_parameter(response.status, said, sent):
-            if name not in self._refused and name != "max_tokens":
+            raise Transient(f"a reply that is not in the {self.endpoint.protocol} protocol: {message!r}")
+        if name := failures.refused_parameter(response.status, message, sent):
+            if name not in self._refused_parameters and name != "max_tokens":
                 logger.warning("%s does not take `%s`, so it is left out.", self.endpoint, name)
-            self._refused.add(name)
+            self._refused_parameters.add(name)
             return None
-        raise failures.classify(self.endpoint, response.status, said, response.headers)
+        raise failures.classify(self.endpoint, response.status, message, response.headers)
 
     async def _post(self, data: bytes, charge: Charge) -> tuple[aiohttp.ClientResponse, str]:
         try:
@@ -114,14 +146,14 @@ class HostedModel:
 
     def _read(self, text: str) -> Reply | None:
         try:
-            reply: Reply = self._wire.read(read_object(text))
+            reply: Reply = self._protocol.read(read_object(text))
         except (LookupError, TypeError, AttributeError, ValueError):
             return None
         return reply
 
 
 def _is_counted(usage: Usage) -> bool:
-    """Every prompt has tokens, so a count of none is no count, and the worst case stands."""
+    """Whether the server reported its usage. If it did not, the request is charged its worst case."""
     return usage.prompt_tokens > 0 and usage.reply_tokens >= 0
 
 

@@ -13,22 +13,41 @@ _ROUTES = {"openai": "/chat/completions", "anthropic": "/messages"}
 
 
 class Endpoint(Record):
-    """A project file's table with a `url`: the model, the proposer, the judge or a decoder's corrector."""
+    """The address, prices and time limits of a hosted model.
+
+    In the project file, this is any model's table that has a `url`: the agent's model, the proposer, the
+    judge or a decoder's corrector. In Python, pass it to `HostedModel`.
+
+    Example:
+        ```toml
+        [model]
+        name = "my-model"
+        url = "http://127.0.0.1:8000/v1"
+        usd_per_million_input = 0.4
+        usd_per_million_output = 1.6
+        ```
+    """
 
     name: str = Field(min_length=1)
+    """The model's name, as the provider's API knows it."""
     url: str
+    """The server's address: a bare host, the base URL that an SDK takes, or the full chat route."""
     protocol: Literal["openai", "anthropic"] = "openai"
-    """Guessed from the url when it is left out."""
+    """The API that the server speaks: OpenAI's Chat Completions or Anthropic's Messages. If it is left out,
+    a `url` that contains "anthropic" or ends in `/messages` selects Anthropic's."""
     api_key_env: str | None = None
-    """The variable that holds the key: `OPENAI_API_KEY` or `ANTHROPIC_API_KEY` when it is left out."""
+    """The environment variable that holds the API key. By default it is `OPENAI_API_KEY` or
+    `ANTHROPIC_API_KEY`, according to the protocol."""
     usd_per_million_input: float | None = Field(default=None, ge=0, allow_inf_nan=False)
+    """The price of a million prompt tokens, in US dollars. A budget in dollars needs both prices."""
     usd_per_million_output: float | None = Field(default=None, ge=0, allow_inf_nan=False)
+    """The price of a million reply tokens, in US dollars. Give both prices or neither."""
     patience_s: float = Field(default=600, ge=0)
-    """How long one call is retried before the run stops."""
+    """How many seconds a call is retried, counted from its first failure, before the run stops."""
     timeout_s: float = Field(default=180, gt=0)
-    """How long one request may take."""
+    """How many seconds one request may take before it counts as failed and is retried."""
     concurrency: int = Field(default=64, ge=1)
-    """The most requests in flight. Fewer are sent while the server pushes back."""
+    """The most requests in flight at once. Fewer are sent while the server is overloaded."""
 
     @model_validator(mode="before")
     @classmethod
@@ -51,10 +70,12 @@ class Endpoint(Record):
 
     @property
     def priced(self) -> bool:
+        """Whether the prices are given."""
         return self.usd_per_million_input is not None
 
     @property
     def key_variable(self) -> str:
+        """The name of the environment variable that holds the API key."""
         return self.api_key_env or f"{self.protocol.upper()}_API_KEY"
 
     @property
@@ -71,11 +92,11 @@ class Endpoint(Record):
         return f"{self.name!r} at {self.url.partition('?')[0]}"
 
     def key(self) -> str:
-        """The API key, or nothing: a local server needs none."""
+        """Return the API key from the environment, or "" if it is not set. A local server needs none."""
         return key_in(self.key_variable)
 
     def cost(self, prompt_tokens: int, reply_tokens: int) -> float:
-        """In US dollars; zero where no price is given."""
+        """Return the cost of these tokens in US dollars, or zero if no prices are given."""
         prices = self.usd_per_million_input or 0, self.usd_per_million_output or 0
         return (prompt_tokens * prices[0] + reply_tokens * prices[1]) / 1e6
 

@@ -1,4 +1,4 @@
-"""What a server's refusal means: wait and retry, change the request, or stop."""
+"""Decides what a server's error calls for: a retry, a changed request, or an end to the run."""
 
 import re
 import time
@@ -27,7 +27,7 @@ _MALFORMED = re.compile(
     r"|invalid schema for (function|response_format)|\b(temperature|top_p)\W+(must|should) be",
     re.I,
 )
-"""Faults in a chat's shape or its sampling settings, which the agent chose."""
+"""Errors in the messages or the sampling settings. The agent chose these, so they count against it."""
 _NO_CREDIT = re.compile(r"insufficient_quota|credit balance|billing.hard.limit|spend(ing)? (limit|cap)", re.I)
 _ACCOUNT = re.compile(r"(usage|spend\w*|rate)[ _]limit|quota|billing|budget|credits|per (min|day)", re.I)
 _BAD_KEY = re.compile(r"api[ _]key (is )?(not valid|invalid)|(invalid|incorrect)[ _]api[ _]key", re.I)
@@ -42,7 +42,7 @@ _OPTIONAL = ("max_tokens", "top_p", "temperature", "seed", "stop")
 
 @dataclass
 class Transient(Exception):
-    """A failure that time may cure. `busy` says that fewer requests at once would help."""
+    """A failure that a retry may fix. `busy` means that sending fewer requests at once would help."""
 
     cause: str
     busy: bool = False
@@ -50,38 +50,38 @@ class Transient(Exception):
 
 
 def explain(text: str) -> str:
-    """The server's own words, on one short line."""
+    """Return the server's error message from a response body, as one short line."""
     error = (read_object(text) or {}).get("error")
     if isinstance(error, dict) and error.get("message"):
         text = f"{error['message']} ({error['code']})" if error.get("code") else str(error["message"])
     return "".join(filter(str.isprintable, " ".join(text[:2000].split())))[:400]
 
 
-def refused_parameter(status: int, said: str, body: Mapping[str, Any]) -> str | None:
-    """The parameter of `body`, if any, that the server does not take and that a request can do without."""
-    if status not in (400, 422) or not _UNSUPPORTED.search(said):
+def refused_parameter(status: int, message: str, body: Mapping[str, Any]) -> str | None:
+    """Return the optional parameter of `body`, if any, that the server says it does not support."""
+    if status not in (400, 422) or not _UNSUPPORTED.search(message):
         return None
-    return next((name for name in _OPTIONAL if name in body and re.search(rf"\b{name}\b", said)), None)
+    return next((name for name in _OPTIONAL if name in body and re.search(rf"\b{name}\b", message)), None)
 
 
 def classify(
-    endpoint: Endpoint, status: int, said: str, headers: Mapping[str, str]
+    endpoint: Endpoint, status: int, message: str, headers: Mapping[str, str]
 ) -> Transient | CoadaptError:
-    """The error for a reply that is no success. Only a `BadRequest` is held against the agent."""
-    answer = f"HTTP {status}: {said}" if said else f"HTTP {status}"
-    if status in (401, 403) or (status == 400 and _BAD_KEY.search(said)):
+    """Return the error to raise for a failed response. Only a `BadRequest` counts against the agent."""
+    answer = f"HTTP {status}: {message}" if message else f"HTTP {status}"
+    if status in (401, 403) or (status == 400 and _BAD_KEY.search(message)):
         state = "Check the key in" if endpoint.key() else "No key was sent: set"
         return RunFailed(f"{endpoint} denied access ({answer}). {state} {endpoint.key_variable}.")
-    if status == 402 or _NO_CREDIT.search(said):
+    if status == 402 or _NO_CREDIT.search(message):
         return RunFailed(f"The account behind {endpoint} is out of credit ({answer}). Top it up and resume.")
-    if status in (404, 405, 410) or status < 400 or (status == 400 and _NO_MODEL.search(said)):
+    if status in (404, 405, 410) or status < 400 or (status == 400 and _NO_MODEL.search(message)):
         return BadInput(f"There is no model {endpoint} ({answer}). Check `name`, `url` and `protocol`.")
-    is_about_request = status != 429 and not _ACCOUNT.search(said)
-    if is_about_request and (status == 413 or _OVERFLOW.search(said)):
+    is_about_request = status != 429 and not _ACCOUNT.search(message)
+    if is_about_request and (status == 413 or _OVERFLOW.search(message)):
         return ContextOverflow(f"The prompt is too long for {endpoint} ({answer}).", by_provider=True)
     if status in (408, 409, 425, 429) or status >= 500:
         return Transient(answer, busy=status in (429, 503, 529), retry_after_s=_retry_after_s(headers))
-    if is_about_request and _MALFORMED.search(said):
+    if is_about_request and _MALFORMED.search(message):
         return BadRequest(f"{endpoint} refused the request ({answer}).", by_provider=True)
     return ProviderRefused(
         f"{endpoint} refused a request ({answer}). That is not scored against the agent. Put the cause "

@@ -1,4 +1,4 @@
-"""Hosted APIs are strict about tool names and call ids. These are mended on the way out and back."""
+"""Rewrites tool names and call ids into the forms that hosted APIs accept."""
 
 import re
 
@@ -7,11 +7,11 @@ from coadapt.core.record import digest
 from coadapt.models.history import pair_calls
 
 _FORBIDDEN = re.compile(r"[^a-zA-Z0-9_-]")
-_LONGEST = 64
+_MAX_LENGTH = 64
 
 
-def for_the_wire(request: Request) -> tuple[Request, dict[str, str]]:
-    """The request with legal names and paired ids, and the original of each name in it."""
+def with_legal_names(request: Request) -> tuple[Request, dict[str, str]]:
+    """Return the request with legal tool names and paired call ids, and a map back to the original names."""
     called = (call.name for message in request.messages for call in message.calls)
     names = _legal_names([*(tool.name for tool in request.tools), *called])
     messages = [
@@ -27,8 +27,8 @@ def _legal_names(names: list[str]) -> dict[str, str]:
     taken = set(names)
     for name in dict.fromkeys(names):
         new = _FORBIDDEN.sub("_", name)
-        if not 0 < len(new) <= _LONGEST or (new != name and new in taken):
-            new = f"{new[: _LONGEST - 9]}_{digest(name)[:8]}"
+        if not 0 < len(new) <= _MAX_LENGTH or (new != name and new in taken):
+            new = f"{new[: _MAX_LENGTH - 9]}_{digest(name)[:8]}"
         taken.add(new)
         legal[name] = new
     return legal

@@ -1,11 +1,11 @@
-"""The client's side of OpenAI Chat Completions."""
+"""Writes requests and reads replies in OpenAI's Chat Completions protocol."""
 
 from typing import Any
 
 from coadapt.core.chat import Message, Piece, Reply, Request, ToolCall, Usage
 from coadapt.models.json_text import read_arguments, write_arguments
 
-_MOST_STOPS = 4
+_MAX_STOPS = 4
 
 
 def headers(key: str) -> dict[str, str]:
@@ -25,7 +25,7 @@ def write(request: Request) -> dict[str, Any]:
         if request.tool_choice != "auto":
             body["tool_choice"] = request.tool_choice
     if request.stop:
-        body["stop"] = request.stop[:_MOST_STOPS]
+        body["stop"] = request.stop[:_MAX_STOPS]
     if request.json_schema is not None:
         shape = {"name": "reply", "schema": request.json_schema}
         body["response_format"] = {"type": "json_schema", "json_schema": shape}

@@ -1,13 +1,12 @@
-"""Outlast a server's bad moments: retry with growing waits, and send fewer requests while it pushes back."""
+"""Retries a server's transient failures with exponential backoff, and sends less while it is overloaded."""
 
-import asyncio
-import itertools
 import logging
 import math
-import random
 import time
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from typing import TypeVar, cast
+
+import tenacity
 
 from coadapt.core.errors import Outage
 from coadapt.models.hosted.failures import Transient
@@ -19,49 +18,62 @@ T = TypeVar("T")
 
 _FIRST_WAIT_S = 0.25
 _LONGEST_WAIT_S = 30.0
-_NOTICE_EVERY_S = 60.0
+_WARN_EVERY_S = 60.0
 
 
 class RetryPolicy:
-    """For all the calls to one server, which messages call `who`."""
+    """Shared by all the calls to one server. `server_name` names it in warnings and errors."""
 
-    def __init__(self, who: str, patience_s: float, concurrency: int) -> None:
-        self._who, self._patience_s = who, patience_s
+    def __init__(self, server_name: str, patience_s: float, concurrency: int) -> None:
+        self._name, self._patience_s = server_name, patience_s
         self._window = Window(concurrency)
-        self._noticed_at = -math.inf
+        self._warned_at = -math.inf
+        # Half of each wait is fixed and half is random, so that calls which failed together retry apart.
+        half = _FIRST_WAIT_S / 2, _LONGEST_WAIT_S / 2
+        self._backoff = tenacity.wait_exponential(*half) + tenacity.wait_random_exponential(*half)
 
-    async def persist(self, attempt: Callable[[], Awaitable[T]]) -> T:
-        """The result of the first attempt that is not `Transient`, or an `Outage` once patience runs out."""
-        deadline, wait_s, attempts = math.inf, _FIRST_WAIT_S, itertools.count(1)
-        # The slot is kept between retries, so that a long queue cannot stretch one call's patience.
+    async def call(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        """Return the result of `attempt`, trying again while it raises `Transient`.
+
+        Raises:
+            Outage: If it still fails `patience_s` after its first failure, or the server asks for a wait that
+                would end later than that.
+        """
+        deadline, cuts_when_sent = math.inf, 0
+
+        def on_failure(state: tenacity.RetryCallState) -> float:
+            """Return how many seconds to wait before the next attempt."""
+            nonlocal deadline
+            failure, now = cast(Transient, state.outcome and state.outcome.exception()), time.monotonic()
+            if failure.busy:
+                self._window.shrink(cuts_when_sent)
+            # tenacity's `stop_after_delay` would also count the first attempt, which may wait for budget.
+            deadline = min(deadline, now + self._patience_s)
+            if now + max(0, failure.retry_after_s) >= deadline:
+                raise self._outage(failure, state.attempt_number) from None
+            self._warn(failure, now)
+            return min(max(failure.retry_after_s, self._backoff(state)), deadline - now)
+
+        retrying = tenacity.AsyncRetrying(retry=tenacity.retry_if_exception_type(Transient), wait=on_failure)
+        # The slot is kept between retries, so that a long queue cannot add to one call's retry time.
         async with self._window.slot():
-            while True:
-                cuts, number = self._window.cuts, next(attempts)
-                try:
+            async for trial in retrying:
+                with trial:
+                    cuts_when_sent = self._window.cuts
                     result = await attempt()
-                except Transient as failure:
-                    if failure.busy:
-                        self._window.shrink(cuts)
-                    now = time.monotonic()
-                    deadline = min(deadline, now + self._patience_s)
-                    if now + max(0, failure.retry_after_s) >= deadline:
-                        raise self._outage(failure, number) from None
-                    self._notice(failure, now)
-                    pause_s = max(failure.retry_after_s, wait_s * random.uniform(0.5, 1))
-                    await asyncio.sleep(min(pause_s, deadline - now))
-                    wait_s = min(2 * wait_s, _LONGEST_WAIT_S)
-                else:
-                    self._window.grow()
-                    return result
+            self._window.grow()
+            return result
 
-    def _notice(self, failure: Transient, now: float) -> None:
-        if now - self._noticed_at >= _NOTICE_EVERY_S:
-            self._noticed_at = now
-            logger.warning("%s gave %s. Retrying for up to %g s.", self._who, failure.cause, self._patience_s)
+    def _warn(self, failure: Transient, now: float) -> None:
+        if now - self._warned_at >= _WARN_EVERY_S:
+            self._warned_at = now
+            logger.warning(
+                "%s gave %s. Retrying for up to %g s.", self._name, failure.cause, self._patience_s
+            )
 
     def _outage(self, failure: Transient, attempts: int) -> Outage:
         asked = f" and asked for a wait of {failure.retry_after_s:g} s" if failure.retry_after_s > 0 else ""
         return Outage(
-            f"{self._who} gave {failure.cause}{asked} (attempt {attempts}; patience_s is "
+            f"{self._name} gave {failure.cause}{asked} (attempt {attempts}; patience_s is "
             f"{self._patience_s:g}). When it is back, run the same command to go on."
         )

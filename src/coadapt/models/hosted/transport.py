@@ -1,4 +1,4 @@
-"""One exchange over HTTP, with every way that it can break given a name."""
+"""Sends one HTTP request, and turns each network failure into an error that says whether to retry."""
 
 import urllib.request
 from urllib.parse import urlsplit
@@ -8,7 +8,7 @@ import aiohttp
 from coadapt.core.errors import RunFailed
 from coadapt.models.hosted.failures import Transient
 
-_MOST_REPLY_BYTES = 64 * 2**20
+_MAX_REPLY_BYTES = 64 * 2**20
 
 
 class Unreached(Transient):
@@ -20,7 +20,7 @@ class Insecure(RunFailed):
 
 
 async def exchange(
-    session: aiohttp.ClientSession, url: str, data: bytes | None, who: str
+    session: aiohttp.ClientSession, url: str, data: bytes | None, server_name: str
 ) -> tuple[aiohttp.ClientResponse, str]:
     """POST `data`, or GET where it is None, and return the response with its text."""
     try:
@@ -29,11 +29,11 @@ async def exchange(
             received = bytearray()
             async for chunk in reply.content.iter_any():
                 received += chunk
-                if len(received) > _MOST_REPLY_BYTES:
-                    raise Transient(f"a reply of more than {_MOST_REPLY_BYTES >> 20} MiB")
+                if len(received) > _MAX_REPLY_BYTES:
+                    raise Transient(f"a reply of more than {_MAX_REPLY_BYTES >> 20} MiB")
             return reply, received.decode(errors="replace")
     except aiohttp.ClientSSLError as error:
-        raise Insecure(f"No secure connection to {who}: {error}. Check `url`.") from None
+        raise Insecure(f"No secure connection to {server_name}: {error}. Check `url`.") from None
     except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError):
         raise Unreached("no connection; check that the server is running") from None
     except TimeoutError:
@@ -43,7 +43,7 @@ async def exchange(
 
 
 def proxy_for(url: str) -> str | None:
-    """The proxy that the environment names for `url`. This machine is always reached directly."""
+    """Return the proxy that the environment names for `url`. Localhost is always reached directly."""
     parts = urlsplit(url)
     if parts.hostname in ("localhost", "127.0.0.1", "::1") or urllib.request.proxy_bypass(parts.netloc):
         return None
@@ -51,5 +51,5 @@ def proxy_for(url: str) -> str | None:
 
 
 def without_key(text: str, key: str) -> str:
-    """Servers quote a bad key. A very short one is a local server's placeholder, and would match words."""
+    """Redact the key, which servers quote in errors. A very short key is a placeholder, and is left alone."""
     return text.replace(key, "[key]") if len(key) >= 8 else text

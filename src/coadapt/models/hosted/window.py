@@ -1,4 +1,4 @@
-"""How many requests may be in flight, found as TCP finds its window: grow on success, halve on pushback."""
+"""An adaptive limit on requests in flight. As in TCP, it grows on success and halves on overload."""
 
 import asyncio
 from collections import deque
@@ -9,13 +9,13 @@ _FIRST_SIZE = 8
 
 
 class Window:
-    """A first-come, first-served gate whose size stays between 1 and `ceiling`."""
+    """A first-come, first-served semaphore whose size stays between 1 and `ceiling`."""
 
     def __init__(self, ceiling: int) -> None:
         self.size: float = min(_FIRST_SIZE, ceiling)
         self.cuts = 0
         self._ceiling = ceiling
-        self._inside = 0
+        self._in_flight = 0
         self._waiting: deque[asyncio.Future[None]] = deque()
 
     @asynccontextmanager
@@ -28,11 +28,11 @@ class Window:
             yield
         finally:
             if turn.done() and not turn.cancelled():
-                self._inside -= 1
+                self._in_flight -= 1
                 self._admit()
 
     def grow(self) -> None:
-        """Double each round trip until the first pushback; after it, add one each round trip."""
+        """Double each round trip until the first overload; after it, add one each round trip."""
         self.size = min(self._ceiling, self.size + (1 / self.size if self.cuts else 1))
         self._admit()
 
@@ -43,7 +43,7 @@ class Window:
             self.cuts += 1
 
     def _admit(self) -> None:
-        while self._waiting and self._inside < int(self.size):
+        while self._waiting and self._in_flight < int(self.size):
             if not (turn := self._waiting.popleft()).cancelled():
-                self._inside += 1
+                self._in_flight += 1
                 turn.set_result(None)

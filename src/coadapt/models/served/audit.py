@@ -1,7 +1,7 @@
-"""Hold a server to the weights that the trainer has, by scoring its samples again here.
+"""Checks that a server samples from the trainer's weights, by scoring its samples again locally.
 
 A server that holds another model, ignores an adapter or reports another kind of log-probability still answers
-fluently. Only the numbers give it away.
+fluently. Only its log-probabilities show the fault.
 """
 
 import logging
@@ -23,29 +23,34 @@ from coadapt.models.served.wire import Dialect, ServerRefusal, ServerSampler
 logger = logging.getLogger(__name__)
 
 MAX_GAP = 0.15
-"""In nats, as a mean over tokens. Rounding to 8 bits stays under it."""
+"""The largest mean difference in log-probability allowed, in nats a token. 8-bit weights stay under it."""
 
 # Far from a temperature of 1, so that log-probabilities from before the temperature stand out.
 _PROBE = Request(messages=(Message(role="user"),), max_tokens=16, temperature=1.5)
 _PROBE_GRAMMAR = 'start: "Days: " %json {"type": "array", "items": {"type": "integer"}, "minItems": 3}'
-_PROBES, _MOST_ROUNDS, _ENOUGH_TOKENS_EACH = 4, 4, 10
+_PROBES, _MAX_ROUNDS, _ENOUGH_TOKENS_EACH = 4, 4, 10
 _CANARY_RANK, _CANARY_SIZE = 8, 0.2
 
 
 class Auditor:
+    """Compares a server's log-probabilities with the local network's, on a few short samples."""
+
     def __init__(self, server: Server, dialect: Dialect, network: Network) -> None:
         self._server, self._dialect, self._network = server, dialect, network
-        self._rounding = 0.0
+        self._base_gap = 0.0
 
     async def check(self, sampler: ServerSampler, adapter: Adapter | None) -> None:
-        """Raises `BadInput` unless `sampler` draws from the model under `adapter`. The base comes first."""
+        """Raise `BadInput` unless `sampler` samples from the model with `adapter` applied.
+
+        Check the base model first. Its gap is the rounding error that adapters are then allowed.
+        """
         try:
             samples = await self._probe(sampler, _PROBE)
         except ServerRefusal as refusal:
             raise BadInput(f"{self._server} refused a plain request ({refusal}). Check `kind`.") from None
         gap = await self._gap(samples, adapter)
         if adapter is None:
-            self._rounding = gap
+            self._base_gap = gap
             if gap > MAX_GAP:
                 raise BadInput(
                     f"{self._server} does not sample as {self._network.name!r} does: its log-probabilities "
@@ -53,8 +58,8 @@ class Auditor:
                 )
             return
         # An adapter that has barely moved is within rounding of the base, and either may be the nearer.
-        is_base = 2 * max(await self._gap(samples, None), self._rounding) < gap
-        if gap > MAX_GAP + self._rounding or (is_base and gap > 4 * self._rounding + 0.005):
+        is_base = 2 * max(await self._gap(samples, None), self._base_gap) < gap
+        if gap > MAX_GAP + self._base_gap or (is_base and gap > 4 * self._base_gap + 0.005):
             raise BadInput(
                 f"{self._server} took an adapter, but answers {'without' if is_base else 'unlike'} it: its "
                 f"log-probabilities are off by {gap:.2f} a token. Check that it can adapt every linear "
@@ -62,7 +67,7 @@ class Auditor:
             )
 
     async def follows_grammars(self, sampler: ServerSampler) -> bool:
-        """Whether it masks tokens as the trainer will, and reports log-probabilities after the mask."""
+        """Whether the server masks tokens as the trainer will, and gives log-probabilities after that."""
         if self._dialect.grammar_flag is None:
             return False
         try:
@@ -79,7 +84,7 @@ class Auditor:
         return False
 
     async def _probe(self, sampler: ServerSampler, request: Request) -> list[Tokens]:
-        """Samples, as far as they are tokens and have log-probabilities."""
+        """Draw a few samples. Each is cut at its first id that is no token or has no log-probability."""
         network = self._network
 
         async def sample(seed: int) -> Tokens:
@@ -97,7 +102,7 @@ class Auditor:
 
         # A trained model may end its replies at once, and a mean over a few tokens is too noisy to judge by.
         samples: list[Tokens] = []
-        for first in range(0, _MOST_ROUNDS * _PROBES, _PROBES):
+        for first in range(0, _MAX_ROUNDS * _PROBES, _PROBES):
             samples += await in_parallel(sample, range(first, first + _PROBES), _PROBES)
             if sum(len(tokens.reply) for tokens in samples) >= _PROBES * _ENOUGH_TOKENS_EACH:
                 break
@@ -117,7 +122,7 @@ class Auditor:
 
 @torch.inference_mode()
 def score(network: Network, adapter: Adapter | None, tokens: Tokens) -> list[float]:
-    """What `tokens.logp_sampled` should be. Call it on the thread that owns the device."""
+    """Compute what `tokens.logp_sampled` should be. Call it on the thread that owns the device."""
     ids = torch.tensor([tokens.prompt + tokens.reply[:-1]], device=network.device)
     logits = plain_twin(network, adapter)(ids, use_cache=False, logits_to_keep=len(tokens.reply)).logits
     logits = logits[0, -len(tokens.reply) :, : network.vocabulary].float().cpu()
@@ -128,7 +133,7 @@ def score(network: Network, adapter: Adapter | None, tokens: Tokens) -> list[flo
 
 
 def canary(network: Network) -> Adapter:
-    """An adapter that changes every layer by a set share of its own size, so that no server can hide it."""
+    """Make a test adapter that changes every layer by a set share of its norm, so that ignoring it shows."""
     adapter = Adapter.fresh(network, _CANARY_RANK, alpha=2 * _CANARY_RANK, seed=0)
     generator = torch.Generator().manual_seed(1)
     for name, (a, b) in adapter.factors.items():

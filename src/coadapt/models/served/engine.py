@@ -1,4 +1,4 @@
-"""A back end that renders and trains here, and has an inference server draw the tokens."""
+"""A back end that tokenises and trains locally, and has an inference server sample the tokens."""
 
 import logging
 from collections.abc import AsyncIterator, Sequence
@@ -21,45 +21,48 @@ from coadapt.models.served.wire import Dialect, Drawn, ServerRefusal, ServerSamp
 
 logger = logging.getLogger(__name__)
 
-# Servers keep the last place or two of their context for themselves.
+# Servers keep the last token or two of their context for themselves.
 _RESERVED_TOKENS = 2
 
 
 class ServedEngine(LocalEngine):
-    """Call `start` first. What the server cannot give exactly, the local engine answers, with a notice."""
+    """Samples on an inference server. Call `start` before any request.
+
+    The local engine answers any request that the server cannot answer exactly, and logs a warning.
+    """
 
     def __init__(self, network: Network, memory_bytes: int, server: Server, dialect: Dialect) -> None:
         super().__init__(network, memory_bytes)
         self._server, self._dialect = server, dialect
         self._auditor = Auditor(server, dialect, network)
-        self._patience = RetryPolicy(str(server), server.patience_s, server.concurrency)
-        self._shelf = AdapterCache(self._audited)
-        self._noticed: set[str] = set()
+        self._retries = RetryPolicy(str(server), server.patience_s, server.concurrency)
+        self._adapters = AdapterCache(self._audited)
+        self._warned: set[str] = set()
 
     async def start(self) -> None:
         """Check the server's model and its adapters, and learn whether it follows grammars."""
 
         async def attempt() -> bool:
-            async with self._shelf.use(None) as sampler:
+            async with self._adapters.use(None) as sampler:
                 follows_grammars = await self._auditor.follows_grammars(sampler)
             adapter = await self.network.run(canary, self.network)
             async with self._dialect.serve(adapter) as sampler:
                 await self._auditor.check(sampler, adapter)
             return follows_grammars
 
-        if not await self._patience.persist(attempt):
+        if not await self._retries.call(attempt):
             self.abilities -= {"grammar"}
 
     async def aclose(self) -> None:
-        await self._shelf.aclose()
+        await self._adapters.aclose()
         await super().aclose()
 
     async def answer(self, weights: Weights, request: Request, branch: Branch = PLAIN) -> Reply:
         constrained = self.constrained(request)
         if branch != PLAIN or isinstance(weights, Shifted) or request.top_logprobs is not None:
-            self._notice("gives no logits, states or alternative tokens")
+            self._warn_of_fallback("gives no logits, states or alternative tokens")
         elif constrained.grammar is not None and "grammar" not in self.abilities:
-            self._notice("follows no grammars, JSON schemas or required calls")
+            self._warn_of_fallback("follows no grammars, JSON schemas or required calls")
         elif reply := await self._from_server(weights, request, constrained):
             return reply
         return await super().answer(weights, request, branch)
@@ -70,14 +73,14 @@ class ServedEngine(LocalEngine):
         prompt = self.network.chat.encode(request)
         attempts: list[Request] = []
         try:
-            drawn = await self._patience.persist(partial(self._draw, weights, prompt, constrained, attempts))
+            drawn = await self._retries.call(partial(self._draw, weights, prompt, constrained, attempts))
         except ServerRefusal as refusal:
-            self._notice("refuses some requests", f" ({refusal})")
+            self._warn_of_fallback("refuses some requests", f" ({refusal})")
             return None
         sent = attempts[-1]
-        generation = await self.network.run(self._retrace, weights, prompt, sent, drawn)
+        generation = await self.network.run(self._replay, weights, prompt, sent, drawn)
         if generation is None:
-            self._notice("drew a token that the trainer would not allow, or stopped early")
+            self._warn_of_fallback("drew a token that the trainer would not allow, or stopped early")
             return None
         tokens = generation.tokens().but(shaped=sent.top_p < 1 and sent.temperature > 0)
         # A token that the grammar forces after the server's last has a log-probability of 0.
@@ -91,8 +94,8 @@ class ServedEngine(LocalEngine):
     async def _draw(
         self, weights: Path | None, prompt: Sequence[int], request: Request, attempts: list[Request]
     ) -> Drawn:
-        """Add the request, as it is sent, to `attempts`."""
-        async with self._shelf.use(weights) as sampler:
+        """Sample one reply on the server, and append the request to `attempts` as it was sent."""
+        async with self._adapters.use(weights) as sampler:
             context = min(sampler.context - _RESERVED_TOKENS, self.network.context)
             if len(prompt) >= context:
                 raise ContextOverflow(
@@ -102,17 +105,17 @@ class ServedEngine(LocalEngine):
             sent = request.but(
                 max_tokens=min(request.max_tokens, context - len(prompt)),
                 stop=tuple(filter(None, request.stop)),
-                # The length sets apart the turns of an episode that keeps one seed.
+                # The prompt's length gives each turn its own seed, even if an episode keeps one.
                 seed=derive_seed(request.seed, len(prompt)),
             )
             attempts.append(sent)
             self.requests += 1
             return await sampler.draw(prompt, sent)
 
-    def _retrace(
+    def _replay(
         self, weights: Path | None, prompt: Sequence[int], request: Request, drawn: Drawn
     ) -> Generation | None:
-        """The reply, ended by our own rules. None if the local engine could not have drawn it."""
+        """Apply the local stop rules to a reply. Return None if the local engine could not have drawn it."""
         branch = Branch(begun=drawn.within(self.network.vocabulary))
         generation = Generation(self.network, weights, prompt, request, branch)
         generation.begin()
@@ -128,7 +131,7 @@ class ServedEngine(LocalEngine):
             await self._auditor.check(sampler, adapter)
             yield sampler
 
-    def _notice(self, lack: str, detail: str = "") -> None:
-        if lack not in self._noticed:
-            self._noticed.add(lack)
-            logger.warning("%s %s%s, so the local engine answers those.", self._server, lack, detail)
+    def _warn_of_fallback(self, limitation: str, detail: str = "") -> None:
+        if limitation not in self._warned:
+            self._warned.add(limitation)
+            logger.warning("%s %s%s, so the local engine answers those.", self._server, limitation, detail)

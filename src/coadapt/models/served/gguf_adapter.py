@@ -1,4 +1,4 @@
-"""An adapter as the GGUF file that llama.cpp loads with `--lora`."""
+"""Writes an adapter as the GGUF file that llama.cpp loads with `--lora`."""
 
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ _RENAMED = {"mistral": "llama", "gemma3_text": "gemma3"}
 
 
 def write_gguf(adapter: Adapter, config: Any, path: Path) -> None:
-    """`config` is the base model's, from transformers."""
+    """Write `adapter` to `path`. `config` is the base model's transformers config."""
     config = config.get_text_config()
     family = _RENAMED.get(config.model_type, config.model_type)
     if family not in _ARCHITECTURES:
@@ -38,7 +38,10 @@ def write_gguf(adapter: Adapter, config: Any, path: Path) -> None:
 
 
 def _paired(rows: Tensor, heads: int) -> Tensor:
-    """transformers rotates row i of a head with row i + half. For Llama, llama.cpp rotates 2i with 2i + 1."""
+    """Reorder a projection's rows for llama.cpp's rotary embedding.
+
+    transformers rotates row i of a head with row i + half. For Llama, llama.cpp rotates 2i with 2i + 1.
+    """
     return rows.reshape(heads, 2, -1, rows.shape[1]).transpose(1, 2).reshape(rows.shape)
 
 

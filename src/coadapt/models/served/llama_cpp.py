@@ -1,4 +1,4 @@
-"""llama.cpp's server. It loads adapters only as it starts, so each set of weights gets a process.
+"""Samples from llama.cpp's server. It loads adapters only as it starts, so each adapter gets a process.
 
 The processes map one GGUF file, so on a CPU they share the base weights. Each listens on a Unix socket in a
 private folder, and needs neither a port nor a key.
@@ -16,6 +16,8 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
+from tenacity import AsyncRetrying, RetryError, retry_if_exception_type, stop_after_delay, wait_fixed
+
 from coadapt.core.chat import Request
 from coadapt.core.errors import BadInput, RunFailed
 from coadapt.models.hosted.failures import Transient
@@ -25,15 +27,15 @@ from coadapt.models.served.gguf_adapter import write_gguf
 from coadapt.models.served.settings import Server
 from coadapt.models.served.wire import AdapterLost, Connection, Drawn, ServerSampler, connect
 
-# Standard input closes when we end, however we end, and then the whole process group is killed.
-_TETHER = 'exec 3<&0; { read -r _ <&3; kill -KILL 0; } & exec "$@" </dev/null 3<&-'
+# Runs the server, and kills its process group when standard input closes, as it does however coadapt exits.
+_KILL_ON_EXIT = 'exec 3<&0; { read -r _ <&3; kill -KILL 0; } & exec "$@" </dev/null 3<&-'
 _POLL_S = 0.05
 # The server's own parser answers 500 to a reply that is not valid UTF-8. This one reads nothing.
 _NO_PARSER = json.dumps({"parsers": [{"type": "epsilon"}], "rules": {}, "root": 0})
 
 
 class LlamaCpp:
-    """The server's `command` runs in `root`."""
+    """Starts llama.cpp's server by running its `command` in the folder `root`."""
 
     # Most builds have only GBNF, and they abort when they are sent a grammar for llguidance.
     grammar_flag: str | None = None
@@ -50,7 +52,7 @@ class LlamaCpp:
             if adapter:
                 await asyncio.to_thread(write_gguf, adapter, self._network.model.config, lora)
                 command += ["--lora", str(lora)]
-            with _tethered(command, self._root, log) as process:
+            with _server_process(command, self._root, log) as process:
                 async with connect(self._server, socket) as connection:
                     context = await self._context_once_ready(connection, process, log)
                     yield ServerSampler(partial(_draw, connection, process, adapter is not None), context)
@@ -61,28 +63,32 @@ class LlamaCpp:
         def read(props: Any) -> int:
             return int(props["default_generation_settings"]["n_ctx"])
 
-        clock = asyncio.get_running_loop().time
-        deadline = clock() + self._server.timeout_s
-        while process.poll() is None:
-            try:
-                return await connection.ask("/props", None, read)
-            except Transient:
-                if clock() > deadline:
-                    raise RunFailed(f"{self._server} was not ready in time. Raise `timeout_s`.") from None
-                await asyncio.sleep(_POLL_S)
-        last_words = "\n".join(log.read_text(errors="replace").strip().splitlines()[-6:])
-        raise BadInput(
-            f"{self._server} ended with status {process.returncode} as it started. Check `command` under "
-            f"[model.server]. It said:\n{last_words}"
+        async def ask() -> int:
+            if process.poll() is not None:
+                last_lines = "\n".join(log.read_text(errors="replace").strip().splitlines()[-6:])
+                raise BadInput(
+                    f"{self._server} ended with status {process.returncode} as it started. Check `command` "
+                    f"under [model.server]. It said:\n{last_lines}"
+                )
+            return await connection.ask("/props", None, read)
+
+        polling = AsyncRetrying(
+            retry=retry_if_exception_type(Transient),
+            wait=wait_fixed(_POLL_S),
+            stop=stop_after_delay(self._server.timeout_s),
         )
+        try:
+            return await polling(ask)
+        except RetryError:
+            raise RunFailed(f"{self._server} was not ready in time. Raise `timeout_s`.") from None
 
 
 @contextmanager
-def _tethered(command: list[str], folder: Path, log: Path) -> Iterator[subprocess.Popen[bytes]]:
+def _server_process(command: list[str], folder: Path, log: Path) -> Iterator[subprocess.Popen[bytes]]:
     with (
         log.open("wb") as output,
         subprocess.Popen(
-            ["/bin/sh", "-c", _TETHER, "sh", *command],
+            ["/bin/sh", "-c", _KILL_ON_EXIT, "sh", *command],
             cwd=folder,
             stdin=subprocess.PIPE,
             stdout=output,
@@ -129,7 +135,7 @@ async def _draw(
 
 
 def _read(reply: Any) -> Drawn:
-    """There is no entry for a token that ends within a character, nor for the last ones of a stop string."""
+    """Read a reply. A token has no log-probability if it ends within a character or ends a stop string."""
     ids, entries = tuple(reply["tokens"]), reply.get("completion_probabilities", [])
     aligned = takewhile(lambda pair: pair[0] == pair[1]["id"], zip(ids, entries, strict=False))
     logp = [entry["logprob"] if "logprob" in entry else math.log(entry["prob"]) for _, entry in aligned]

@@ -1,4 +1,4 @@
-"""vLLM and SGLang, which are already running and load a PEFT folder when they are asked to."""
+"""Samples from a vLLM or SGLang server, which is already running and loads PEFT adapters on request."""
 
 import asyncio
 import secrets
@@ -21,8 +21,8 @@ from coadapt.models.served.wire import AdapterLost, Connection, Drawn, ServerRef
 _UNLOAD_DEADLINE_S = 10
 
 
-class _Running(ABC):
-    """Adapters are written under `folder`, which the server must be able to read at the same path."""
+class _RunningServer(ABC):
+    """What vLLM and SGLang share. Adapters go under `folder`, which the server must see at the same path."""
 
     grammar_flag: str | None
     advice: str
@@ -53,7 +53,7 @@ class _Running(ABC):
     ) -> Drawn: ...
 
     def _sampling(self, request: Request) -> dict[str, Any]:
-        """Whatever is left out would be taken from the model's generation config."""
+        """Set every sampling parameter, since the server takes any other from the generation config."""
         return {
             "n": 1,
             "temperature": request.temperature,
@@ -70,7 +70,7 @@ class _Running(ABC):
         }
 
     async def _base(self, connection: Connection) -> tuple[str, int]:
-        """The server's own name for its model, and its context. Adapters are listed after it."""
+        """Return the server's name for the base model, which it lists first, and its context length."""
 
         def read(models: Any) -> tuple[str, int]:
             return models["data"][0]["id"], int(models["data"][0]["max_model_len"])
@@ -85,7 +85,7 @@ class _Running(ABC):
         await asyncio.to_thread(export_peft, adapter, self._network.name, path)
         body = {"lora_name": name, "lora_path": str(path)}
         try:
-            # vLLM answers 500 to an adapter whose rank is too high, which no wait will cure.
+            # vLLM answers 500 to an adapter whose rank is too high, which no retry will fix.
             await connection.send(f"{self._adapter_routes}/load_lora_adapter", body, retry_5xx=False)
         except ServerRefusal as refusal:
             raise BadInput(
@@ -102,7 +102,7 @@ class _Running(ABC):
             shutil.rmtree(self._folder / name, ignore_errors=True)
 
 
-class Vllm(_Running):
+class Vllm(_RunningServer):
     grammar_flag = "--structured-outputs-config.backend guidance"
     advice = "started with --logprobs-mode processed_logprobs"
     _adapter_routes = "/v1"
@@ -136,7 +136,7 @@ class Vllm(_Running):
         return Drawn(tuple(choice["token_ids"]), tuple(choice["logprobs"]["token_logprobs"]))
 
 
-class Sglang(_Running):
+class Sglang(_RunningServer):
     grammar_flag = "--grammar-backend llguidance"
     advice = "started without SGLANG_RETURN_ORIGINAL_LOGPROB"
     _adapter_routes = ""
@@ -160,7 +160,7 @@ class Sglang(_Running):
         try:
             return await connection.ask("/generate", body, self._read)
         except ServerRefusal as refusal:
-            if "never been loaded" in refusal.said:
+            if "never been loaded" in refusal.message:
                 raise AdapterLost(str(refusal)) from None
             raise
 

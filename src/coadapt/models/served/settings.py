@@ -9,16 +9,33 @@ from coadapt.models.hosted.endpoint import checked_url
 
 
 class Server(Record):
-    """vLLM and SGLang are already running at `url`. llama.cpp's server is started by `command`."""
+    """An inference server that samples the model while coadapt trains it locally.
+
+    vLLM and SGLang must already be running at `url`. coadapt starts llama.cpp's server itself, by `command`.
+
+    Example:
+        ```toml
+        [model]
+        name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+        server = { kind = "vllm", url = "http://127.0.0.1:8000" }
+        ```
+    """
 
     kind: Literal["vllm", "sglang", "llama.cpp"]
+    """Which server it is."""
     url: str | None = None
+    """The address of a running vLLM or SGLang server. It is stored with the run, so it may have no query."""
     command: tuple[str, ...] = ()
+    """The command that starts llama.cpp's server, such as `["llama-server", "--model", "model.gguf"]`. It
+    runs in the project's folder, and coadapt adds `--host` and `--lora`."""
     api_key_env: str | None = None
-    """The variable that holds the key. Without it, no key is sent."""
+    """The environment variable that holds the API key. If it is left out, no key is sent."""
     patience_s: float = Field(default=600, ge=0)
+    """How many seconds a call is retried, counted from its first failure, before the run stops."""
     timeout_s: float = Field(default=600, gt=0)
+    """How many seconds one request may take, and how long llama.cpp's server may take to start."""
     concurrency: int = Field(default=64, ge=1)
+    """The most requests in flight at once. Fewer are sent while the server is overloaded."""
 
     @field_validator("url")
     @classmethod

@@ -1,4 +1,4 @@
-"""What every inference server is asked and answers, and the connection that carries it."""
+"""The interface that every kind of inference server implements, and the HTTP connection to one."""
 
 import json
 import math
@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Drawn:
-    """A server's reply, with its stop token. `logp` stops where the server left one out."""
+    """The token ids of a server's reply, with its stop token. `logp` ends at the first that has none."""
 
     ids: tuple[int, ...]
     logp: tuple[float, ...]
@@ -36,15 +36,16 @@ class Drawn:
             raise ValueError("a log-probability is not a number")
 
     def within(self, vocabulary: int) -> tuple[int, ...]:
-        """The ids up to the first that is no token. A head is often wider than its tokenizer."""
+        """Return the ids before the first that is no token. Output layers often exceed the vocabulary."""
         return tuple(takewhile(lambda id: 0 <= id < vocabulary, self.ids))
 
 
 @dataclass(frozen=True)
 class ServerSampler:
-    """One set of weights on a server. `draw` reads a request's grammar and settings, and not its messages."""
+    """Samples from one set of weights on a server."""
 
     draw: Callable[[Sequence[int], Request], Awaitable[Drawn]]
+    """Samples a reply to a prompt's ids. It reads the request's grammar and settings, not its messages."""
     context: int
     """The most tokens that a prompt and its reply may have together."""
 
@@ -71,32 +72,34 @@ class ServerRefusal(Exception):
     """The server understood a request, and will not serve it."""
 
     status: int
-    said: str
+    message: str
 
     def __str__(self) -> str:
-        return f"HTTP {self.status}: {self.said}"
+        return f"HTTP {self.status}: {self.message}"
 
 
 class Connection:
+    """An HTTP session with one inference server."""
+
     def __init__(self, server: Server, session: aiohttp.ClientSession, key: str) -> None:
         self._server, self._session, self._key = server, session, key
 
     async def send(self, route: str, body: dict[str, Any] | None = None, *, retry_5xx: bool = True) -> str:
-        """The text of a success. Raises `Transient` if a retry may help, or else `ServerRefusal`."""
+        """Return the response's text. A failure is `Transient` if a retry may help, or a `ServerRefusal`."""
         server, data = self._server, body and json.dumps(body).encode()
         url = (server.url or "http://localhost") + route
         response, text = await exchange(self._session, url, data or None, str(server))
         if (status := response.status) == 200:
             return text
-        said = explain(without_key(text, self._key))
+        message = explain(without_key(text, self._key))
         if status in (401, 403):
-            raise RunFailed(f"{server} denied access (HTTP {status}: {said}). Check `api_key_env`.")
+            raise RunFailed(f"{server} denied access (HTTP {status}: {message}). Check `api_key_env`.")
         if status in (408, 429, 503) or (status >= 500 and retry_5xx):
-            raise Transient(f"HTTP {status}: {said}", busy=status in (429, 503))
-        raise ServerRefusal(status, said)
+            raise Transient(f"HTTP {status}: {message}", busy=status in (429, 503))
+        raise ServerRefusal(status, message)
 
     async def ask(self, route: str, body: dict[str, Any] | None, read: Callable[[Any], T]) -> T:
-        """What `read` finds in the JSON of a success."""
+        """Send a request, and return what `read` extracts from the response's JSON."""
         text = await self.send(route, body)
         try:
             return read(json.loads(text))
@@ -110,7 +113,7 @@ class Connection:
 
 @asynccontextmanager
 async def connect(server: Server, socket: Path | None = None) -> AsyncIterator[Connection]:
-    """To the server's `url`, or to a Unix socket."""
+    """Open a connection to the server's `url`, or to `socket` if one is given."""
     key = key_in(server.api_key_env) if server.api_key_env else ""
     async with aiohttp.ClientSession(
         headers={"Content-Type": "application/json"} | ({"Authorization": f"Bearer {key}"} if key else {}),
