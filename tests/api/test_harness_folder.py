@@ -32,7 +32,7 @@ def test_every_text_file_is_kept_whatever_its_suffix(tmp_path):
     assert read_harness(fill(tmp_path, files)).files == AGENT | files
 
 
-def test_environments_caches_litter_and_secrets_are_left_out(tmp_path):
+def test_environments_caches_temporary_files_and_secrets_are_left_out(tmp_path):
     names = [
         *(
             ".venv/lib/six.py",
@@ -43,11 +43,12 @@ def test_environments_caches_litter_and_secrets_are_left_out(tmp_path):
         ),
         *(".git/HEAD", ".gitignore", "node_modules/a/index.js", "__pycache__/agent.pyc", ".ruff_cache/a"),
         *("built/CACHEDIR.TAG", "built/a.txt", "prompt.md~", ".prompt.md.swp", "#prompt.md#", ".DS_Store"),
-        *(".env", "deep/.env.local", "prod.env", "server.pem", "secrets.yaml", "host.py"),
+        *(".env", "deep/.env.local", "prod.env", "server.pem", "secrets.yaml", "host.py", ".ssh/config"),
     ]
     fill(tmp_path, dict.fromkeys(names, b"\xff\x00"))
     (tmp_path / ".#agent.py").symlink_to("someone@laptop.123")
     (tmp_path / "innocent.txt").symlink_to(".env")
+    (tmp_path / "notes.txt").symlink_to(".ssh/config")
 
     assert read_harness(tmp_path).files == AGENT
 

@@ -1,41 +1,42 @@
-"""Read a folder as a harness: every text file in it, less environments, caches, litter and secrets."""
+"""Reads a folder as a harness: every text file, except environments, caches, temporary files and secrets."""
 
 import ast
 import json
 from collections.abc import Iterator
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from coadapt.core.candidate import Harness
 from coadapt.core.errors import BadInput
 from coadapt.project.text_form import encoding_of, plain
+from coadapt.store.listing import name_patterns
 from coadapt_kernel.core import MAX_FILES, MAX_HARNESS_CHARS
 
 MAX_FOLDERS = 10_000
 MAX_PATH_CHARS = 200
 
-_TOOLING = (
-    *(".git", ".gitignore", ".gitattributes", ".gitmodules", ".gitkeep", ".keep", ".github", ".hg*", ".svn"),
-    *(".venv", "site-packages", "node_modules", ".tox", ".nox", ".direnv", ".pixi", ".python-version"),
-    *("__pycache__", "*.py[co]", "*.egg-info", ".*cache", ".hypothesis", ".coverage*", ".ipynb_checkpoints"),
-    *(".idea", ".vscode", ".vs", ".editorconfig", ".flake8", ".pylintrc", ".ruff.toml", ".mypy.ini"),
-    *(".prettier*", ".pre-commit-config.yaml", ".*ignore"),
-)
-_LITTER = (
-    *("*~", ".*.sw?", "#*#", ".#*", ".~*", "~$*", "*.bak", "*.orig", "*.rej", "*.tmp", ".*.partial"),
-    *(".ds_store", "._*", "__macosx", "thumbs.db", "desktop.ini", "*:zone.identifier", ".nfs*"),
-)
-_SECRETS = (
-    *(".env*", "*.env", ".netrc", ".npmrc", ".pypirc", ".pgpass", ".git-credentials", ".secret*"),
-    *("*.key", "*.pem", "*.p12", "*.pfx", "id_rsa", "id_ecdsa", "id_ed25519", ".ssh", ".aws", ".gnupg"),
-    *("secrets.yaml", "secrets.yml", "credentials.yaml", "credentials.yml", ".coadapt"),
-)
+# Names are put in lower case before they are matched.
+_TOOLING = name_patterns("""
+    .git .gitignore .gitattributes .gitmodules .gitkeep .keep .github .hg* .svn
+    .venv site-packages node_modules .tox .nox .direnv .pixi .python-version
+    __pycache__ *.py[co] *.egg-info .*cache .hypothesis .coverage* .ipynb_checkpoints
+    .idea .vscode .vs .editorconfig .flake8 .pylintrc .ruff.toml .mypy.ini
+    .prettier* .pre-commit-config.yaml .*ignore
+""")
+_TEMPORARY = name_patterns(r"""
+    *~ .*.sw? \#*# .#* .~* ~$* *.bak *.orig *.rej *.tmp .*.partial
+    .ds_store ._* __macosx thumbs.db desktop.ini *:zone.identifier .nfs*
+""")
+_SECRETS = name_patterns("""
+    .env* *.env .netrc .npmrc .pypirc .pgpass .git-credentials .secret*
+    *.key *.pem *.p12 *.pfx id_rsa id_ecdsa id_ed25519 .ssh .aws .gnupg
+    secrets.yaml secrets.yml credentials.yaml credentials.yml .coadapt
+""")
 _FOLDER_MARKS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
 """A folder that holds one of these is an environment or a cache, whatever its name."""
 
 
 def read_harness(folder: Path) -> Harness:
-    """The harness in `folder`, with links followed. What a harness cannot hold is refused by name."""
+    """Read the harness in `folder`, following links. A file that a harness cannot hold raises `BadInput`."""
     files: dict[str, str] = {}
     chars = 0
     for path in _files(folder):
@@ -50,7 +51,7 @@ def read_harness(folder: Path) -> Harness:
 
 
 def _files(folder: Path) -> Iterator[Path]:
-    """Each file to read, in order of path. The top `host.py` is the sandbox's to supply."""
+    """Yield each file to read, in order of path. The top `host.py` is left out: the sandbox supplies it."""
     waiting: list[tuple[Path, frozenset[Path]]] = [(folder, frozenset())]
     folders = 0
     while waiting:
@@ -78,20 +79,16 @@ def _entries(folder: Path) -> list[Path]:
 
 
 def _is_left_out(path: Path) -> bool:
-    if _is_named(path.name, (*_TOOLING, *_LITTER, *_SECRETS)):
+    if any(names.match_file(path.name.lower()) for names in (_TOOLING, _TEMPORARY, _SECRETS)):
         return True
     if path.is_symlink() and path.exists():
         target = path.resolve()
-        if _is_named(target.name, _SECRETS) or _is_named(target.parent.name, _SECRETS):
+        if _SECRETS.match_file(f"{target.parent.name}/{target.name}".lower()):
             return True
     try:
         return any((path / mark).exists() for mark in _FOLDER_MARKS)
     except OSError as error:
         raise _unreadable(path, error) from None
-
-
-def _is_named(name: str, patterns: tuple[str, ...]) -> bool:
-    return any(fnmatchcase(name.lower(), pattern) for pattern in patterns)
 
 
 def _text(path: Path) -> str:

@@ -1,4 +1,4 @@
-"""What a project's folder holds, as a program that runs there would find it."""
+"""Lists the files of a project, as a program that runs in its folder would find them."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -6,24 +6,34 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from pathspec import GitIgnoreSpec
+
+
+def name_patterns(text: str) -> GitIgnoreSpec:
+    """Compile gitignore patterns for file names, which white space separates."""
+    # The other back ends, which pathspec picks if they are installed, need every name to be valid UTF-8.
+    return GitIgnoreSpec.from_lines(text.split(), backend="simple")
+
+
 _TOOLING = (
     *(".coadapt", ".git", ".hg", ".svn", ".jj", ".idea", ".DS_Store", ".ipynb_checkpoints"),
     *("__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".hypothesis", ".tox", ".nox"),
 )
-"""Caches, and records of the folder's past, which may hold the test."""
-_SECRETS = (
-    *(".env", ".env.*", "*.env", ".envrc", ".netrc", ".npmrc", ".pypirc", ".pgpass", ".git-credentials"),
-    *(".ssh", ".aws", ".gnupg", ".kube", ".docker", "id_rsa", "id_ecdsa", "id_ed25519", "*.key", "*.p12"),
-    *("*.pfx", ".secret*", "secrets.toml", "secrets.y*ml", "secrets.json", "credentials.json"),
-)
+"""Caches, and version history, which may hold the test tasks."""
+_SECRETS = name_patterns("""
+    .env .env.* *.env .envrc .netrc .npmrc .pypirc .pgpass .git-credentials
+    .ssh .aws .gnupg .kube .docker id_rsa id_ecdsa id_ed25519 *.key *.p12 *.pfx
+    .secret* secrets.toml secrets.y*ml secrets.json credentials.json
+""")
 _PACKAGE_MARKS = ("pyvenv.cfg", "conda-meta")
 
 
 class FolderEntry(NamedTuple):
-    """`name` is its path in the project.
+    """A file or folder of the project. `name` is its path relative to the project.
 
-    A `link` leads to another folder of the project; any other link counts as what it leads to. `packages` is
-    a folder of installed ones. `special` cannot be copied: a socket, an unreadable file, an endless link.
+    The kind `link` is a link to another folder of the project; any other link counts as what it leads to.
+    `packages` is a folder of installed packages. `special` cannot be copied: a socket, an unreadable file, or
+    a link that makes a loop.
     """
 
     name: str
@@ -35,12 +45,16 @@ LeaveOut = Callable[[str, Path], bool]
 
 
 def walk(root: Path, leave_out: LeaveOut) -> Iterator[FolderEntry]:
-    """Every entry under `root`, in order, less tooling and whatever `leave_out(name, path)` picks."""
+    """Yield the entries under `root` in order, except caches, version history and what `leave_out` picks."""
     return _walk(root, "", (root.resolve(),), leave_out)
 
 
 def matches(name: str, patterns: Iterable[str]) -> bool:
-    """Whether a path in the project fits one of these patterns, or lies in a folder that one names."""
+    """Whether a path in the project fits a pattern of the project file, or is in a folder that one names.
+
+    These are not gitignore patterns. They start at the project's root, so `editable = ["prompt.md"]` allows
+    one file. And `*` also matches a slash, so `hidden = ["data/*.csv"]` hides the files in subfolders too.
+    """
     return any(
         name == pattern or fnmatch(name, pattern) or name.startswith(f"{pattern}/")
         for pattern in map(os.path.normpath, patterns)
@@ -78,4 +92,4 @@ def _entry(name: str, path: Path, above: tuple[Path, ...]) -> FolderEntry:
 def _is_secret(path: Path) -> bool:
     if path.suffix == ".pem" and path.is_file():
         return b"PRIVATE KEY" in path.read_bytes()
-    return any(fnmatch(path.name, pattern) for pattern in _SECRETS)
+    return _SECRETS.match_file(path.name)
