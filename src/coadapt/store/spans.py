@@ -1,6 +1,9 @@
-"""An episode as one OTLP trace in JSON, named by OpenTelemetry's semantic conventions for generative AI.
+"""Writes an episode as one OTLP trace in JSON, following OpenTelemetry's conventions for generative AI.
 
-Steps carry no times of their own, so each is given an equal share of its episode's.
+Steps have no times of their own, so each gets an equal share of its episode's duration.
+
+The JSON is written directly. OpenTelemetry's SDK records live spans, and its protobuf encoder gives ids in
+base64 where OTLP's JSON needs hex.
 """
 
 import json
@@ -19,17 +22,17 @@ _FINISHES = {"end": "stop", "stop": "stop", "calls": "tool_call", "length": "len
 
 
 def trace_of(episode: Episode, task: Task, model: str, labels: Mapping[str, object], start_s: float) -> Json:
-    """An `ExportTraceServiceRequest`: a span for the agent, and under it one for each step."""
+    """Return an `ExportTraceServiceRequest` with a span for the agent, and a child span for each step."""
     trace, share_s = digest(episode.id), episode.duration_s / max(len(episode.steps), 1)
 
-    def placed(span: Json, name: object, begin_s: float, length_s: float) -> Json:
+    def with_ids(span: Json, name: object, begin_s: float, length_s: float) -> Json:
         times = {"startTimeUnixNano": _nanos(begin_s), "endTimeUnixNano": _nanos(begin_s + length_s)}
         return {"traceId": trace[:32], "spanId": digest([trace, name])[:16], **times, **span}
 
-    root = placed(_agent(episode, task, labels), "agent", start_s, episode.duration_s)
+    root = with_ids(_agent(episode, task, labels), "agent", start_s, episode.duration_s)
     steps = (_chat(step, model) if isinstance(step, ModelStep) else _tool(step) for step in episode.steps)
     children = [
-        placed(span | {"parentSpanId": root["spanId"]}, index, start_s + index * share_s, share_s)
+        with_ids(span | {"parentSpanId": root["spanId"]}, index, start_s + index * share_s, share_s)
         for index, span in enumerate(steps)
     ]
     resource = {"attributes": _attributes({"service.name": "coadapt"})}
@@ -39,7 +42,7 @@ def trace_of(episode: Episode, task: Task, model: str, labels: Mapping[str, obje
 
 def _agent(episode: Episode, task: Task, labels: Mapping[str, object]) -> Json:
     answer = _message(Message(role="assistant", content=episode.answer)) | {"finish_reason": "stop"}
-    facts = {
+    attributes = {
         "gen_ai.operation.name": "invoke_agent",
         "gen_ai.provider.name": "coadapt",
         "gen_ai.agent.id": episode.candidate,
@@ -53,14 +56,17 @@ def _agent(episode: Episode, task: Task, labels: Mapping[str, object]) -> Json:
         **{f"coadapt.{name}": value for name, value in labels.items()},
     }
     return _span(
-        "invoke_agent", _INTERNAL, facts, None if episode.stop in ("answered", "called") else episode.stop
+        "invoke_agent",
+        _INTERNAL,
+        attributes,
+        None if episode.stop in ("answered", "called") else episode.stop,
     )
 
 
 def _chat(step: ModelStep, model: str) -> Json:
     request, reply, finish = step.request, step.reply, _FINISHES[step.reply.finish]
     tools = [{"type": "function", **tool.model_dump(mode="json")} for tool in request.tools]
-    facts = {
+    attributes = {
         "gen_ai.operation.name": "chat",
         "gen_ai.provider.name": "coadapt",
         "gen_ai.request.model": model,
@@ -74,12 +80,12 @@ def _chat(step: ModelStep, model: str) -> Json:
         "gen_ai.input.messages": json.dumps([_message(message) for message in request.messages]),
         "gen_ai.output.messages": json.dumps([_message(reply.message) | {"finish_reason": finish}]),
     }
-    return _span(f"chat {model}", _CLIENT, facts, None)
+    return _span(f"chat {model}", _CLIENT, attributes, None)
 
 
 def _tool(step: ToolStep) -> Json:
     call, outcome = step.call, step.outcome
-    facts = {
+    attributes = {
         "gen_ai.operation.name": "execute_tool",
         "gen_ai.tool.name": call.name,
         "gen_ai.tool.call.id": call.id,
@@ -88,7 +94,7 @@ def _tool(step: ToolStep) -> Json:
         "coadapt.receipt": outcome.receipt.index,
     }
     return _span(
-        f"execute_tool {call.name}", _INTERNAL, facts, None if outcome.status == "ok" else outcome.status
+        f"execute_tool {call.name}", _INTERNAL, attributes, None if outcome.status == "ok" else outcome.status
     )
 
 
@@ -101,13 +107,13 @@ def _message(message: Message) -> Json:
     return {"role": message.role, "parts": [*texts, *calls]}
 
 
-def _span(name: str, kind: int, facts: Json, error: str | None) -> Json:
-    attributes = _attributes(facts | {"error.type": error})
-    return {"name": name, "kind": kind, "attributes": attributes, "status": {"code": _ERROR} if error else {}}
+def _span(name: str, kind: int, attributes: Json, error: str | None) -> Json:
+    encoded = _attributes(attributes | {"error.type": error})
+    return {"name": name, "kind": kind, "attributes": encoded, "status": {"code": _ERROR} if error else {}}
 
 
-def _attributes(facts: Json) -> list[Json]:
-    return [{"key": key, "value": _value(value)} for key, value in facts.items() if value not in (None, "")]
+def _attributes(values: Json) -> list[Json]:
+    return [{"key": key, "value": _value(value)} for key, value in values.items() if value not in (None, "")]
 
 
 def _value(value: object) -> Json:

@@ -1,4 +1,9 @@
-"""Join two edits of one harness, also where both added to a prompt or changed different settings."""
+"""A three-way merge of two edits of one harness.
+
+Both edits may change a file in just two cases: both append to a Markdown file, or they change different keys
+of the settings. A merge by lines would do the opposite: it would report a conflict for two appends or for
+neighbouring keys, and would combine two changes to one code file that were never tested together.
+"""
 
 import json
 
@@ -8,13 +13,13 @@ SETTINGS = "settings.json"
 
 
 def joined(base: Harness, ours: Harness, theirs: Harness) -> Harness | None:
-    """Both sides' changes to `base`, or None where they clash."""
+    """Return `base` with the changes of both `ours` and `theirs`, or None if they conflict."""
     files = dict(ours.files)
     for path in sorted(base.files.keys() | theirs.files.keys()):
         old, mine, other = (harness.files.get(path) for harness in (base, ours, theirs))
         if other in (old, mine):
             continue
-        if mine != old and not (old and mine and other and (other := _both(path, old, mine, other))):
+        if mine != old and not (old and mine and other and (other := _merged(path, old, mine, other))):
             return None
         if other is None:
             del files[path]
@@ -23,7 +28,8 @@ def joined(base: Harness, ours: Harness, theirs: Harness) -> Harness | None:
     return Harness(files=files)
 
 
-def _both(path: str, old: str, mine: str, other: str) -> str | None:
+def _merged(path: str, old: str, mine: str, other: str) -> str | None:
+    """Merge a file that both sides changed. Return None for a conflict."""
     if path.endswith(".md") and mine.startswith(old) and other.startswith(old):
         return mine + other.removeprefix(old)
     if path != SETTINGS:

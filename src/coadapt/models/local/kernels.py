@@ -1,4 +1,8 @@
-"""The loops in `native/`, compiled for this processor on first use. Each has a twin in plain torch."""
+"""Compiles the C kernels in `native/` for this processor on first use. Each has a fallback in plain torch.
+
+They are not built with the package, because their vector width and instructions are fixed at compile time: a
+wheel would be either slow or tied to one processor, and installing from source would need a compiler.
+"""
 
 import ctypes
 import hashlib
@@ -22,7 +26,7 @@ _COMPILE_DEADLINE_S = 120
 
 @cache
 def library() -> Kernels | None:
-    """The compiled loops, or None, with a notice, on a machine that cannot build them."""
+    """Load the compiled kernels. On a machine that cannot build them, log a warning and return None."""
     try:
         with tempfile.TemporaryDirectory(prefix="coadapt-") as folder:
             loaded = ctypes.CDLL(str(_built(Path(folder))))
@@ -37,21 +41,24 @@ def library() -> Kernels | None:
 
 
 def _built(scratch: Path) -> Path:
-    """The library, kept in the user's cache if that is writable. The macros tell processors apart."""
+    """Return the library's path, compiling it unless it is in the user's cache.
+
+    The cache's key includes the compiler's predefined macros, which tell processors apart.
+    """
     sources = sorted((Path(__file__).parent / "native").iterdir())
     key = hashlib.sha256(
         b"".join([_compile("-dM", "-E", "-x", "c", os.devnull), *map(Path.read_bytes, sources)])
     )
     # Unlike `Path.home`, this does not raise for a user who has none.
     cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "coadapt"  # noqa: PTH111
-    kept, fresh = cache / f"kernels-{key.hexdigest()[:32]}.so", scratch / "kernels.so"
+    cached, fresh = cache / f"kernels-{key.hexdigest()[:32]}.so", scratch / "kernels.so"
     with suppress(OSError):
-        ctypes.CDLL(str(kept))
-        return kept
+        ctypes.CDLL(str(cached))
+        return cached
     _compile(*(str(source) for source in sources if source.suffix == ".c"), "-o", str(fresh), "-lm")
     with suppress(OSError):
         cache.mkdir(parents=True, exist_ok=True)
-        Path(shutil.copy(fresh, cache / scratch.name)).replace(kept)
+        Path(shutil.copy(fresh, cache / scratch.name)).replace(cached)
     return fresh
 
 
@@ -62,7 +69,7 @@ def _compile(*arguments: str) -> bytes:
 
 @contextmanager
 def torch_on_one_thread() -> Iterator[None]:
-    """Leave the other cores to the loops' own threads. What torch does between the loops is small."""
+    """Leave the other cores to the kernels' own threads. torch does little work between the kernels."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
