@@ -21,7 +21,7 @@ pytestmark = [
 ]
 
 MARKUP = '"></pre><img src="x"><script>document.title = "ran"</script><b>' + "wide" * 60
-PATIENCE_MS = 30_000
+TIMEOUT_MS = 30_000
 ASK = '@approval("always") forbid(principal, action == Action::"send", resource);'
 
 
@@ -87,7 +87,7 @@ async def test_the_live_page_follows_a_run_to_its_verdict_and_keeps_its_folds(pa
         await expect(page.locator("h1")).to_have_text("No verdict yet.")
 
         made.unseal().finish()
-        await expect(page.locator("h1")).to_have_text("The agent improved.", timeout=PATIENCE_MS)
+        await expect(page.locator("h1")).to_have_text("The agent improved.", timeout=TIMEOUT_MS)
         await expect(page.locator(".fate.current")).to_have_text("winner")
         await expect(edit.locator(".diff")).to_be_visible()
 
@@ -105,17 +105,17 @@ async def test_a_waiting_call_is_approved_from_the_page(page, made):
         call = asyncio.create_task(act("send", to="ann", text=MARKUP))
         await until(lambda: shop.entries("call"))
         await page.goto(address)
-        await expect(page.locator(".waiting pre")).to_contain_text("<img src=", timeout=PATIENCE_MS)
+        await expect(page.locator(".waiting pre")).to_contain_text("<img src=", timeout=TIMEOUT_MS)
         assert "token" not in page.url
         assert shop.sent() == []
 
         await page.get_by_role("button", name="Approve once").click()
         assert (await call).status == "ok"
         assert shop.sent() == ["ann"]
-        await expect(page.locator("#approvals")).to_be_hidden(timeout=PATIENCE_MS)
+        await expect(page.locator("#approvals")).to_be_hidden(timeout=TIMEOUT_MS)
 
 
 async def test_the_live_page_says_when_its_server_has_gone(page, made):
     async with serve(made.store.folder, 0) as address:
         await page.goto(address)
-    await expect(page.locator("#offline")).to_contain_text("out of date", timeout=PATIENCE_MS)
+    await expect(page.locator("#offline")).to_contain_text("out of date", timeout=TIMEOUT_MS)

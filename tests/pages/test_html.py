@@ -2,6 +2,7 @@ import re
 from html.parser import HTMLParser
 from types import SimpleNamespace
 
+import pytest
 from support.stored_run import SEALED, StoredRun
 
 from coadapt.core.history import Born, Diagnosed, Entry, Fault, Trained
@@ -30,7 +31,9 @@ def test_the_report_answers_four_questions_in_order(store):
     page = Page(StoredRun(store).search().unseal().finish())
     answers = [
         "from 10% to 50%",
-        "The start 10% New weights alone 20% New harness alone 30% Both together 50%",
+        "Start 10% Winner's harness, starting weights 30% Starting harness, winner's weights 20% Winner 50%",
+        "is not what training alone would reach",
+        "Starting harness, winner's weights +10 +3 to +17",
         "Interaction +10 -2 to +22",
         "Mediated The kernel decided",
         "Isolation Landlock",
@@ -66,12 +69,27 @@ def test_nothing_of_the_test_is_shown_before_the_result(store):
     assert SEALED in Page(made.finish()).text
 
 
-def test_an_unchanged_agent_has_one_cell_and_no_effects(store):
+def test_an_unchanged_agent_has_one_score_and_no_effects(store):
     made = StoredRun(store).search().unseal()
     unchanged = {"winner": made.start, "cells": Cells(base=0.1), "effects": {}, "fixed": (), "broken": ()}
     text = Page(made.finish(verdict="no_evidence", **unchanged)).text
-    assert text.count("does not apply") == 3
+    assert text.count("same as Start") == 3
     assert "nothing to compare" in text
+
+
+@pytest.mark.parametrize(
+    ("changed", "harness", "weights"), [("harness", "Winner", "Start"), ("weights", "Start", "Winner")]
+)
+def test_if_only_the_harness_or_the_weights_changed_the_score_is_the_winners(
+    store, changed, harness, weights
+):
+    made = StoredRun(store).search().unseal().finish(cells=Cells(base=0.1, **{changed: 0.5}), effects={})
+    text = Page(made).text
+    assert (
+        f"Start 10% Winner's harness, starting weights same as {harness} "
+        f"Starting harness, winner's weights same as {weights} Winner 50%"
+    ) in text
+    assert "training alone" not in text
 
 
 def test_a_second_opening_and_an_unmediated_agent_are_called_out(store):

@@ -155,7 +155,7 @@ async def test_a_project_without_a_run_is_bad_input(store):
 def test_a_view_is_kept_for_a_while_and_longer_for_an_episode_that_it_has(made, monkeypatch):
     def two_views(rest, episodes=()):
         monkeypatch.setattr(watch, "REST", rest)
-        with closing(watch.Watch(made.store.folder)) as watching:
+        with closing(watch.RunWatcher(made.store.folder)) as watching:
             with watching.view() as first:
                 pass
             with watching.view(episodes) as second:

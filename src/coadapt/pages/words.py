@@ -3,6 +3,20 @@
 from coadapt.core.result import Effect, Result
 from coadapt.core.scale import ScoreRange
 
+COMBINATIONS = {
+    "base": "Start",
+    "harness": "Winner's harness, starting weights",
+    "weights": "Starting harness, winner's weights",
+    "both": "Winner",
+}
+"""The names of the four combinations of harness and weights, by their fields in `Result.cells`."""
+
+NOT_TRAINING_ALONE = (
+    f"“{COMBINATIONS['weights']}” is not what training alone would reach, because those weights were "
+    "trained under the winner's harness."
+)
+"""Shown beside the four scores wherever both the harness and the weights changed."""
+
 MEDIATION = {
     "mediated": "The kernel decided on every tool call and ran it.",
     "contained": "The agent ran its own tools inside the OS sandbox. The kernel did not decide on them.",
@@ -53,6 +67,21 @@ def verdict_sentence(result: Result) -> str:
 
 def kept_start(result: Result) -> bool:
     return result.winner == result.candidates.get("base")
+
+
+def combination_scores(result: Result) -> dict[str, float | str]:
+    """Each of the four combinations' test score, or the name of the combination that it is identical to.
+
+    If only the harness or only the weights changed, there are just two agents: the start and the winner.
+    """
+    cells, start, winner = result.cells, COMBINATIONS["base"], COMBINATIONS["both"]
+    if cells.both is not None:
+        return cells.model_dump()
+    if cells.harness is not None:
+        return {"base": cells.base, "harness": winner, "weights": start, "both": cells.harness}
+    if cells.weights is not None:
+        return {"base": cells.base, "harness": start, "weights": winner, "both": cells.weights}
+    return {"base": cells.base, "harness": start, "weights": start, "both": start}
 
 
 def change(effect: Effect, scale: ScoreRange) -> str:
