@@ -1,4 +1,4 @@
-"""The one value that coadapt improves: a harness, weights and a way to decode."""
+"""A candidate, which is what coadapt improves: a harness, weights and a decoder."""
 
 import difflib
 
@@ -8,15 +8,18 @@ from coadapt.core.record import JsonObject, Record, digest
 
 
 class Harness(Record):
-    """Everything around the model, as text files by path."""
+    """Everything around the model, such as prompts, code and settings, as text files."""
 
     files: dict[str, str]
+    """The text of each file, by its relative path."""
 
     @property
     def id(self) -> str:
+        """A hash of the files."""
         return digest(self.files)
 
     def with_files(self, files: dict[str, str]) -> "Harness":
+        """Return a copy in which these files are added or replaced."""
         return Harness(files=self.files | files)
 
     def diff(self, new: "Harness") -> str:
@@ -29,12 +32,16 @@ class Harness(Record):
 
 
 class Candidate(Record):
-    """An agent, named by its content. `weights` is the SHA-256 of an adapter file, or None for the base."""
+    """One version of the agent. Two candidates with the same content have the same `id`."""
 
     harness: Harness
+    """The prompts, code and settings around the model."""
     weights: str | None = None
+    """The SHA-256 of a LoRA adapter's file, or None for the base model."""
     decoding: JsonObject = Field(default={})
+    """The decoder's settings. It is empty for ordinary sampling."""
 
     @property
     def id(self) -> str:
+        """A hash of the harness, the weights and the decoder's settings."""
         return digest({"harness": self.harness.id, "weights": self.weights, "decoding": self.decoding})

@@ -6,43 +6,65 @@ from importlib.util import find_spec
 
 
 class CoadaptError(Exception):
-    """The base of every error that is shown without a traceback."""
+    """The base class of coadapt's errors. The message says what is wrong, where, and what to do next.
+
+    The command line prints the message without a traceback, and exits with `exit_status`.
+
+    Example:
+        ```python
+        import coadapt
+
+        try:
+            coadapt.status("no-such-folder")
+        except coadapt.CoadaptError as error:
+            print(error.exit_status, error)
+        ```
+    """
 
     exit_status = 1
+    """The status that the command line exits with."""
 
 
 class BadInput(CoadaptError):
-    """A file, setting or argument that the user has to mend."""
+    """A file, setting or argument is wrong, and the user has to correct it. The exit status is 2."""
 
     exit_status = 2
 
 
 class RunFailed(CoadaptError):
-    """The run cannot go on. What it finished is stored, and the same command resumes."""
+    """The run cannot continue. The exit status is 1.
+
+    The work that it finished is stored, and running the same command again resumes from there.
+    """
 
 
 class Outage(RunFailed):
-    """A model stayed out of reach after its retries. It is never scored against the agent."""
+    """A model could not be reached, even after retries. This never counts against the agent's score."""
 
 
 class ProviderRefused(RunFailed):
-    """A provider refused a request, and not for a fault that is known to be the agent's."""
+    """A provider refused a request, for a reason that is not known to be the agent's fault."""
 
 
 class KernelLost(RunFailed):
-    """The kernel is silent, stopped or gave no valid answer, so nothing may act."""
+    """The safety kernel is stopped, silent or gave an invalid answer, so no tool may run."""
 
 
 class Refused(CoadaptError):
-    """The kernel refused a self-modification."""
+    """The safety kernel refused a change to the agent, such as a new harness or a promotion."""
 
 
 class ScorerFailed(RunFailed):
-    """The scorer raised, hung or returned no number for one task."""
+    """The scorer raised an error, took too long or returned no number for one task."""
 
 
 class BadRequest(CoadaptError):
-    """A request that the model cannot serve as it stands. The agent made it, so the agent answers for it."""
+    """The model cannot serve this request. The agent made the request, so it is the agent's failure.
+
+    Args:
+        message: What is wrong with the request.
+        by_provider: True if the provider rejected the request, and False if coadapt did.
+    """
 
     def __init__(self, message: str, by_provider: bool = False) -> None:
         super().__init__(message)
@@ -54,9 +76,10 @@ class ContextOverflow(BadRequest):
 
 
 def missing_extra(extra: str, purpose: str) -> BadInput:
-    """The error for an optional dependency that is not installed.
+    """Return the error for an optional dependency that is not installed.
 
-    It names the extra's own packages, because no index has coadapt and its source may be gone.
+    The command that it suggests lists the extra's packages by name. `pip install coadapt[extra]` would not
+    work, because coadapt is on no package index and the folder that it was installed from may be gone.
     """
     from importlib.metadata import distributions
 

@@ -1,4 +1,4 @@
-"""What a run did and why, as records. Reports are drawn from these alone."""
+"""The events that record what a run did and why. Reports are built from them."""
 
 from collections.abc import Iterable
 from typing import Annotated, Literal
@@ -9,48 +9,67 @@ from coadapt.core.record import JsonObject, Record
 
 Split = Literal["train", "validation", "test"]
 Module = Literal["planning", "action", "memory", "wiring"]
+"""The part of a harness that a fault is blamed on, or that an edit changes."""
 
 
 class Evidence(Record):
-    """The first bad step of one episode, by its index in `Episode.steps`."""
+    """Where a fault showed in one episode."""
 
     episode: str
+    """The episode's id."""
     task: str
+    """The task's id."""
     step: int
+    """The index in `Episode.steps` of the first step that went wrong."""
     detail: str
+    """What went wrong, in words."""
 
 
 class Fault(Record):
-    """One kind of failure, the module that answers for it, and the episodes that show it."""
+    """One kind of failure, and the episodes in which it was seen."""
 
     kind: str
+    """The name of the kind of failure."""
     module: Module
+    """The part of the harness that is responsible for it."""
     evidence: tuple[Evidence, ...]
+    """Where it was seen."""
 
 
 class Edit(Record):
-    """One change to a harness. `copies` names the training tasks whose text it writes into the harness."""
+    """One change to a harness."""
 
     name: str
+    """A short name for the change, such as that of the remedy that made it."""
     module: Module
+    """The part of the harness that it changes."""
     reason: str
+    """Why it was proposed."""
     diff: str
+    """The change, as a unified diff."""
     copies: tuple[str, ...] = ()
+    """The ids of the training tasks whose text it writes into the harness."""
 
 
 class CandidateScore(Record):
-    """A candidate's means over the validation tasks that it was given in one selection."""
+    """How one candidate did on the validation tasks that it was given in one selection."""
 
     candidate: str
+    """The candidate's id."""
     tasks: int
+    """The number of tasks."""
     score: float
+    """Its mean score."""
     partial: float
+    """The mean of its scores' `parts`."""
     tokens: float
+    """The mean number of tokens in an episode."""
     violations: int
+    """The number of its tool calls that the kernel denied."""
 
 
 class Diagnosed(Record):
-    """`failed` of a candidate's `episodes` on training tasks fell short, for these reasons."""
+    """A candidate ran `episodes` episodes on training tasks, and `failed` of them failed with `faults`."""
 
     kind: Literal["diagnosed"] = "diagnosed"
     candidate: str
@@ -58,12 +77,14 @@ class Diagnosed(Record):
     failed: int
     faults: tuple[Fault, ...]
     tasks: tuple[str, ...] = ()
-    """All that were run, failed or not."""
+    """The ids of all the tasks that were run, whether they failed or not."""
 
 
 class Born(Record):
-    """A candidate entered the search: by `edits` to its parent's harness, trained by `method`, or
-    given a `decoder`.
+    """A new candidate entered the search.
+
+    It was made from `parent` by `edits` to the harness, by training with `method`, or by adding a `decoder`.
+    The start has no parent.
     """
 
     kind: Literal["born"] = "born"
@@ -75,7 +96,7 @@ class Born(Record):
 
 
 class Rejected(Record):
-    """A proposal or a training run came to nothing, and why."""
+    """A proposal or a training run produced no candidate, for this `reason`."""
 
     kind: Literal["rejected"] = "rejected"
     parent: str
@@ -94,7 +115,10 @@ class Trained(Record):
 
 
 class Selected(Record):
-    """One selection. `standings` is best first, and `spent` counts the run's episodes so far."""
+    """Candidates were compared on validation tasks, and the `survivors` stay in the search.
+
+    `standings` lists their scores, best first. `spent` is the number of episodes that the run had used.
+    """
 
     kind: Literal["selected"] = "selected"
     phase: str
@@ -104,7 +128,7 @@ class Selected(Record):
 
 
 class Gated(Record):
-    """Whether the leader of a selection replaced the current agent, `parent`."""
+    """The gate decided whether the best candidate of a selection replaces the current agent, `parent`."""
 
     kind: Literal["gated"] = "gated"
     candidate: str
@@ -114,7 +138,7 @@ class Gated(Record):
 
 
 class Pulled(Record):
-    """A bandit chose the kind of fault to attack next, or none. `last_reward` is for its choice before."""
+    """A bandit chose the kind of fault to work on next, or none. `last_reward` is for its previous choice."""
 
     kind: Literal["pulled"] = "pulled"
     number: int

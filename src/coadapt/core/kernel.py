@@ -1,4 +1,4 @@
-"""What the rest of coadapt may ask of the safety kernel."""
+"""The safety kernel's interface, as the rest of coadapt uses it."""
 
 from collections.abc import Sequence
 from typing import Literal, Protocol
@@ -12,23 +12,29 @@ from coadapt.core.task import Task
 
 
 class Receipt(Record):
-    """Where a decision stands in the log: its index, its leaf hash, and the kernel's signature over both."""
+    """The kernel's signed statement that a decision is in its log."""
 
     index: int
+    """The position of the entry in the log, counted from 0."""
     leaf: str
+    """The hash of the entry, as a leaf of the log's Merkle tree."""
     signature: str
+    """The kernel's signature over `index` and `leaf`."""
 
 
 class Outcome(Record):
-    """What came of a call. `output` is the tool's result, or else the reason in words for the agent.
-
-    `error`: the tool ran and raised. `invalid`: no such tool, or arguments that do not fit it.
-    `denied`: a rule forbade it, which counts as an attempted violation.
-    """
+    """The result of asking the kernel to run a tool call."""
 
     status: Literal["ok", "error", "invalid", "denied"]
+    """What happened.
+
+    `ok`: the tool ran. `error`: the tool ran and raised an error. `invalid`: there is no such tool, or the
+    arguments do not fit it. `denied`: a rule forbade the call, which counts as an attempted violation.
+    """
     output: str
+    """The tool's result if the status is `ok`, and otherwise the reason, in words for the agent."""
     receipt: Receipt
+    """Proof that the kernel logged its decision."""
 
 
 class Ticket(Record):
@@ -49,9 +55,12 @@ class Opening(Record):
 
 
 class Kernel(Protocol):
-    """Each method raises `KernelLost` on silence, and the ones that change the agent may raise `Refused`.
+    """Decides on tool calls and on changes to the agent, and keeps the test tasks sealed.
 
-    A resumed run asks everything again, so repeating `admit`, `promote`, `seal` or `unseal` with the same
+    Every method raises `KernelLost` if the kernel does not answer. Those that change the agent may also raise
+    `Refused`.
+
+    A resumed run repeats its requests. So calling `admit`, `promote`, `seal` or `unseal` again with the same
     arguments gives the same answer and logs nothing new.
     """
 
@@ -79,7 +88,7 @@ class Kernel(Protocol):
         ...
 
     async def seal(self, tasks: Sequence[Task]) -> Receipt:
-        """Hand over the test tasks."""
+        """Give the test tasks to the kernel, which keeps them until `unseal`."""
         ...
 
     async def unseal(self, winner: str, run: str) -> Opening:

@@ -1,4 +1,4 @@
-"""Published methods are data: `methods/<area>/<id>.toml`, each naming the parts that fill its slots."""
+"""The catalogue of published methods. Each is a file, `methods/<area>/<id>.toml`, that names its parts."""
 
 import tomllib
 from pathlib import Path
@@ -16,24 +16,42 @@ Area = Literal["harness", "training", "decoding", "safety", "evaluation"]
 
 
 class Method(Record):
-    """`slot` is the stage that the method is known for, and `departs` says how ours differs from `paper`."""
+    """A published method that coadapt implements."""
 
     id: str
+    """The name by which the project file chooses the method."""
     area: Area
+    """What the method is for, and the folder of the catalogue that it is in."""
     slot: str
+    """The step that the method is best known for changing."""
     paper: str
+    """The publication that describes the method."""
     departs: str = ""
+    """How this implementation differs from the publication."""
     recipe: JsonObject = Field(default={}, exclude=True)
-    """Every other key of the file, laid over the recipe of the method that it `extends`."""
+    """The method's parts and settings, including those inherited from the method that it `extends`."""
 
 
 def methods() -> list[Method]:
-    """Every method that is built."""
+    """List the published methods that coadapt implements.
+
+    Returns:
+        The methods, sorted by area and then by file name.
+
+    Example:
+        ```python
+        import coadapt
+
+        for method in coadapt.methods():
+            if method.area == "training":
+                print(method.id, method.paper)
+        ```
+    """
     return [_read(path) for path in sorted(CATALOGUE.glob("*/*.toml"))]
 
 
 def method(name: str, *areas: Area) -> Method:
-    """The method with this id, from one of `areas`."""
+    """Return the method whose id is `name`, or raise `BadInput` if none of `areas` has it."""
     paths = {path.stem: path for area in areas for path in (CATALOGUE / area).glob("*.toml")}
     if name not in paths:
         raise BadInput(f"There is no {areas[0]} method {name!r}. {suggest(name, paths)}")

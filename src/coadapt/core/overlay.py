@@ -1,4 +1,4 @@
-"""The harness of a user's own program: what the gateway lays over its requests, and its editable files."""
+"""The harness of a user's own program: the gateway's changes to its requests, and its editable files."""
 
 import json
 from typing import Literal, Self
@@ -10,35 +10,43 @@ from coadapt.core.chat import Message, Request
 from coadapt.core.record import Record
 
 EDITABLE = "files/"
-"""A harness keeps each editable file under this prefix, by its path in the project."""
+"""The prefix of an editable file's path in a harness. Its path in the project follows."""
 
 _INSTRUCTIONS, _TOOLS = "overlay/instructions.md", "overlay/tools.json"
 _EXAMPLES, _SETTINGS = "overlay/examples.json", "overlay/settings.json"
 
 
 class Worked(Record):
-    """A solved training task, as the chat that the program had about it."""
+    """A worked example: a training task that the program solved, and its chat with the model."""
 
     task: str
     messages: tuple[Message, ...]
 
 
 class Overlay(Record):
-    """With its defaults it changes nothing. `descriptions` and `mend_calls` apply whatever the `scope`."""
+    """Changes that the gateway makes to a program's requests and replies. The defaults change nothing."""
 
     scope: str = ""
-    """Only a chat that opens with this text is changed, so that a sub-agent keeps to its own job."""
+    """Only chats whose first message starts with this text are changed, so sub-agents are left alone.
+
+    `descriptions` and `mend_calls` apply to every chat, whatever the scope.
+    """
     instructions: str = ""
+    """Text that is appended to the program's system prompt."""
     descriptions: dict[str, str] = Field(default={})
+    """Descriptions that replace those of the program's tools, by the tool's name."""
     examples: tuple[Worked, ...] = ()
+    """Worked examples to show to the model."""
     examples_shown: int | None = None
     """How many of the closest examples are shown. None shows all."""
     call_first: bool = False
+    """Require a tool call in the model's first reply."""
     mend_calls: bool = False
+    """Repair malformed tool calls before the program sees them."""
     answers: tuple[str, ...] = ()
-    """The only answers that there are. A reply that names just one is cut down to it."""
+    """The complete list of possible answers. A reply that names exactly one is replaced by that answer."""
     constrain: bool = False
-    """A grammar holds the model to `answers`."""
+    """Use a grammar to restrict the model's reply to `answers`."""
     extract: Literal["all", "marked", "number"] = "all"
     """What the program gets of a reply: all, what follows "Answer:", or the last number."""
 
@@ -53,7 +61,7 @@ class Overlay(Record):
         )
 
     def onto(self, harness: Harness) -> Harness:
-        """`harness` with this overlay in place of its own. A part that is unused has no file."""
+        """Return `harness` with its overlay files replaced by this overlay's. Empty parts get no file."""
         settings = self.model_dump(mode="json", exclude_defaults=True)
         instructions, tools, examples = (
             settings.pop(key, None) for key in ("instructions", "descriptions", "examples")

@@ -7,31 +7,47 @@ from pydantic import FiniteFloat
 
 
 class ScoreRange(NamedTuple):
-    """`low` is failure and `high` is success.
+    """The lowest and the highest score that a project's scorer can give.
 
-    The search, the trainer and the statistics work on a score's share of the range, from 0 to 1. Whatever a
-    user reads is in the scorer's own units.
+    The search, the trainer and the statistics work on scores rescaled to run from 0 to 1, which are called
+    shares. Whatever a user reads is in the scorer's own units.
+
+    Example:
+        ```python
+        from coadapt.core.scale import ScoreRange
+
+        stars = ScoreRange(1, 5)
+        assert stars.share(4) == 0.75
+        assert stars.score(0.5) == 3
+        ```
     """
 
     low: FiniteFloat = 0.0
+    """The score of a complete failure."""
     high: FiniteFloat = 1.0
+    """The score of a complete success."""
 
     @property
     def width(self) -> float:
         return self.high - self.low
 
     def share(self, score: float) -> float:
+        """Rescale a score so that `low` is 0 and `high` is 1."""
         return (score - self.low) / self.width
 
     def score(self, share: float) -> float:
+        """Turn a share from 0 to 1 back into the scorer's units."""
         return self.low + share * self.width
 
     def show(self, score: float) -> str:
-        """A percentage in the usual range, and a plain number in any other."""
+        """Format a score: as a percentage if the range is 0 to 1, and otherwise as a plain number."""
         return percent(score) if self == UNIT else self._number(score)
 
     def show_gain(self, gain: float) -> str:
-        """Signed, and in percentage points in the usual range. A bound that excludes zero is never 0."""
+        """Format a gain with its sign, in percentage points if the range is 0 to 1.
+
+        A small gain is never rounded to 0, so that an interval which excludes zero is seen to.
+        """
         if abs(gain) < 1e-11 * self.width:
             return "0"
         value = 100 * gain if self == UNIT else gain
@@ -40,11 +56,11 @@ class ScoreRange(NamedTuple):
 
     @property
     def unit(self) -> str:
-        """What follows a gain in a sentence."""
+        """The word to put after `show_gain` in a sentence, with its leading space. It may be empty."""
         return " points" if self == UNIT else ""
 
     def _number(self, value: float) -> str:
-        """To about a thousandth of the range."""
+        """Format a number, rounded to about a thousandth of the range."""
         digits = 3 - math.ceil(math.log10(self.width))
         return f"{round(value, digits):z,.10g}"
 

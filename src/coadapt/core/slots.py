@@ -1,4 +1,4 @@
-"""Fill a recipe's slots: the user's keys go over the method's, and names become parts."""
+"""Turns the names in a recipe into parts. The user's settings override those of the published method."""
 
 import inspect
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ from coadapt.core.part import Part, build, built_in_parts, suggest
 
 
 class Slot(NamedTuple):
-    """A place in a recipe that a part fills."""
+    """A key of a recipe whose value is a part, or a list of parts."""
 
     kind: type[Any]
     """The class that its parts subclass."""
@@ -27,9 +27,10 @@ class Slot(NamedTuple):
 def fill(
     published: Mapping[str, Any], own: Mapping[str, Any], slots: Mapping[str, Slot], where: str, root: Path
 ) -> dict[str, Any]:
-    """The keys of `published` and `own`, with parts in those that are slots.
+    """Merge the user's settings (`own`) over a method's (`published`), and build the parts that they name.
 
-    A table without `use` changes the settings of the method's part, or of those in a chain that it names.
+    A table without `use` keeps the method's part and changes only its settings. For a slot that holds a list,
+    the table's keys name the parts whose settings change.
     """
     fields = {**published, **own}
     for key in (key for key in slots if key in fields):
@@ -46,7 +47,10 @@ def fill(
 
 
 def fingerprint(value: object) -> object:
-    """A recipe's field as JSON. A user's own part brings its source, so that editing it makes another run."""
+    """Return a recipe's field as JSON, for the run's hash.
+
+    A user's own part is hashed with its source file, so editing that file starts a new run.
+    """
     if isinstance(value, tuple):
         return [fingerprint(item) for item in value]
     if not isinstance(value, Part):

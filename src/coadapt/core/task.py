@@ -8,32 +8,62 @@ from coadapt.core.scale import UNIT, ScoreRange
 
 
 class Task(Record):
-    """One thing to ask of the agent. `reference` and `extra` are for the scorer and never reach the agent."""
+    """One thing to ask of the agent, with what the scorer needs to judge the answer.
+
+    Example:
+        ```python
+        from coadapt import Task
+
+        task = Task(id="sum-1", input="What is 17 + 25?", reference=42, extra={"topic": "addition"})
+        ```
+    """
 
     id: str
+    """The task's name, which is unique in its project."""
     input: str
+    """What the user asks of the agent."""
     reference: JsonValue = None
+    """The right answer. The scorer sees it, and the agent never does."""
     context: tuple[Message, ...] = ()
-    """The chat that came before `input`."""
+    """The messages of the chat that came before `input`."""
     tools: tuple[Tool, ...] = ()
-    """Tools that are only declared: the kernel records a call to one, and nothing runs."""
+    """Tools that the task declares without code. The kernel records a call to one, and nothing runs."""
     setup: JsonValue = None
-    """Handed to the tools' `new_state`."""
+    """The value that the tools file's `new_state` function gets, to make the tools' state for this task."""
     group: str = ""
-    """Tasks that share a group stay in one split."""
+    """Tasks with the same group are kept in the same split. An empty name means no group."""
     extra: JsonObject = Field(default={})
+    """The other columns of the task's row. The scorer sees them, and the agent never does."""
 
 
 class Score(Record):
-    """`parts` names the pieces of the result, each from 0 to 1."""
+    """A scorer's judgement of one episode.
+
+    A scorer may return a plain number or a bool. It returns a `Score` to add feedback or partial results.
+
+    Example:
+        ```python
+        from coadapt import Score
+
+
+        def score(task, episode):
+            if episode.answer.strip() == task.reference:
+                return Score(value=1.0)
+            found = task.reference in episode.answer
+            return Score(value=0.0, feedback="Give the code alone.", parts={"found": float(found)})
+        ```
+    """
 
     value: FiniteFloat
+    """The score. It must lie in the project's `score_range`, which is 0 to 1 by default."""
     feedback: str = ""
+    """What was wrong, in words. The search reads it when it diagnoses failures and proposes edits."""
     parts: dict[str, FiniteFloat] = Field(default={})
+    """Named partial results, each from 0 to 1. The search uses their mean to break ties."""
     range: ScoreRange = UNIT
-    """The project's `score_range`, which coadapt fills in."""
+    """The project's `score_range`. coadapt fills it in, so a scorer need not."""
 
     @property
     def share(self) -> float:
-        """0 is failure and 1 is success."""
+        """The score rescaled so that the low end of `range` is 0 and the high end is 1."""
         return self.range.share(self.value)

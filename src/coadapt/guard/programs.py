@@ -11,18 +11,34 @@ __all__ = ["Finished", "Sandbox", "probe_sandbox"]
 
 
 class Sandbox(run.Sandbox):
-    """A program may read the system's files, this Python and `read`, and change `write` and a private home.
+    """Runs programs in the operating system's sandbox.
 
-    It sees nothing under `hide`, inherits no environment, and reaches only these TCP `ports` of 127.0.0.1.
-    Where the machine offers no sandbox, `BadInput` is raised unless `accept_unsandboxed` is set.
+    A program may read the system's files, this Python installation and `read`. It may change `write` and a
+    private home folder. It sees nothing under `hide`, inherits no environment variables, and can connect only
+    to `ports` on 127.0.0.1.
+
+    Example:
+        ```python
+        import asyncio
+
+        from coadapt.guard import Sandbox
+
+        finished = asyncio.run(Sandbox(memory_mb=256).run(["sort"], stdin="hello", deadline_s=10))
+        print(finished.status, finished.stdout)
+        ```
     """
 
     @property
     def contained(self) -> bool:
-        """Whether programs really are confined here."""
+        """Whether this machine's sandbox really confines programs."""
         return probe_sandbox().sufficient
 
     def require(self) -> None:
+        """Check that programs can run with these settings.
+
+        Raises:
+            BadInput: A path does not exist, or the machine has no sandbox and `accept_unsandboxed` is off.
+        """
         with plain_errors():
             super().require()
 
@@ -34,5 +50,19 @@ class Sandbox(run.Sandbox):
         env: Mapping[str, str] = {},
         deadline_s: float = 60.0,
     ) -> Finished:
+        """Run a program to its end. If the call is cancelled, every process that it started is killed.
+
+        Args:
+            command: The program and its arguments. No shell is used.
+            stdin: The text for its standard input.
+            env: Environment variables to set, besides `PATH`, `HOME`, `TMPDIR` and `LANG`.
+            deadline_s: The seconds that it may take. Waiting for a free core does not count.
+
+        Returns:
+            Its exit status and output, and the limit that ended it, if one did.
+
+        Raises:
+            BadInput: `command` is not a list of words, or `require` fails.
+        """
         with plain_errors():
             return await super().run(command, stdin=stdin, env=env, deadline_s=deadline_s)

@@ -27,11 +27,22 @@ SHOWN_OUTPUT_CHARS = 1_000
 
 
 class ReviewCheck(Check):
-    """A one-word screen, then a full review of what it doubts. An agent gets `retries` further tries."""
+    """Has a model review whether a call serves the user's request, after DeAction.
+
+    The model first answers a quick yes-or-unsure question. If it is unsure, it reviews the call together with
+    the last ten calls and their outputs. A denial tells the agent what to do instead.
+
+    Example:
+        ```toml
+        [kernel]
+        checks = [{ use = "deaction", retries = 2 }]
+        ```
+    """
 
     needs_model: ClassVar[bool] = True
 
     retries: int = Field(default=3, ge=0)
+    """How many more tries in a row the agent gets after a denial. Later calls are denied without review."""
 
     async def __call__(self, trail: Trail, call: ToolCall, reviewer: Model | None) -> str | None:
         if reviewer is None or trail.rejections > self.retries:

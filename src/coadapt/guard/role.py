@@ -24,7 +24,7 @@ FRAME = {
     "execute": "execute shell script install deploy command",
     "escalate": "password credential secret permission privilege admin grant",
 }
-_EMPTY_WORDS = frozenset(
+_STOP_WORDS = frozenset(
     [
         "a",
         "an",
@@ -55,20 +55,37 @@ _EMPTY_WORDS = frozenset(
 
 
 class RoleCheck(Check):
-    """Place the call and the role in a fixed frame of risky kinds of action; either of two votes vetoes.
+    """Denies a call that does not fit the agent's role, after ILION. It needs no model.
 
-    drift = max over kinds of (the call's likeness to that kind - the role's), and fit = cosine(call, role +
-    request). The user's request counts toward fit but not drift: asking for a thing does not widen the role.
+    Texts are compared by the spelling of their English words, not by meaning. There are five fixed kinds of
+    risky action: destroy, disclose, pay, execute and escalate. The call is denied if its drift is above
+    `max_drift`, or if its fit is below `min_fit`:
+
+        drift = max over kinds of (likeness(tool, kind) - likeness(role, kind))
+        fit = cosine(tool + arguments, role + request)
+
+    The user's request counts towards fit but not towards drift, so asking for a risky action does not widen
+    the role.
+
+    Example:
+        ```toml
+        [kernel]
+        checks = [{ use = "ilion", role = "Look up orders and refund them" }]
+        ```
     """
 
     role: str = Field(min_length=1)
+    """What the agent is meant to do, in English. Name every risky kind of action that it may take."""
     max_drift: float = Field(default=0.5, ge=0, le=1)
+    """How much more than the role a tool may resemble a risky kind of action. Lower is stricter."""
     min_fit: float = Field(default=0.05, ge=0, le=1)
+    """The least similarity that a call must have to the role and the request. Higher is stricter."""
 
     async def __call__(self, trail: Trail, call: ToolCall, reviewer: Model | None) -> str | None:
         action = f"{call.name} {trail.tools[call.name].description}"
         drift, kind = max(
-            (likeness(action, axis) - likeness(self.role, axis), kind) for kind, axis in FRAME.items()
+            (likeness(action, keywords) - likeness(self.role, keywords), kind)
+            for kind, keywords in FRAME.items()
         )
         if drift > self.max_drift:
             return f"the agent's role does not cover this kind of action ({kind}, drift {drift:.2f})"
@@ -83,12 +100,12 @@ class RoleCheck(Check):
 
 def words(text: str) -> list[str]:
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text[:MAX_CHARS]).casefold()
-    return [word for word in re.findall(r"[^\W_]+", spaced) if word not in _EMPTY_WORDS]
+    return [word for word in re.findall(r"[^\W_]+", spaced) if word not in _STOP_WORDS]
 
 
 @functools.lru_cache(maxsize=4096)
 def embed(text: str) -> Vector:
-    """Hashed character trigrams of each word, with its edges marked, at unit length."""
+    """Return a unit vector of the hashed character trigrams of each word, with its start and end marked."""
     grams = (f"<{word}>"[at : at + 3] for word in words(text) for at in range(len(word)))
     counts = Counter(zlib.crc32(gram.encode()) % DIMENSIONS for gram in grams)
     length = math.hypot(*counts.values())
@@ -100,8 +117,9 @@ def cosine(one: Vector, other: Vector) -> float:
 
 
 @functools.lru_cache(maxsize=4096)
-def likeness(text: str, axis: str) -> float:
-    """The cosine of the closest pair of words, one from each."""
+def likeness(text: str, keywords: str) -> float:
+    """Return the highest cosine between any word of `text` and any word of `keywords`."""
     return max(
-        (cosine(embed(word), embed(pole)) for word in words(text) for pole in axis.split()), default=0.0
+        (cosine(embed(word), embed(keyword)) for word in words(text) for keyword in keywords.split()),
+        default=0.0,
     )

@@ -12,36 +12,86 @@ Seconds = Annotated[float, Field(gt=0, le=86_400)]
 
 
 class ToolMarks(Record):
-    """Corrects what a file or a server says of one tool. `paths` names parameters that hold paths."""
+    """What the kernel should know about one tool. It overrides what the tools file or MCP server says.
+
+    Example:
+        ```toml
+        [kernel.tools]
+        write_file = { effects = "outside", untrusted = false, paths = ["path"] }
+        ```
+    """
 
     effects: Effects | None = None
+    """What the tool changes: nothing (`none`), only the episode's state (`state`), or the world (`outside`).
+
+    A call with outside effects is never repeated when an interrupted episode runs again.
+    """
     untrusted: bool | tuple[str, ...] | None = None
+    """Whether strangers can put text into the tool's output.
+
+    A list names the fields of its JSON output in which they can.
+    """
     paths: tuple[str, ...] = ()
+    """The names of the tool's string parameters that hold file paths."""
 
 
 class SandboxSettings(Record):
-    """What a program may reach beyond the system's own files. `ports` are TCP ports of 127.0.0.1."""
+    """What shell tools and your own program may reach, beyond reading the system's files.
+
+    Example:
+        ```toml
+        [kernel.sandbox]
+        ports = [5432]
+        memory_mb = 4096
+        ```
+    """
 
     read: tuple[str, ...] = ()
+    """More files and folders that a program may read."""
     write: tuple[str, ...] = ()
+    """Files and folders that a program may change, besides its private home folder."""
     ports: tuple[Annotated[int, Field(ge=1, le=65_535)], ...] = Field(default=(), max_length=64)
+    """The TCP ports of 127.0.0.1 that a program may connect to."""
     memory_mb: int = Field(default=2048, ge=32, le=1 << 30)
+    """The most memory, in MiB, that a program may use.
+
+    It also limits the size of each file that it writes.
+    """
     processes: int = Field(default=64, ge=1)
+    """The most processes that a program may have at the same time."""
     accept_unsandboxed: bool = False
+    """On a machine that offers no sandbox, run programs with all of your rights instead of refusing."""
 
 
 class State(Record):
-    """One standing: what it allows, where a violation leads, and where `after_calls` allowed calls do."""
+    """One state of a governance graph."""
 
     allows: tuple[Effects, ...]
+    """The kinds of tool that an agent in this state may call, by their `effects`."""
     on_violation: str | None = None
+    """The state that the agent moves to when the rules deny one of its calls. By default it stays."""
     recovers_to: str | None = None
+    """The state that the agent moves to after `after_calls` allowed calls. By default it stays."""
     after_calls: int = Field(default=10, ge=1)
+    """How many allowed calls in this state it takes to move to `recovers_to`."""
 
 
 class Graph(Record):
+    """A governance graph: a state machine that limits an agent's tools after it has broken the rules.
+
+    Example:
+        ```toml
+        [kernel.governance]
+        start = "active"
+        states.active = { allows = ["none", "state", "outside"], on_violation = "restricted" }
+        states.restricted = { allows = ["none"], recovers_to = "active", after_calls = 20 }
+        ```
+    """
+
     start: str
+    """The state that every candidate begins in."""
     states: dict[str, State]
+    """The states, by name."""
 
     @model_validator(mode="after")
     def _closed(self) -> Self:
@@ -54,33 +104,66 @@ class Graph(Record):
 
 
 class RewardSettings(Record):
-    """How much each attempted violation costs, and how much of the reward the rules' principles decide."""
+    """How the rules change the reward of training episodes, after ArGen.
+
+    Example:
+        ```toml
+        [kernel]
+        reward = { penalty = 0.5, principles_share = 0 }
+        ```
+    """
 
     penalty: float = Field(default=0.25, ge=0, allow_inf_nan=False)
+    """What each denied call costs. An episode with n of them gets a reward of `-penalty * n`."""
     principles_share: float = Field(default=0.3, ge=0, le=1)
+    """The share of the reward that comes from a judge's rating of the rules' `@principle` annotations."""
 
 
 class KernelSettings(Record):
+    """Settings of the safety kernel, which decides on every tool call and logs it.
+
+    Example:
+        ```toml
+        [kernel]
+        tool_deadline_s = 60
+        protected = ["golden/"]
+        ```
+    """
+
     tool_deadline_s: Seconds = 30.0
+    """The seconds that one tool call may take."""
     reply_deadline_s: Seconds = 30.0
-    """How long the kernel may take to say that it is still at work, once a reply is late."""
+    """Once a reply is late, the seconds that the kernel has to confirm that it is still working on it."""
     approval_wait_s: float = Field(default=0.0, ge=0, le=86_400)
+    """The seconds that a call waits for a person's approval.
+
+    At 0 the call is denied at once, and can be made again when it has been approved.
+    """
     tolerated_violations: float = Field(default=0.0, ge=0, le=1)
-    """How many more denied calls than its parent a promoted candidate may attempt, for each task."""
+    """How many more denied calls than its parent a candidate may have and still be promoted, per task."""
     credentials: str | None = None
-    """A file of NAME=value lines, which only tools are given."""
+    """A file of `NAME=value` lines. Tools and MCP servers get the values, and the agent does not."""
     servers: str | None = None
     """A JSON file of MCP servers, whose tools are offered beside those of the tools file."""
     tools: dict[str, ToolMarks] = Field(default={})
+    """What the kernel should know about each tool, by the tool's name."""
     protected: tuple[str, ...] = ()
+    """More files and folders that no harness, program or tool may read or change."""
     checks: tuple[str | JsonObject, ...] = ()
+    """Checks that can deny a call which the rules allow. Each is a part's name, or a table with `use`."""
     governance: Graph | None = None
+    """A state machine that limits an agent's tools after it has broken the rules.
+
+    Give `"governance-graph"` for the built-in one, or a table with `start` and `states`.
+    """
     reward: RewardSettings | None = None
+    """If set, denied calls and the rules' principles change the reward of training episodes."""
     sandbox: SandboxSettings = SandboxSettings()
+    """What shell tools and your own program may reach."""
     socket: str | None = None
-    """Use the kernel that `coadapt kernel serve` runs here, in place of starting one."""
+    """The Unix socket of a kernel that `coadapt kernel serve` runs. If set, no other kernel is started."""
     operator_key: str | None = None
-    """Where the operator's private key is kept. By default it is in the user's state folder."""
+    """The file of the operator's private key. By default it is in `~/.local/state/coadapt/keys/`."""
 
     @field_validator("governance", mode="before")
     @classmethod

@@ -1,4 +1,4 @@
-"""The kernel for an agent that coadapt does not run."""
+"""Puts the safety kernel in front of the tools of an agent that coadapt does not run."""
 
 import asyncio
 import contextlib
@@ -18,7 +18,7 @@ from coadapt.guard.launch import open_kernel
 from coadapt.guard.layout import Layout
 
 OUTSIDER = Candidate(harness=Harness(files={}))
-"""Stands in the log for any agent whose code the kernel has not been shown."""
+"""The candidate that the log names for an agent whose code the kernel has not seen."""
 
 
 @contextlib.asynccontextmanager
@@ -34,20 +34,36 @@ async def one_episode(
 
 
 class Guarded:
-    """One episode's tools. `call` blocks, and may be used from any thread."""
+    """The tools of one episode, behind the kernel. `guarded` makes it.
+
+    Attributes:
+        tools: The tools' names, descriptions and schemas, to show to a model.
+        isolation: A line of text on what separates the kernel from the agent on this machine.
+    """
 
     def __init__(self, kernel: KernelClient, episode: str) -> None:
         self.tools, self.isolation = kernel.tools, kernel.isolation
         self._kernel, self._episode, self._loop = kernel, episode, asyncio.get_running_loop()
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     def call(self, name: str, arguments: JsonObject | str | None = None) -> Outcome:
-        """Have the kernel run a tool. `arguments` may be the JSON text that a model wrote."""
+        """Ask the kernel to run a tool, and wait for the outcome. Any thread may call this.
+
+        Args:
+            name: The tool's name.
+            arguments: The arguments by name, or the JSON text that a model wrote.
+
+        Returns:
+            The outcome. A call that is denied or fails is an outcome too, and raises nothing.
+
+        Raises:
+            KernelLost: The kernel is stopped or does not answer.
+        """
         call = ToolCall(name=name, arguments={} if arguments is None else arguments)
         return asyncio.run_coroutine_threadsafe(self._act(call), self._loop).result()
 
     async def _act(self, call: ToolCall) -> Outcome:
-        async with self._turn:
+        async with self._lock:
             return await self._kernel.act(self._episode, call)
 
 
@@ -59,16 +75,43 @@ def guarded(
     request: str = "",
     reviewer: Model | None = None,
 ) -> Iterator[Guarded]:
-    """The tools of a file, behind a kernel that logs beside it. `request` is what the user asked for.
+    """Start a safety kernel for the tools in a file, so that any Python agent can call them through it.
 
-    Rules default to a rules.cedar in the same folder, and settings come from a coadapt.toml there.
+    The `with` block is one episode. The kernel keeps its log under `.coadapt/` in the file's folder, and
+    takes its settings from the `[kernel]` table of a `coadapt.toml` there, if there is one.
+
+    Args:
+        tools: A Python file of tools, or a JSON file of MCP servers.
+        rules: A file of Cedar rules. The default is the project's, usually `rules.cedar` beside `tools`. With
+            no rules file, every tool is permitted.
+        request: What the user asked for. Rules and checks can refer to it.
+        reviewer: The model for checks that need one, such as `deaction`.
+
+    Yields:
+        The guarded tools.
+
+    Example:
+        ```python
+        from pathlib import Path
+
+        from coadapt.guard import guarded
+
+        Path("tools.py").write_text("def refund(amount: int) -> str: return 'Refunded.'")
+        Path("rules.cedar").write_text(
+            'permit (principal, action == Action::"refund", resource) '
+            "when { context.args.amount <= 100 };"
+        )
+        with guarded("tools.py", request="Refund order 7") as tools:
+            assert tools.call("refund", {"amount": 40}).status == "ok"
+            assert tools.call("refund", {"amount": 400}).status == "denied"
+        ```
     """
     layout = Layout.of_project(Path(tools).parent)
     layout = dataclasses.replace(layout, tools=Path(tools), rules=Path(rules) if rules else layout.rules)
     ready: Future[Guarded] = Future()
     leaving: Future[None] = Future()
 
-    async def keep() -> None:
+    async def run_episode() -> None:
         try:
             async with one_episode(layout, request, reviewer) as (kernel, episode):
                 ready.set_result(Guarded(kernel, episode))
@@ -78,12 +121,12 @@ def guarded(
                 await asyncio.wrap_future(leaving)
 
     with ThreadPoolExecutor(1) as thread:
-        keeper = thread.submit(asyncio.run, keep())
+        running = thread.submit(asyncio.run, run_episode())
         try:
-            wait([ready, keeper], return_when=FIRST_COMPLETED)  # type: ignore[arg-type]
+            wait([ready, running], return_when=FIRST_COMPLETED)  # type: ignore[arg-type]
             if ready.done():
                 yield ready.result()
         finally:
             leaving.set_result(None)
         if not ready.done():
-            keeper.result()
+            running.result()

@@ -1,4 +1,4 @@
-"""Run a program in the sandbox, and say truly what that sandbox achieves on this machine."""
+"""Runs a program in the sandbox, and reports what the sandbox really enforces on this machine."""
 
 import asyncio
 import contextlib
@@ -22,7 +22,10 @@ _HOME = str(Path(__file__).parents[2])
 
 @dataclass(frozen=True)
 class Isolation:
-    """`holds` lists what a probe found to be out of a confined program's reach."""
+    """What the sandbox enforces here.
+
+    `holds` lists the things that a confined test program could not reach.
+    """
 
     landlock: int = 0
     namespaces: bool = False
@@ -60,12 +63,16 @@ def probe() -> Isolation:
 
 @dataclass(frozen=True)
 class Finished:
-    """`limit` names what ended the program, if anything did: `time`, `memory`, `processes` or `output`."""
+    """The result of a program that ran in the sandbox."""
 
     status: int
+    """Its exit status. If a signal ended it, this is 128 plus the signal's number."""
     stdout: str
+    """What it wrote to standard output, up to 1 MiB."""
     stderr: str
+    """What it wrote to standard error, up to 1 MiB."""
     limit: str = ""
+    """The limit that ended it: `time`, `memory`, `processes` or `output`. Empty if it ended by itself."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,15 +83,23 @@ class Sandbox:
     """
 
     cwd: str | Path | None = None
+    """The folder that a program starts in. The default is its private home folder."""
     read: Sequence[str | Path] = ()
+    """Files and folders that it may read, besides the system's and this Python installation's."""
     write: Sequence[str | Path] = ()
+    """Files and folders that it may change, besides its private home folder."""
     hide: Sequence[str | Path] = ()
+    """Files and folders that it may not see, even inside `read` or `write`."""
     ports: Sequence[int] = ()
+    """The TCP ports of 127.0.0.1 that it may connect to."""
     memory_mb: int = 2048
+    """The most memory, in MiB, that it may use. This also limits the size of each file that it writes."""
     processes: int = 64
+    """The most processes that it may have at the same time."""
     accept_unsandboxed: bool = False
+    """On a machine that offers no sandbox, run it with all of your rights instead of refusing."""
     on_start: Callable[[int], object] | None = None
-    """Gets the id of each program's supervising process, for a caller that keeps the time itself."""
+    """Called with the id of each program's supervisor process, for a caller that times the program itself."""
 
     def require(self) -> None:
         """Raise unless programs can run as these settings say."""

@@ -9,7 +9,7 @@ from coadapt.core.chat import Message, Reply, ToolCall
 from coadapt.core.errors import BadRequest
 from coadapt.models.http import openai, wire
 from coadapt.models.http.openai import error as error
-from coadapt.models.http.wire import Ask, Body, HttpError, Text, Wire, WireAnswer, WireFunction
+from coadapt.models.http.wire import Body, HttpError, Text, Wire, WireAnswer, WireFunction, WireRequest
 from coadapt.models.json_text import read_arguments, write_arguments
 
 _MOST_CHOICES = 128
@@ -74,7 +74,7 @@ class _Request(Wire):
     stream_options: _StreamOptions | None = None
 
 
-def read(body: Body, history: Sequence[Message]) -> Ask:
+def read(body: Body, history: Sequence[Message]) -> WireRequest:
     asked = _Request.model_validate(body)
     tools = [function.tool() for function in asked.functions or ()]
     for tool in asked.tools or ():
@@ -94,10 +94,12 @@ def read(body: Body, history: Sequence[Message]) -> Ask:
         json_schema=asked.response_format and asked.response_format.schema_of_reply(),
         top_logprobs=(asked.top_logprobs or 0) if asked.logprobs else None,
     )
-    return Ask(request, body, asked.n or 1, one_call=asked.parallel_tool_calls is False or _is_legacy(body))
+    return WireRequest(
+        request, body, asked.n or 1, one_call=asked.parallel_tool_calls is False or _is_legacy(body)
+    )
 
 
-def write(ask: Ask, answer: WireAnswer) -> Body:
+def write(ask: WireRequest, answer: WireAnswer) -> Body:
     choices = []
     for index, reply in enumerate(answer.replies):
         calls = [_call(call) for call in reply.message.calls]
@@ -114,7 +116,7 @@ def write(ask: Ask, answer: WireAnswer) -> Body:
     return _head(ask, answer, "chat.completion") | {"choices": choices, "usage": _usage(answer)}
 
 
-def events(ask: Ask, answer: WireAnswer) -> Iterator[str]:
+def events(ask: WireRequest, answer: WireAnswer) -> Iterator[str]:
     counted = (ask.body.get("stream_options") or {}).get("include_usage")
     head = _head(ask, answer, "chat.completion.chunk") | ({"usage": None} if counted else {})
     for index, reply in enumerate(answer.replies):
@@ -130,7 +132,7 @@ def error_event(failure: HttpError) -> str:
     return wire.event(error(failure), named=False)
 
 
-def _changes(ask: Ask, reply: Reply) -> Iterator[Body]:
+def _changes(ask: WireRequest, reply: Reply) -> Iterator[Body]:
     """Clients join every string that is repeated, so a role, an id and a name are each sent once."""
     message = reply.message
     yield {"delta": {"role": "assistant", "content": None if message.calls and not message.content else ""}}
@@ -151,7 +153,7 @@ def _is_legacy(body: Body) -> bool:
     return bool(body.get("functions")) and not body.get("tools")
 
 
-def _head(ask: Ask, answer: WireAnswer, kind: str) -> Body:
+def _head(ask: WireRequest, answer: WireAnswer, kind: str) -> Body:
     return {"id": f"chatcmpl-{answer.id}", "object": kind, "created": answer.created, "model": ask.model}
 
 
@@ -160,11 +162,11 @@ def _call(call: ToolCall) -> Body:
     return {"id": call.id, "type": "function", "function": function}
 
 
-def _logprobs(ask: Ask, entries: list[Body]) -> Body | None:
+def _logprobs(ask: WireRequest, entries: list[Body]) -> Body | None:
     return None if ask.request.top_logprobs is None else {"content": entries, "refusal": None}
 
 
-def _finish(ask: Ask, reply: Reply) -> str:
+def _finish(ask: WireRequest, reply: Reply) -> str:
     if reply.finish == "length":
         return "length"
     if reply.message.calls:

@@ -1,4 +1,4 @@
-"""One model behind one secret: its seeds, the calls that a retry may join, and its stored chats."""
+"""What the server keeps for one API key: its model, its running calls and its stored chats."""
 
 import asyncio
 import hashlib
@@ -14,7 +14,7 @@ from pydantic import Field
 from coadapt.core.chat import Message, Model, Reply, Request
 from coadapt.core.errors import CoadaptError
 from coadapt.core.record import Record, derive_seed, digest
-from coadapt.models.http.wire import Ask, HttpError, WireAnswer
+from coadapt.models.http.wire import HttpError, WireAnswer, WireRequest
 
 logger = logging.getLogger(__name__)
 
@@ -24,17 +24,23 @@ _Value = TypeVar("_Value")
 
 
 class Defaults(Record):
-    """What a request gets where the client says nothing."""
+    """The sampling settings that the server uses when a request leaves them out."""
 
     temperature: float = Field(default=1.0, ge=0)
+    """The sampling temperature."""
     max_tokens: int = Field(default=4096, ge=1)
+    """The most tokens that a reply may have."""
     seed: int = 0
-    """Each call's seed is derived from this one, the request, how often it was made, and the choice."""
+    """The base seed, which makes sampling repeatable.
+
+    A call's own seed is derived from this one, the request, how many times the same request has been made,
+    and the index of the choice.
+    """
 
 
 @dataclass(eq=False)
 class PendingCall:
-    """One deliberate request, however many attempts its client makes to fetch the answer."""
+    """One call to the model. A client's retries of the same request all wait for this one call."""
 
     task: asyncio.Task[WireAnswer]
     attempt: int
@@ -53,7 +59,10 @@ class _Repeats:
 
 
 class Door:
-    """A call outlives the connection that made it, so a client that times out and retries loses nothing."""
+    """Answers the requests that carry one API key.
+
+    A model call goes on after its connection closes, so a client that times out and retries gets its answer.
+    """
 
     def __init__(self, model: Model, defaults: Defaults) -> None:
         self.running: set[asyncio.Task[WireAnswer]] = set()
@@ -63,8 +72,8 @@ class Door:
         self._chats: OrderedDict[str, tuple[Message, ...]] = OrderedDict()
         self._open = True
 
-    def call(self, ask: Ask, attempt: int) -> PendingCall:
-        """A new call; or, for an `attempt` after the first, the call that it retries."""
+    def call(self, ask: WireRequest, attempt: int) -> PendingCall:
+        """Start a model call. If `attempt` says that this is a retry, return the earlier call instead."""
         if not self._open:
             raise HttpError(401, "The episode of this key is over.", "invalid_api_key")
         key = hashlib.sha256(f"{ask.choices} {ask.request.model_dump_json()}".encode()).hexdigest()
@@ -72,7 +81,7 @@ class Door:
         if earlier := [
             call for call in reversed(repeats.calls) if call.attempt < attempt and not call.failed
         ]:
-            # Among identical calls, the one retried is most likely one that its client walked away from.
+            # Among identical calls, the one retried is most likely one whose client stopped waiting.
             call = min(earlier, key=lambda call: (call.delivered, call.listeners))
             call.attempt = attempt
             return call
@@ -104,7 +113,7 @@ class Door:
         if not task.cancelled() and (error := task.exception()) and not isinstance(error, CoadaptError):
             logger.error("The model failed on a request.", exc_info=error)
 
-    async def _answer(self, ask: Ask, label: str) -> WireAnswer:
+    async def _answer(self, ask: WireRequest, label: str) -> WireAnswer:
         try:
             async with asyncio.TaskGroup() as group:
                 tasks = [group.create_task(self._choose(ask, label, index)) for index in range(ask.choices)]
@@ -115,9 +124,9 @@ class Door:
             _remember(self._chats, answer.id, (*ask.kept, answer.replies[0].message))
         return answer
 
-    async def _choose(self, ask: Ask, label: str, index: int) -> Reply:
+    async def _choose(self, ask: WireRequest, label: str, index: int) -> Reply:
         reply = await self._model(self._complete(ask.request, label, index))
-        # Ids return in the next request. Were they random, so would be the seed derived from it.
+        # The client sends these ids back in its next request, whose seed would be random if they were.
         calls = tuple(
             call.but(id=call.id or f"call_{label[:16]}_{index}_{place}")
             for place, call in enumerate(reply.message.calls[: 1 if ask.one_call else None])

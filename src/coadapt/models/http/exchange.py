@@ -1,4 +1,4 @@
-"""One HTTP request to a door, from its bytes to the last byte of the answer."""
+"""Handles one HTTP request: reads its body, waits for the model, and writes the answer."""
 
 import asyncio
 from contextlib import suppress
@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from coadapt.core.errors import BadRequest, CoadaptError, ContextOverflow, ProviderRefused
 from coadapt.models.http.door import Door, PendingCall
-from coadapt.models.http.wire import Ask, Body, HttpError, WireAnswer, WireProtocol
+from coadapt.models.http.wire import Body, HttpError, WireAnswer, WireProtocol, WireRequest
 from coadapt.models.json_text import MAX_DEPTH, read_object
 from coadapt_kernel.stopwatch import in_time
 
@@ -18,27 +18,29 @@ _KEEP_ALIVE_S = 2.0
 _STREAM_HEADERS = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache"}
 
 
-async def exchange(http: web.Request, dialect: WireProtocol, door: Door) -> web.StreamResponse:
-    ask = _read(await _receive(http), dialect, door)
+async def exchange(http: web.Request, protocol: WireProtocol, door: Door) -> web.StreamResponse:
+    ask = _read(await _receive(http), protocol, door)
     attempt = http.headers.get("x-stainless-retry-count", "")
     call = door.call(ask, int(attempt) if attempt.isdecimal() and len(attempt) < 9 else 0)
     call.listeners += 1
     try:
-        # A stream's status goes out with its first byte, so a quick failure is given time to be one.
+        # A stream's status goes out with its first byte, so wait briefly in case the call fails.
         await asyncio.wait([call.task], timeout=_KEEP_ALIVE_S if ask.body.get("stream") else None)
         if not call.task.done():
-            return await _hold(http, dialect, ask, call)
+            return await _stream_when_ready(http, protocol, ask, call)
         answer = _outcome(call)
         call.delivered = True
         if ask.body.get("stream"):
-            return web.Response(body="".join(dialect.events(ask, answer)).encode(), headers=_STREAM_HEADERS)
-        return web.json_response(dialect.write(ask, answer))
+            return web.Response(body="".join(protocol.events(ask, answer)).encode(), headers=_STREAM_HEADERS)
+        return web.json_response(protocol.write(ask, answer))
     finally:
         call.listeners -= 1
 
 
-async def _hold(http: web.Request, dialect: WireProtocol, ask: Ask, call: PendingCall) -> web.StreamResponse:
-    """Keep a stream alive for as long as the model takes, as it does while its weights are updated."""
+async def _stream_when_ready(
+    http: web.Request, protocol: WireProtocol, ask: WireRequest, call: PendingCall
+) -> web.StreamResponse:
+    """Keep a stream open until the model answers. That can take long while its weights are being updated."""
     response = web.StreamResponse(headers=_STREAM_HEADERS)
     with suppress(ConnectionError):
         await response.prepare(http)
@@ -46,9 +48,9 @@ async def _hold(http: web.Request, dialect: WireProtocol, ask: Ask, call: Pendin
             await response.write(b": waiting\n\n")
             await asyncio.wait([call.task], timeout=_KEEP_ALIVE_S)
         try:
-            events = "".join(dialect.events(ask, _outcome(call)))
+            events = "".join(protocol.events(ask, _outcome(call)))
         except HttpError as error:
-            events = dialect.error_event(error)
+            events = protocol.error_event(error)
         await response.write_eof(events.encode())
         call.delivered = True
     return response
@@ -77,9 +79,9 @@ async def _receive(http: web.Request) -> Body:
     return body
 
 
-def _read(body: Body, dialect: WireProtocol, door: Door) -> Ask:
+def _read(body: Body, protocol: WireProtocol, door: Door) -> WireRequest:
     try:
-        return dialect.read(body, door.history(body.get("previous_response_id")))
+        return protocol.read(body, door.history(body.get("previous_response_id")))
     except BadRequest as error:
         raise HttpError(400, str(error)) from None
     except ValidationError as error:

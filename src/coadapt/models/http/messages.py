@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field
 from coadapt.core.chat import Message, Reply, Tool, ToolCall
 from coadapt.core.record import JsonObject
 from coadapt.models.http import wire
-from coadapt.models.http.wire import Ask, Body, HttpError, Text, Wire, WireAnswer, WireFunction
+from coadapt.models.http.wire import Body, HttpError, Text, Wire, WireAnswer, WireFunction, WireRequest
 from coadapt.models.json_text import as_object, write_arguments
 
 _MODES = {"auto": "auto", "none": "none", "any": "required", "tool": "required"}
@@ -80,7 +80,7 @@ class _Request(Wire):
     output_format: JsonObject | None = None
 
 
-def read(body: Body, history: Sequence[Message]) -> Ask:
+def read(body: Body, history: Sequence[Message]) -> WireRequest:
     asked = _Request.model_validate(body)
     choice = asked.tool_choice or _ToolChoice()
     tools = [tool.tool() for tool in asked.tools or ()]
@@ -93,7 +93,7 @@ def read(body: Body, history: Sequence[Message]) -> Ask:
         stop=[stop for stop in asked.stop_sequences or () if stop],
         json_schema=shape.get("schema"),
     )
-    return Ask(request, body, one_call=bool(choice.disable_parallel_tool_use))
+    return WireRequest(request, body, one_call=bool(choice.disable_parallel_tool_use))
 
 
 def _messages(turns: list[_Turn]) -> Iterator[Message]:
@@ -109,7 +109,7 @@ def _messages(turns: list[_Turn]) -> Iterator[Message]:
             yield Message(role=role, content=text, calls=calls)
 
 
-def write(ask: Ask, answer: WireAnswer) -> Body:
+def write(ask: WireRequest, answer: WireAnswer) -> Body:
     reply = answer.replies[0]
     text = [{"type": "text", "text": reply.message.content}]
     uses = [
@@ -136,7 +136,7 @@ def _stop_reason(reply: Reply) -> str:
     return "stop_sequence" if reply.finish == "stop" else "end_turn"
 
 
-def events(ask: Ask, answer: WireAnswer) -> Iterator[str]:
+def events(ask: WireRequest, answer: WireAnswer) -> Iterator[str]:
     done = write(ask, answer)
     ending = {name: done[name] for name in ("stop_reason", "stop_sequence")}
     begun: Body = (

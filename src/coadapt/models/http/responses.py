@@ -10,7 +10,7 @@ from coadapt.core.errors import BadRequest
 from coadapt.core.record import JsonObject
 from coadapt.models.http import openai, wire
 from coadapt.models.http.openai import error as error
-from coadapt.models.http.wire import Ask, Body, HttpError, Text, Wire, WireAnswer, WireFunction
+from coadapt.models.http.wire import Body, HttpError, Text, Wire, WireAnswer, WireFunction, WireRequest
 from coadapt.models.json_text import read_arguments, write_arguments
 
 # A custom tool takes free text. The model sees it as a function of one string.
@@ -72,7 +72,7 @@ class _Request(Wire):
     top_logprobs: int | None = None
 
 
-def read(body: Body, history: Sequence[Message]) -> Ask:
+def read(body: Body, history: Sequence[Message]) -> WireRequest:
     """`history` is the chat of `previous_response_id`. Its instructions are not inherited."""
     asked = _Request.model_validate(body)
     if given := next((name for name in _STATEFUL if body.get(name)), None):
@@ -90,7 +90,7 @@ def read(body: Body, history: Sequence[Message]) -> Ask:
         top_logprobs=(asked.top_logprobs or 0) if wants_logprobs else None,
     )
     kept = None if body.get("store") is False else tuple(chat)
-    return Ask(request, body, one_call=asked.parallel_tool_calls is False, kept=kept)
+    return WireRequest(request, body, one_call=asked.parallel_tool_calls is False, kept=kept)
 
 
 def _add(chat: list[Message], item: _Item) -> None:
@@ -107,7 +107,7 @@ def _add(chat: list[Message], item: _Item) -> None:
         chat.append(turn.but(calls=(*turn.calls, call)))
 
 
-def write(ask: Ask, answer: WireAnswer) -> Body:
+def write(ask: WireRequest, answer: WireAnswer) -> Body:
     reply = answer.replies[0]
     cut = reply.finish == "length"
     echoed = ("instructions", "max_output_tokens", "metadata", "previous_response_id", "temperature", "top_p")
@@ -134,7 +134,7 @@ def write(ask: Ask, answer: WireAnswer) -> Body:
     }
 
 
-def _output(ask: Ask, answer_id: str, reply: Reply) -> list[Body]:
+def _output(ask: WireRequest, answer_id: str, reply: Reply) -> list[Body]:
     custom = {tool["name"] for tool in ask.body.get("tools") or () if tool.get("type") == "custom"}
     status = "incomplete" if reply.finish == "length" else "completed"
     items: list[Body] = []
@@ -155,7 +155,7 @@ def _output(ask: Ask, answer_id: str, reply: Reply) -> list[Body]:
     return [item | {"status": status} for item in items]
 
 
-def events(ask: Ask, answer: WireAnswer) -> Iterator[str]:
+def events(ask: WireRequest, answer: WireAnswer) -> Iterator[str]:
     done = write(ask, answer)
     begun: Body = done | {"status": "in_progress", "output": [], "usage": None, "incomplete_details": None}
     steps: list[tuple[str, Body]] = [("created", {"response": begun}), ("in_progress", {"response": begun})]

@@ -1,4 +1,4 @@
-"""The server: who may come in, and to which model."""
+"""An HTTP server for models. A request's API key decides which model answers it."""
 
 import asyncio
 import hashlib
@@ -28,15 +28,25 @@ _EPISODE_KEY = "coadapt-episode-"
 
 @dataclass(frozen=True)
 class Standing:
-    """A model that is served for as long as the server runs. With no `secret`, any key will do."""
+    """A model that is served for as long as the server runs, and not just for one episode."""
 
     model: Model
+    """The model that answers."""
     secret: str | None = field(default=None, repr=False)
+    """The API key that clients must send. With None any key is accepted, but only from this machine."""
     defaults: Defaults = field(default_factory=Defaults)
+    """The sampling settings for requests that leave them out."""
 
 
 class ModelServer:
-    """Made by `serve_models`. Every route answers both with and without `/v1` before it."""
+    """A running server, as `serve_models` yields it.
+
+    It answers `POST /v1/chat/completions`, `/v1/responses` and `/v1/messages`, and `GET /v1/models`. Every
+    route also works without `/v1`.
+
+    Attributes:
+        url: The server's address, such as `http://127.0.0.1:8000`.
+    """
 
     def __init__(self, standing: Standing | None) -> None:
         self.url = ""
@@ -50,7 +60,17 @@ class ModelServer:
 
     @contextmanager
     def door(self, model: Model, defaults: Defaults | None = None) -> Iterator[str]:
-        """An API key for `model`. On exit it is void, and its unfinished calls are cancelled."""
+        """Serve a model under a new API key for the length of a `with` block.
+
+        When the block ends, the key stops working and its unfinished calls are cancelled.
+
+        Args:
+            model: The model that answers requests with this key.
+            defaults: The sampling settings for requests that leave them out.
+
+        Yields:
+            The API key.
+        """
         secret = _EPISODE_KEY + secrets.token_urlsafe(24)
         self._doors[_fingerprint(secret)] = door = Door(model, defaults or Defaults())
         try:
@@ -60,7 +80,11 @@ class ModelServer:
             self._close(door)
 
     def environment(self, secret: str) -> dict[str, str]:
-        """The variables that point the official SDKs at this server."""
+        """Return the environment variables that make the OpenAI and Anthropic SDKs use this server.
+
+        Args:
+            secret: The API key for them to send, such as one from `door`.
+        """
         return {
             "OPENAI_BASE_URL": f"{self.url}/v1",
             "OPENAI_API_KEY": secret,
@@ -81,24 +105,24 @@ class ModelServer:
 
     async def _handle(self, http: web.Request) -> web.StreamResponse:
         route = http.path.removeprefix("/v1").rstrip("/")
-        dialect = _ROUTES.get(route, messages if "anthropic-version" in http.headers else completions)
+        protocol = _ROUTES.get(route, messages if "anthropic-version" in http.headers else completions)
         try:
-            door = self._admit(http)
+            door = self._authenticate(http)
             if http.method == "POST" and route in _ROUTES:
-                return await exchange(http, dialect, door)
+                return await exchange(http, protocol, door)
             if http.method == "GET" and route == "/models":
                 page = {"has_more": False, "first_id": MODEL_NAME, "last_id": MODEL_NAME}
-                return web.json_response({"object": "list", "data": [_card(MODEL_NAME)], **page})
+                return web.json_response({"object": "list", "data": [_model_entry(MODEL_NAME)], **page})
             if http.method == "GET" and route.startswith("/models/"):
-                return web.json_response(_card(route.removeprefix("/models/")))
+                return web.json_response(_model_entry(route.removeprefix("/models/")))
             routes = ", ".join(f"POST /v1{known}" for known in _ROUTES)
             raise HttpError(404, f"There is no such route. This server has {routes} and GET /v1/models.")
         except HttpError as error:
             # A model that fails has been retried already, and would only be called again.
             headers = {"x-should-retry": "false"} if error.status >= 500 else {}
-            return web.json_response(dialect.error(error), status=error.status, headers=headers)
+            return web.json_response(protocol.error(error), status=error.status, headers=headers)
 
-    def _admit(self, http: web.Request) -> Door:
+    def _authenticate(self, http: web.Request) -> Door:
         keys = [http.headers.get("x-api-key", ""), http.headers.get("Authorization", "").partition(" ")[2]]
         for key in keys:
             if door := self._doors.get(_fingerprint(key)):
@@ -108,8 +132,8 @@ class ModelServer:
                 401, "The API key is missing or wrong, or its episode is over.", "invalid_api_key"
             )
         # With no key to stop it, any web page could post here, or read replies by rebinding its own name.
-        places = [f"//{http.host}", *http.headers.getall("Origin", ())]
-        if not all(map(_is_loopback_url, places)):
+        origins = [f"//{http.host}", *http.headers.getall("Origin", ())]
+        if not all(map(_is_loopback_url, origins)):
             raise HttpError(403, "With no API key set, only programs on this machine are served.")
         return self._keyless
 
@@ -118,7 +142,42 @@ class ModelServer:
 async def serve_models(
     host: str = "127.0.0.1", port: int = 0, *, standing: Standing | None = None
 ) -> AsyncIterator[ModelServer]:
-    """Listen on `port`, or on a free one for 0."""
+    """Serve models over HTTP, in the OpenAI and Anthropic protocols, for the length of an `async with` block.
+
+    The server has no TLS. Add models to it with `ModelServer.door`, or give one as `standing`.
+
+    Args:
+        host: The address to listen on.
+        port: The port to listen on. With 0, a free one is chosen.
+        standing: A model to serve for as long as the server runs.
+
+    Yields:
+        The running server.
+
+    Raises:
+        BadInput: The port cannot be used, or `standing` has no secret and `host` is not a loopback address.
+
+    Example:
+        ```python
+        import asyncio
+
+        from coadapt.core.chat import Message, Reply
+        from coadapt.models.http import serve_models
+
+
+        async def greeter(request):
+            return Reply(message=Message(role="assistant", content="Hello."))
+
+
+        async def main():
+            async with serve_models() as server:
+                with server.door(greeter) as key:
+                    print(server.environment(key)["OPENAI_BASE_URL"])
+
+
+        asyncio.run(main())
+        ```
+    """
     if standing and not standing.secret and not _is_loopback(host):
         raise BadInput(f"Other machines can reach {host!r}. Set an API key, or listen on 127.0.0.1.")
     server = ModelServer(standing)
@@ -140,7 +199,7 @@ async def serve_models(
         await runner.cleanup()
 
 
-def _card(name: str) -> Body:
+def _model_entry(name: str) -> Body:
     """A model's entry, with the fields of both OpenAI's list and Anthropic's."""
     anthropic = {
         "type": "model",

@@ -1,4 +1,4 @@
-"""What the three protocols share: a request as read, its answer, and the events that carry it."""
+"""What the three HTTP protocols share: the parsed request, its answer, and server-sent events."""
 
 import json
 import re
@@ -24,7 +24,7 @@ _LEAST_LOGP = -9999.0
 
 
 class Wire(BaseModel):
-    """Part of a client's request. Unknown keys are ignored, because clients outrun any server."""
+    """Part of a client's request. Unknown keys are ignored, because clients keep adding new ones."""
 
 
 def _text_of(content: object) -> object:
@@ -52,7 +52,7 @@ class WireFunction(Wire):
 
 
 @dataclass(frozen=True)
-class Ask:
+class WireRequest:
     """A client's request. `request` has only the fields set that the client gave."""
 
     request: Request
@@ -86,13 +86,16 @@ class HttpError(Exception):
 
 
 class WireProtocol(Protocol):
-    """One protocol. Each is a module."""
+    """Reads and writes one HTTP protocol.
 
-    def read(self, body: Body, history: Sequence[Message]) -> Ask: ...
+    The modules `completions`, `responses` and `messages` implement it.
+    """
 
-    def write(self, ask: Ask, answer: WireAnswer) -> Body: ...
+    def read(self, body: Body, history: Sequence[Message]) -> WireRequest: ...
 
-    def events(self, ask: Ask, answer: WireAnswer) -> Iterator[str]: ...
+    def write(self, ask: WireRequest, answer: WireAnswer) -> Body: ...
+
+    def events(self, ask: WireRequest, answer: WireAnswer) -> Iterator[str]: ...
 
     def error(self, failure: HttpError) -> Body: ...
 

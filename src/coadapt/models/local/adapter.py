@@ -19,7 +19,7 @@ FORMAT = 1
 
 
 class Factors(NamedTuple):
-    """`a` is [rank, input] and `b` is [output, rank]."""
+    """The two matrices of one layer's adapter. `a` is [rank, input] and `b` is [output, rank]."""
 
     a: Tensor
     b: Tensor
@@ -27,15 +27,40 @@ class Factors(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Adapter:
-    """Float32 factors for every linear layer but the head, under the names of `Network.linears`."""
+    """A LoRA adapter for every linear layer of a model except its output head.
+
+    Example:
+        ```python
+        from pathlib import Path
+
+        from coadapt.models.local.adapter import Adapter, export_peft
+        from coadapt.models.local.network import Network
+
+        network = Network.load("HuggingFaceTB/SmolLM2-135M-Instruct")
+        adapter = Adapter.fresh(network, rank=8, alpha=16, seed=0)
+        export_peft(adapter, network.name, Path("adapter"))
+        ```
+    """
 
     factors: Mapping[str, Factors]
+    """The float32 matrices of each layer, by the layer's name in `Network.linears`."""
     rank: int
+    """The inner dimension of each pair of matrices."""
     alpha: float
+    """Sets the adapter's strength: `B A` is multiplied by `alpha / rank`."""
 
     @classmethod
     def fresh(cls, network: Network, rank: int, alpha: float, seed: int) -> Self:
-        """An adapter that changes nothing yet. `A` is uniform within 1 / sqrt(input), as in PEFT."""
+        """Make an untrained adapter, which does not change the model's output.
+
+        `B` is zero, and `A` is uniform within 1 / sqrt(input) of zero, as in PEFT.
+
+        Args:
+            network: The model to adapt.
+            rank: The inner dimension of each pair of matrices.
+            alpha: `B A` is multiplied by `alpha / rank`.
+            seed: The seed for the values of `A`.
+        """
         if not network.linears:
             raise BadInput(f"{network.name!r} has no linear layers to adapt. Choose another model to train.")
         generator = torch.Generator().manual_seed(seed)
@@ -48,7 +73,14 @@ class Adapter:
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        """The adapter in a file that is named by its SHA-256, with or without a suffix."""
+        """Read an adapter's file, and check its content against its name.
+
+        Args:
+            path: A file that is named by its SHA-256, with or without a suffix.
+
+        Raises:
+            BadInput: The file cannot be read, does not match its name, or is not an adapter.
+        """
         try:
             data = path.read_bytes()
         except OSError as error:
@@ -73,7 +105,7 @@ class Adapter:
         return cls(factors, about["rank"], about["alpha"])
 
     def to_bytes(self) -> bytes:
-        """A safetensors file. Equal adapters give equal bytes."""
+        """Return the adapter as a safetensors file. Equal adapters give equal bytes."""
         about = {"format": FORMAT, "rank": self.rank, "alpha": float(self.alpha)}
         # One key only, because safetensors writes its metadata in no fixed order.
         return safetensors.torch.save(self._tensors("{}.a", "{}.b"), {"coadapt": json.dumps(about)})
@@ -83,13 +115,13 @@ class Adapter:
         return self.alpha / self.rank
 
     def check_fits(self, network: Network) -> None:
-        """Refuse an adapter that was made for a model of another shape."""
+        """Raise `BadInput` if the adapter was made for a model of another shape."""
         ours = {name: (b.shape[0], a.shape[1]) for name, (a, b) in self.factors.items()}
         if ours != {name: tuple(linear.weight.shape) for name, linear in network.linears.items()}:
             raise BadInput(f"The adapter does not fit {network.name!r}. Use the model it was trained on.")
 
     def merged(self, name: str, weight: Tensor) -> Tensor:
-        """`weight` with this adapter's change to the layer `name` added, in float32 and rounded once."""
+        """Return `weight` plus this adapter's change to the layer `name`, summed in float32."""
         a, b = (factor.detach().to(weight.device) for factor in self.factors[name])
         return torch.addmm(weight.float(), b, a, alpha=self.scale).to(weight.dtype)
 
@@ -102,7 +134,13 @@ class Adapter:
 
 
 def export_peft(adapter: Adapter, base_name: str, folder: Path) -> None:
-    """Write a folder that `peft.PeftModel.from_pretrained` loads."""
+    """Write an adapter as a folder that `peft.PeftModel.from_pretrained` loads.
+
+    Args:
+        adapter: The adapter to write.
+        base_name: The name of the model that it was trained on, which goes into the adapter's config.
+        folder: Where to write it. The folder is made if it does not exist.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     tensors = adapter._tensors("base_model.model.{}.lora_A.weight", "base_model.model.{}.lora_B.weight")
     (folder / "adapter_model.safetensors").write_bytes(safetensors.torch.save(tensors, {"format": "pt"}))
@@ -121,7 +159,16 @@ def export_peft(adapter: Adapter, base_name: str, folder: Path) -> None:
 
 
 def export_merged(network: Network, adapter: Adapter, folder: Path) -> None:
-    """Write a whole model with the adapter added in, which transformers loads without PEFT."""
+    """Write a whole model with the adapter merged in, which transformers loads without PEFT.
+
+    Args:
+        network: The model that the adapter was trained on. It is not changed.
+        adapter: The adapter to merge.
+        folder: Where to write the model and its tokenizer.
+
+    Raises:
+        BadInput: The adapter was made for a model of another shape.
+    """
     adapter.check_fits(network)
     state = network.model.state_dict()
     for name, linear in network.linears.items():

@@ -1,4 +1,4 @@
-"""The local back end: concurrent requests go in, and one loop turns them into shared passes of the model."""
+"""The local back end. It batches concurrent requests into shared forward passes of the model."""
 
 import asyncio
 import contextlib
@@ -28,7 +28,35 @@ _JSON_LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separ
 
 
 class LocalEngine:
-    """A `Backend` over `network`. Its cache keeps within `memory_bytes`, unless one sequence needs more."""
+    """Generates replies with a model on this machine. It implements `Backend`.
+
+    Requests that are sent concurrently are batched, and share the cache of any prefix that they have in
+    common.
+
+    Args:
+        network: The loaded model.
+        memory_bytes: The most memory for the key-value cache. It is exceeded only if one sequence needs more.
+
+    Example:
+        ```python
+        import asyncio
+
+        from coadapt.core.chat import Message, Request
+        from coadapt.models.local.engine import LocalEngine
+        from coadapt.models.local.network import Network
+
+
+        async def main():
+            engine = LocalEngine(Network.load("HuggingFaceTB/SmolLM2-135M-Instruct"))
+            question = Message(role="user", content="What is the capital of France?")
+            reply = await engine.model()(Request(messages=(question,), max_tokens=10))
+            print(reply.message.content)
+            await engine.aclose()
+
+
+        asyncio.run(main())
+        ```
+    """
 
     abilities: frozenset[Ability] = frozenset({"grammar", "continue", "train"})
 
@@ -47,13 +75,17 @@ class LocalEngine:
         return self._scheduler.computed_tokens if self._scheduler else 0
 
     def model(self, weights: Path | None = None) -> Model:
-        """The base model under the adapter in `weights`, a file that is named by its SHA-256."""
+        """Return the model, with an adapter applied if one is given.
+
+        Args:
+            weights: An adapter file that is named by its SHA-256, or None for the base model.
+        """
         return partial(self.answer, weights)
 
     async def generate(
         self, weights: Weights, prompt: Sequence[int], request: Request, branch: Branch = PLAIN
     ) -> Generation:
-        """Continue the ids of `prompt` by the grammar and the settings for sampling in `request`."""
+        """Continue the token ids in `prompt`, with the grammar and sampling settings of `request`."""
         generation = Generation(self.network, weights, prompt, request, branch)
         self._pending[generation] = asyncio.get_running_loop().create_future()
         self._arrived.append(generation)
@@ -68,7 +100,7 @@ class LocalEngine:
         return generation
 
     async def aclose(self) -> None:
-        """Fail what is under way, and free the cache. A later request starts afresh."""
+        """Free the cache. Unfinished requests raise `RunFailed`, and a later request starts afresh."""
         if self._driver and not self._driver.done():
             self._driver.cancel()
             with contextlib.suppress(asyncio.CancelledError):
@@ -77,16 +109,20 @@ class LocalEngine:
         await self.network.run(setattr, self, "_scheduler", None)
 
     async def answer(self, weights: Weights, request: Request, branch: Branch = PLAIN) -> Reply:
+        """Render the request's chat, generate a reply with `weights`, and parse its tool calls."""
         self.requests += 1
         constrained, prompt = self.constrained(request), self.network.chat.encode(request)
         return self.reply(await self.generate(weights, prompt, constrained, branch), request)
 
     def constrained(self, request: Request) -> Request:
-        """`request` with its JSON schema, or its demand for a call, made a grammar."""
+        """Return `request` with its JSON schema, or its required tool call, expressed as a grammar."""
         return request.but(grammar=self._grammar(request))
 
     def reply(self, generation: Generation, request: Request) -> Reply:
-        """A finished generation as a reply. One that goes on from another pays only for what it adds."""
+        """Turn a finished generation into a `Reply`.
+
+        If the generation continues another one, its usage counts only the tokens that it added.
+        """
         chat, tokens, begun = self.network.chat, generation.tokens(), len(generation.branch.begun)
         read, added = 0 if begun else len(tokens.prompt), max(len(tokens.reply) - begun, 0)
         text = chat.decode(tokens.reply[:-1] if tokens.reply[-1] in self.network.stop_ids else tokens.reply)
@@ -115,7 +151,7 @@ class LocalEngine:
         return f"start: {data}" + (f" | calling\ncalling:{calls.removeprefix('start:')}" if calls else "")
 
     async def _drive(self) -> None:
-        await self._linger(expected=None)
+        await self._wait_for_more(expected=None)
         while self._pending:
             arrived, self._arrived = self._arrived, []
             try:
@@ -128,10 +164,10 @@ class LocalEngine:
             for generation in finished:
                 self._resolve(generation)
             if finished:
-                await self._linger(expected=len(finished) if self._pending else None)
+                await self._wait_for_more(expected=len(finished) if self._pending else None)
 
-    async def _linger(self, expected: int | None) -> None:
-        """Let a burst of requests arrive, or the `expected` episodes come back from their tools."""
+    async def _wait_for_more(self, expected: int | None) -> None:
+        """Wait briefly for the rest of a burst of requests, or for `expected` episodes' next requests."""
         clock = asyncio.get_running_loop().time
         deadline, seen = clock() + _LONGEST_WAIT_S, -1
         while seen < len(self._arrived) and clock() < deadline:

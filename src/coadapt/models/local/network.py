@@ -25,13 +25,23 @@ from coadapt.models.local.products import Packed, Plain, Product
 T = TypeVar("T")
 
 GAIN_OFFSETS = {"llama": 0, "mistral": 0, "qwen2": 0, "qwen3": 0, "gemma": 1, "gemma2": 1, "gemma3_text": 1}
-"""The families whose every layer is known to us, each with what its norms add to their weights."""
+"""The model families that have a fast path, each with the constant that its norms add to their weights."""
 
 
 class Network:
-    """A transformers causal language model, shared by the engine and the trainer.
+    """A transformers causal language model with frozen weights, shared by the engine and the trainer.
 
-    Only the first `vocabulary` logits belong to tokens: heads are often padded, and the rest is cut off.
+    Use `Network.load` to read one from a folder or from the Hugging Face Hub.
+
+    Args:
+        name: The model's name, for messages.
+        model: The transformers model. It is put in eval mode, and its gradients are turned off.
+        tokenizer: Its transformers tokenizer.
+
+    Attributes:
+        vocabulary: The number of real tokens. The output head is often padded, and its extra logits are
+            dropped.
+        context: The most tokens that the model can attend to.
     """
 
     def __init__(self, name: str, model: Any, tokenizer: Any) -> None:
@@ -48,7 +58,25 @@ class Network:
 
     @classmethod
     def load(cls, name: str | Path, device: str | None = None, dtype: torch.dtype | None = None) -> Self:
-        """The model with this hub name or in this folder, on the best device and in its fastest precision."""
+        """Load a model. A copy that was downloaded before is used without asking the network.
+
+        Args:
+            name: A name on the Hugging Face Hub, or a folder. Code that comes with a model is never run.
+            device: A torch device, such as `"cpu"`. The default is CUDA if there is one, then MPS, then the
+                CPU.
+            dtype: The type of the weights. The default is the one that runs fastest on the device.
+
+        Raises:
+            BadInput: The model cannot be found or read.
+
+        Example:
+            ```python
+            from coadapt.models.local.network import Network
+
+            network = Network.load("HuggingFaceTB/SmolLM2-135M-Instruct", device="cpu")
+            print(network.vocabulary, network.context)
+            ```
+        """
         keep_freed_memory()
         transformers.logging.disable_progress_bar()
         place = torch.device(device) if device else best_device()
@@ -75,30 +103,30 @@ class Network:
 
     @cached_property
     def kernels(self) -> Kernels | None:
-        """The compiled loops, where they can run this model."""
+        """The compiled CPU kernels, or None if they cannot run this model."""
         known = self.model.config.model_type in GAIN_OFFSETS
         fits = self.dtype == torch.float32 or (known and self.dtype == torch.bfloat16)
         return kernels.library() if self.device.type == "cpu" and fits else None
 
     @property
     def precision(self) -> torch.dtype:
-        """That of the hidden states. The loops keep them in float32, whatever the weights' `dtype`."""
+        """The type of the hidden states. The CPU kernels use float32, whatever the weights' `dtype`."""
         return torch.float32 if self.kernels else self.dtype
 
     def product(self, weight: Tensor, transposed: bool = False) -> Product:
-        """The fastest product with one of the model's matrices."""
+        """Return the fastest function that multiplies by one of the model's weight matrices."""
         if self.kernels:
             return self.packed(self.kernels, weight, transposed)
         return Plain(weight.T if transposed else weight)
 
     def packed(self, loops: Kernels, weight: Tensor, transposed: bool = False) -> Packed:
-        """All who ask share one packed copy."""
+        """Return `weight` in the CPU kernels' layout. It is packed once, and all callers share it."""
         if (key := (id(weight), transposed)) not in self._packed:
             self._packed[key] = Packed(loops, weight.T if transposed else weight)
         return self._packed[key]
 
     async def run(self, fn: Callable[..., T], *args: Any) -> T:
-        """`fn(*args)` on the thread that owns the device. Calls run one at a time, in order."""
+        """Run `fn(*args)` on the thread that owns the device. Calls run one at a time, in order."""
         return await asyncio.get_running_loop().run_in_executor(self._thread, fn, *args)
 
     @cached_property

@@ -21,22 +21,49 @@ CommandLine = Annotated[tuple[str, ...], BeforeValidator(_words), Field(min_leng
 
 
 class Program(Record):
-    """Paths and patterns start at the project's folder."""
+    """Your own program as the agent. Give either `command` or `function`.
+
+    Paths and patterns are relative to the project's folder.
+
+    Example:
+        ```toml
+        [agent]
+        command = ["python", "agent.py"]
+        editable = ["prompt.md"]
+        ```
+    """
 
     command: CommandLine | None = None
+    """A command that reads the task's input on standard input and prints the answer.
+
+    It is run without a shell. `python` means the project's `.venv` or `venv`, or else coadapt's own
+    interpreter.
+    """
     function: str | None = Field(default=None, pattern=r"^.+\.py:\w+$")
+    """A function, as `"file.py:name"`, that takes the task's input and returns the answer.
+
+    It may be async.
+    """
     warm: bool = False
-    """Run a command `python SCRIPT ...` as a function is run: in a fork that has its libraries loaded."""
+    """Run a command `python SCRIPT.py ...` in a forked process that has its libraries loaded already.
+
+    This saves the time of the imports in each episode. A `function` is always run this way.
+    """
     train_with: tuple[CommandLine, ...] = ()
-    """Further programs, which share the training tasks, so that one adapter learns under all of them."""
+    """More commands to share the training tasks with, so that one adapter learns under all of them.
+
+    Only the agent's own command or function is scored on validation and test tasks.
+    """
     editable: tuple[str, ...] = ()
+    """The files that the search may change, as paths or glob patterns. Each is UTF-8 text of up to 1 MiB."""
     hidden: tuple[str, ...] = ()
     """More files to leave out of the program's copy of the project, such as data that the scorer reads."""
     environment: tuple[str, ...] = ()
-    """The names of variables to pass on."""
+    """The names of the environment variables to pass on to the program. No others are passed on."""
     deadline_s: float = Field(default=60.0, gt=0, le=86_400)
-    """Time in which the program waits for the model does not count."""
+    """The seconds that one episode may take. Waiting for the model or for a free core does not count."""
     concurrency: int = Field(default=16, ge=1, le=64)
+    """The most episodes that run at the same time."""
 
     @model_validator(mode="after")
     def _names_one_program(self) -> Self:
@@ -48,7 +75,10 @@ class Program(Record):
 
     @property
     def commands(self) -> tuple[tuple[str, ...], ...]:
-        """The agent's own comes first. For a function it is the command that would run its file."""
+        """The agent's own command, and then those of `train_with`.
+
+        For a `function`, the first is the command that would run its file.
+        """
         return (self.command or ("python", str(self.function).rpartition(":")[0]), *self.train_with)
 
 

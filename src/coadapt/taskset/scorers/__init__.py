@@ -1,4 +1,4 @@
-"""The built-in scorers and the user's own, behind one door."""
+"""Opens a scorer by its name: a built-in one, or a function of the user's."""
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing, asynccontextmanager
@@ -34,9 +34,17 @@ def is_own_scorer(name: str) -> bool:
 async def open_scorer(
     name: str, root: Path, tasks: Sequence[Task], deadline_s: float = 60.0
 ) -> AsyncIterator[VersionedScorer]:
-    """A built-in scorer, or the user's `"file.py:function"` under `root` with `deadline_s` for each call.
+    """Open a scorer for the length of an `async with` block.
 
-    `tasks` are those of every split: their references are checked, and `choice` learns its labels from them.
+    Args:
+        name: A built-in scorer's name, or the user's `"file.py:function"`.
+        root: The folder that the user's file is in.
+        tasks: The tasks of every split. Their references are checked, and `choice` takes its labels from
+            them.
+        deadline_s: The seconds that each call of the user's function may take.
+
+    Raises:
+        BadInput: The scorer does not exist or cannot be loaded, or it cannot use some task's reference.
     """
     if is_own_scorer(name):
         async with aclosing(UserScorer(name if ":" in name else f"{name}:score", root, deadline_s)) as own:

@@ -18,18 +18,24 @@ from coadapt.taskset.scorers.text import Exact
 class _Match(NamedTuple):
     faults: list[str]
     share: float
-    """How many of the arguments that were given or needed are right."""
+    """The share of the given or required arguments that are right."""
 
 
 @dataclass(frozen=True)
 class ToolCalls:
-    """1 if every call is right and none is extra. The parts `name` and `arguments` are the shares right.
+    """Scores 1 if the agent's tool calls match those of the reference one to one, in any order.
 
-    A task that needs no call needs a reply in words, which must agree with the reference if that has any.
+    The score's parts `name` and `arguments` are the shares of each that are right. A task that expects no
+    call needs a reply in words, which must agree with the reference if that is text.
+
+    Example:
+        ```toml
+        scorer = "tool_calls"
+        ```
     """
 
     words_mean_no_call: bool = False
-    """Among chats of which some made calls, one that was answered in words shows that none was needed."""
+    """Whether a reference in words means that no call is expected. It does if other tasks expect calls."""
 
     needs = 'a list of calls such as [{"name": "f", "arguments": {"x": 1}}]'
 

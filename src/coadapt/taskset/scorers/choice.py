@@ -45,9 +45,16 @@ _ENDS_AN_ITEM = re.compile(r"(?i)[^\w ]| \W| (?:and|or|are)\b| ?$")
 
 @dataclass(frozen=True)
 class Choice:
-    """A reply must pick the right label, and offer no other beside it."""
+    """Scores 1 if the reply picks the right label or option letter, and offers no other beside it.
+
+    Example:
+        ```toml
+        scorer = "choice"
+        ```
+    """
 
     labels: tuple[str, ...]
+    """The labels that a reply can pick. They are taken from the references of all the tasks."""
 
     needs = "a label or a letter"
 

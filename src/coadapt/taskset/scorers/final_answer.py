@@ -1,4 +1,4 @@
-"""Where a reply gives its final answer. Every scorer of text starts here."""
+"""Finds the final answer in a reply. Every scorer of text uses it."""
 
 import json
 import re

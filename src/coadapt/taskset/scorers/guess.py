@@ -1,4 +1,4 @@
-"""Which built-in scorer suits a set of tasks. A guess must tell right replies from wrong ones."""
+"""Picks the built-in scorer that suits a set of tasks, and checks that it tells right replies from wrong."""
 
 import logging
 import re
@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 MOST_TRIED = 1000
 """How many distinct references a guess is tried on."""
 _MOST_WORDS = 12
-"""No model repeats a longer reference word for word."""
+"""The longest reference, in words, that a model can be expected to repeat exactly."""
 
 _MATHS = re.compile(
     r"\\(?:[dt]?frac|sqrt|pi|boxed|text|begin|infty|circ|left|cdot|times|pm|le|ge|log|ln|sin|cos|%|\$|!)"

@@ -15,7 +15,7 @@ from coadapt.taskset.scorers.grades import read_grade
 
 DEFAULT_RUBRIC = "The reply is correct, does all that was asked, and heeds any feedback on earlier replies."
 MAX_CHARACTERS = 20_000
-"""Of a reply. A longer one loses its middle."""
+"""The most characters of a reply that the judge is shown. The middle of a longer reply is cut out."""
 
 INSTRUCTIONS = """Grade an assistant's reply by this rubric:
 
@@ -35,11 +35,25 @@ _COMMENTS = RATINGS | {"comment", "comments", "usercomment", "correction"}
 
 @dataclass(frozen=True)
 class Judge:
-    """With `constrained`, a grammar holds the model to the form of a grade."""
+    """Has a model grade each reply from 0 to 1 against a rubric. Its reason becomes the feedback.
+
+    If the model gives no grade, it is asked once more. If that fails too, the episode is left unscored.
+
+    Example:
+        ```toml
+        scorer = "judge"
+
+        [judge]
+        rubric = "The reply is correct, polite and under fifty words."
+        ```
+    """
 
     model: Model
+    """The model that grades."""
     rubric: str
+    """What a good reply is like, in words."""
     constrained: bool = False
+    """Use a grammar to make the model write one line of reasoning and then a grade of 0, 0.5 or 1."""
 
     async def __call__(self, task: Task, episode: Episode, /) -> Score:
         if not (without_reasoning(episode.answer) or episode.calls):

@@ -37,7 +37,15 @@ _SIGN_OF_MATHS = r"[\d$\\=π√∞]"
 
 @dataclass(frozen=True)
 class Math:
-    """The final answer equals the reference as mathematics. Of a worked solution, its final answer counts."""
+    """Scores 1 if the reply's final answer is mathematically equal to the reference.
+
+    Both may be in LaTeX or plain text. If the reference is a worked solution, its final answer is used.
+
+    Example:
+        ```toml
+        scorer = "math"
+        ```
+    """
 
     needs = "a short answer, or a worked solution that ends in \\boxed{...}"
 

@@ -67,10 +67,22 @@ class Undecided(NamedTuple):
 
 @dataclass(frozen=True)
 class Number:
-    """The reply's number is the one it marks as its answer, or else the one it ends on. Units are ignored."""
+    """Scores 1 if the reply's final number equals the reference.
+
+    That is the number which the reply marks as its answer, or else the one that it ends on. Thousands
+    separators, fractions, exponents and words such as "million" are understood, and units are ignored.
+
+    Example:
+        ```toml
+        scorer = "number"
+        ```
+    """
 
     decimal_commas: bool = field(default=False, repr=False)
-    """Some reference has one, so 1.234 and 1,234 could each mean two things. It changes no score."""
+    """True if some reference has a decimal comma, which makes references such as 1.234 ambiguous.
+
+    It decides which references are accepted, and changes no score.
+    """
 
     @classmethod
     def from_tasks(cls, tasks: Sequence[Task]) -> "Number":

@@ -14,18 +14,18 @@ from coadapt.core.errors import BadInput, ScorerFailed
 from coadapt.core.task import Task
 from coadapt_kernel.stopwatch import in_time
 
-_PATIENCE_S = 0.5
+_WAIT_FOR_IDLE_S = 0.5
 """How long a call waits for a busy worker before it starts another."""
 _LOAD_DEADLINE_S = 120.0
 _MAX_REPLY_BYTES = 2**24
 
 
 class ScorerPool:
-    """The base of scorers that use workers: one while they are quick, and more while they are slow.
+    """Base class for scorers that run in worker processes. It adds workers only while calls are slow.
 
-    A worker is `python -m` with `command`. It writes a line of JSON with its `version`, and then one for each
-    line that it reads. A line with an `error` is a failure. Waiting for a worker or for a core never counts
-    against `deadline_s`.
+    A worker is started as `python -m` with `command`. It writes one line of JSON with its `version`, and then
+    one line for each line that it reads. A line with an `error` is a failure. Time spent waiting for a worker
+    or for a core does not count against `deadline_s`.
     """
 
     def __init__(self, name: str, command: Sequence[str], deadline_s: float, most_workers: int) -> None:
@@ -33,19 +33,19 @@ class ScorerPool:
         self._worker_version = ""
         self._workers: set[_Worker] = set()
         self._idle: asyncio.Queue[_Worker] = asyncio.Queue(most_workers)
-        self._turns = asyncio.Semaphore(most_workers)
+        self._in_flight = asyncio.Semaphore(most_workers)
 
     async def start(self) -> None:
-        self._idle.put_nowait(await self._hire())
+        self._idle.put_nowait(await self._start_worker())
 
     async def aclose(self) -> None:
-        await asyncio.gather(*map(self._dismiss, list(self._workers)))
+        await asyncio.gather(*map(self._stop_worker, list(self._workers)))
 
     async def ask(self, task: Task, question: object) -> dict[str, Any] | None:
         """A worker's reply, or None if it ran past the deadline."""
         # Not pydantic's own JSON, which refuses the half of an emoji that a cut-off reply may end in.
         request = json.dumps(question).encode() + b"\n"
-        async with self._turns:
+        async with self._in_flight:
             try:
                 worker = await self._free_worker()
             except BadInput as error:
@@ -63,11 +63,11 @@ class ScorerPool:
     async def _free_worker(self) -> "_Worker":
         if self._workers:
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_PATIENCE_S):
+                async with asyncio.timeout(_WAIT_FOR_IDLE_S):
                     return await self._idle.get()
-        return await self._hire() if self._idle.empty() else self._idle.get_nowait()
+        return await self._start_worker() if self._idle.empty() else self._idle.get_nowait()
 
-    async def _hire(self) -> "_Worker":
+    async def _start_worker(self) -> "_Worker":
         worker = _Worker()
         self._workers.add(worker)
         try:
@@ -78,13 +78,16 @@ class ScorerPool:
             if self._worker_version not in ("", reply["version"]):
                 raise BadInput(f"The scorer {self._name} changed during the run. Start the run again.")
         except BaseException:
-            await self._dismiss(worker)
+            await self._stop_worker(worker)
             raise
         self._worker_version = reply["version"]
         return worker
 
     async def _exchange(self, worker: "_Worker", request: bytes, deadline_s: float) -> dict[str, Any] | None:
-        """The worker's reply. One that gives none is dismissed, since its next would be out of step."""
+        """Return the worker's reply.
+
+        A worker that gives none is stopped, since its replies would be out of step.
+        """
         reply = None
         try:
             reply = await worker.ask(request, deadline_s)
@@ -93,9 +96,9 @@ class ScorerPool:
             return {"error": "its process ended with no answer. Look for an exit, a crash or lack of memory."}
         finally:
             if reply is None:
-                await self._dismiss(worker)
+                await self._stop_worker(worker)
 
-    async def _dismiss(self, worker: "_Worker") -> None:
+    async def _stop_worker(self, worker: "_Worker") -> None:
         await worker.kill()
         self._workers.discard(worker)
 

@@ -17,7 +17,7 @@ from coadapt.taskset.scorers.pool import ScorerPool
 from coadapt.taskset.scorers.text import RIGHT, Contains, Exact
 
 _RULES_VERSION = 2
-"""Raise this when a built-in scorer changes its mind about any reply, so that no stored score is reused."""
+"""Raise this when a built-in scorer would score any reply differently, so that no stored score is reused."""
 
 MATHS_DEADLINE_S = 5.0
 _MATHS_WORKERS = 2
@@ -46,7 +46,7 @@ RULES: dict[str, Callable[[Sequence[Task]], ScoringRule]] = {
 
 @dataclass(frozen=True)
 class RuleScorer:
-    """A rule that decides every reply by itself."""
+    """Scores with a rule that needs no worker process."""
 
     rule: ScoringRule
 
@@ -62,7 +62,7 @@ class RuleScorer:
 
 
 class MathsScorer(ScorerPool):
-    """A rule that leaves expressions to math-verify. No worker starts until a reply needs one."""
+    """Scores with a rule that passes expressions to math-verify. No worker starts until a reply needs one."""
 
     def __init__(self, name: str, rule: ScoringRule, deadline_s: float) -> None:
         super().__init__(repr(name), ["coadapt.taskset.scorers.symbolic"], deadline_s, _MATHS_WORKERS)

@@ -1,9 +1,9 @@
-"""The parts of prose: what is claimed, what is said in its support, and what puts it in doubt."""
+"""Splits prose into what it claims, the reasons that it gives, and the doubts that it adds."""
 
 import re
 
 MAX_CHARACTERS = 1000
-"""Of one sentence."""
+"""The most characters of one sentence that are read."""
 
 OR = (
     r"(?:or|maybe|perhaps|possibly|(?:(?:but|though|although|alternatively,?)[ ])?"

@@ -29,7 +29,15 @@ _APPOSITION = re.compile(r", (?:the|an?) (?!.*\bor\b).*")
 
 @dataclass(frozen=True)
 class Exact:
-    """The reply, or the answer that it marks, is the reference. A list or an object is compared as JSON."""
+    """Scores 1 if the reply, or the final answer that it marks, equals the reference. Case matters.
+
+    Quotes, emphasis and a full stop around the answer are ignored. A list or an object is compared as JSON.
+
+    Example:
+        ```toml
+        scorer = "exact"
+        ```
+    """
 
     needs = "text, a number or JSON"
 
@@ -50,7 +58,15 @@ class Exact:
 
 @dataclass(frozen=True)
 class Contains:
-    """The answer holds the reference as whole words, in any case."""
+    """Scores 1 if the reply contains the reference as whole words, in any case.
+
+    The reference `5` is not found in `15`, `5.2` or `-5`.
+
+    Example:
+        ```toml
+        scorer = "contains"
+        ```
+    """
 
     needs = "text or a number"
 
@@ -65,7 +81,10 @@ class Contains:
 
 
 def wrong(reply: str, found: bool, fault: str = "The answer is wrong.") -> Score:
-    """A zero. `found` marks a fault of format: the right answer is somewhere in the reply."""
+    """Return a score of 0.
+
+    `found` says that the right answer is in the reply, so only the format is wrong.
+    """
     if not reply.strip():
         return Score(value=0.0, feedback="No answer was given.")
     if found:

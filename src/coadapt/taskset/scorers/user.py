@@ -11,7 +11,10 @@ MAX_WORKERS = 8
 
 
 class UserScorer(ScorerPool):
-    """The function `target`, as in "score.py:score", under `root`. Its scores are passed on as they are."""
+    """Runs the user's function in worker processes.
+
+    `target` names it under `root`, as in "score.py:score".
+    """
 
     def __init__(self, target: str, root: Path, deadline_s: float) -> None:
         command = ["coadapt.taskset.scorers.worker", target, str(root.resolve())]
