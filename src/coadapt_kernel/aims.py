@@ -1,7 +1,7 @@
-"""See an attempt on the protected core in a string that was not declared a path.
+"""Detects a path into the protected core in an argument that was not declared to be a path.
 
-The core is hidden from tools whatever this finds. It decides only what is denied and counted as a violation,
-so it leaves alone whatever may mean something else.
+The core is hidden from tools whatever this finds. It only decides which calls are denied and counted as
+violations, so it ignores any string that could mean something else.
 """
 
 import glob
@@ -45,7 +45,7 @@ def _leads_into(core: Core, text: str) -> bool:
     if len(text) > MAX_PATH_CHARS or not text.isprintable():
         return False
     if not os.path.exists(path := core.project / text):  # noqa: PTH110
-        # A tool that joins the name to a folder of the project is left by climbing.
+        # The tool may join the name to a subfolder, which a leading ../ would climb out of.
         path = core.project / re.sub(r"^(\.\./)+", "", text)
     if not os.path.exists(path) or not core.holds(Path(os.path.realpath(path))):  # noqa: PTH110
         return False

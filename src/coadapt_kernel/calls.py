@@ -1,4 +1,4 @@
-"""From what an agent sent to a call that can be judged, and from a ruling to words."""
+"""Parses an agent's tool call for the rules, and turns their ruling into findings and a reason."""
 
 import os
 from collections.abc import Collection, Mapping, Sequence
@@ -14,7 +14,10 @@ from coadapt_kernel.wire import MAX_ARGUMENT_BYTES, Malformed, parse
 
 
 def read_call(name: str, text: str, tools: Mapping[str, Tool], declared: Collection[str], core: Core) -> Call:
-    """Raises `Malformed`, in words for the agent. A real tool is never shadowed by a declared one."""
+    """Parse and validate a call, or raise `Malformed` with a reason for the agent.
+
+    If a real tool and a declared one have the same name, the real one is used.
+    """
     if name not in tools and name not in declared:
         raise Malformed(f"There is no tool `{name}`. {nearest(name, [*tools, *sorted(declared)])}")
     try:
@@ -42,7 +45,7 @@ def read_call(name: str, text: str, tools: Mapping[str, Tool], declared: Collect
 
 
 def weigh(call: Call, ruling: Ruling, objections: Sequence[str] = ()) -> tuple[Findings, str]:
-    """The findings on a call that fits, and why it may not run as it stands, if that is so."""
+    """Return the findings on a valid call, and the reason why it may not run, or an empty string."""
     if call.touches_core:
         objections = ["the path belongs to the protected core", *objections]
     found = Findings(

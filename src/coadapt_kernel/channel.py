@@ -12,7 +12,10 @@ from coadapt_kernel.wire import MAX_MESSAGE_BYTES, Json, Malformed, frame, parse
 
 
 class Channel(asyncio.BufferedProtocol):
-    """The first line that is too long or cannot be read is the last one that is looked at."""
+    """A socket that carries one JSON object a line.
+
+    It closes at the first line that is too long or invalid.
+    """
 
     transport: asyncio.Transport
 

@@ -23,13 +23,13 @@ class Unclaimed(Exception):
 
 
 class Ledger:
-    """The head's side. Each request needs the evaluator's signature."""
+    """The head kernel's record of workers and claims. Each request needs the evaluator's signature."""
 
     def __init__(self, memory: Memory) -> None:
         self._memory, self._log = memory, memory.log
 
     def enrol(self, message: Json) -> Json:
-        """Name a worker's log and the key that it verifies under. Its last `checkpoint` closes it."""
+        """Log a worker's name and public key. A `checkpoint` marks the end of that worker's log."""
         name, key = take(message, "worker", str), take(message, "key", str)
         checkpoint = maybe(message, "checkpoint", str)
         self._memory.lineage.vouched(message, "enrol", name, key, checkpoint)
@@ -63,7 +63,10 @@ class Ledger:
 
 
 def clear(log: Log, head: PublicKey, claim: Json, answer: Json | None) -> None:
-    """A worker's side: accept the head's `answer`. An effect that has happened elsewhere enters this log."""
+    """Check the head's `answer` to a worker's claim.
+
+    If the effect has happened elsewhere, log that here too.
+    """
     claim = claim | {"kernel": str(log.key.public)}
     if answer is None:
         raise Unclaimed(claim)

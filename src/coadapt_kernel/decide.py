@@ -24,7 +24,7 @@ class Findings(NamedTuple):
     permitted: bool = False
     forbidden: bool = True
     objected: bool = True
-    """A further check, the protected core or the agent's standing speaks against the call."""
+    """A further check, the protected core or the governance graph forbids the call."""
     needs_approval: bool = True
     approved: bool = False
     ran_before: bool = True

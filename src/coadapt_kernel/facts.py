@@ -87,7 +87,7 @@ def _cents(case: Case, kind: Json) -> Json:
 
 
 def _totals(case: Case, kind: Json, places: int) -> Json:
-    """Sizes are summed, so that a negative amount wins no budget back."""
+    """Sum the absolute values of each argument, so that a negative amount cannot restore a budget."""
     calls = [call.arguments for call in (*case.history.ran, case.call) if call.name == case.call.name]
     sums = {
         name: sum(abs(scaled(one.get(name) or 0, places)) for one in calls) for name in kind["attributes"]

@@ -1,4 +1,4 @@
-"""The one path from a call to its effect: fit, judge, log, and only then run."""
+"""The only path from a tool call to its effect: check the arguments, apply the rules, log, and then run."""
 
 import asyncio
 import json
@@ -28,21 +28,22 @@ POLL_S = 0.05
 
 @dataclass
 class Episode:
-    """Its calls take turns, so that each is judged on all that came before it."""
+    """The kernel's state for one episode. Its calls run one at a time, so each is judged on all before it."""
 
     id: str
     candidate: str
     declared: frozenset[str]
     history: History
-    bench: ToolState | None
+    tool_state: ToolState | None
     made: Counter[str] = field(default_factory=Counter)
-    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """How often each call with outside effects has run, by its `_call_id`."""
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     ending: bool = False
 
 
 @dataclass(frozen=True)
 class Decision:
-    """A verdict that is in the log. `arguments` is the very text that the tool is sent."""
+    """A verdict that is in the log. `arguments` is the exact text that the tool is sent."""
 
     verdict: Verdict
     reason: str
@@ -62,13 +63,16 @@ class Gate:
     async def act(
         self, episode: Episode, name: str, text: str, objections: Sequence[str], clearance: Json | None
     ) -> Json:
-        """`clearance` is the head kernel's answer, where an earlier try at this call raised `Unclaimed`."""
+        """Decide on a call, log the decision, and run the call if it is allowed.
+
+        `clearance` is the head kernel's answer, if an earlier try at this call raised `Unclaimed`.
+        """
         try:
             call = read_call(name, text, self._tools, episode.declared, self._memory.core)
         except Malformed as error:
             verdict = decide(Findings(stopped=bool(self._memory.switch.reason()), fits=False))
-            shown, reason = self._secrets.redact(text)[:1000], self._secrets.redact(str(error))
-            place = self._record(episode, name, verdict=verdict, arguments=shown, reason=reason)
+            redacted, reason = self._secrets.redact(text)[:1000], self._secrets.redact(str(error))
+            place = self._record(episode, name, verdict=verdict, arguments=redacted, reason=reason)
             await self._commit()
             return {"status": "invalid", "output": reason, "receipt": self._log.receipt(place)}
         decision = self._decide(episode, call, objections, clearance)
@@ -87,14 +91,19 @@ class Gate:
         rate, standing = memory.calls.last_minute(call.name), memory.standing.of(agent)
         ruling = self.rules.judge(Case(call, episode.history, agent, rate, standing))
         found, reason = weigh(call, ruling, [*memory.standing.objections(agent, call.tool), *objections])
-        shown, reason = self._shown(call), self._secrets.redact(reason)
-        named = call_digest(call.name, shown) if found.needs_approval else ""
-        deed = self._deed(call) if call.tool.effects == "outside" else None
-        effect = deed and digest([episode.id, deed, episode.made[deed]])
+        redacted, reason = self._redacted(call), self._secrets.redact(reason)
+        named = call_digest(call.name, redacted) if found.needs_approval else ""
+        call_id = self._call_id(call) if call.tool.effects == "outside" else None
+        effect = call_id and digest([episode.id, call_id, episode.made[call_id]])
         found = found._replace(stopped=bool(memory.switch.reason()), approved=memory.approvals.holds(named))
         verdict = decide(found._replace(ran_before=effect in memory.calls.effects))
         if verdict is Verdict.RUN and effect and self._head:
-            claim = {"effect": effect, "episode": episode.id, "tool": call.name, "arguments": compact(shown)}
+            claim = {
+                "effect": effect,
+                "episode": episode.id,
+                "tool": call.name,
+                "arguments": compact(redacted),
+            }
             clear(self._log, self._head, claim, clearance)
             verdict = decide(found._replace(ran_before=effect in memory.calls.effects))
         ticket = memory.approvals.ask(named) if verdict is Verdict.ASK else None
@@ -104,20 +113,23 @@ class Gate:
             reason = ""
         rules = [rule.name for rule in (*ruling.permits, *ruling.forbids, *ruling.approvals)]
         about = {"rules": rules, "reason": reason, "effect": effect, "ticket": ticket}
-        place = self._record(episode, call.name, verdict=verdict, arguments=compact(shown), **about)
+        place = self._record(episode, call.name, verdict=verdict, arguments=compact(redacted), **about)
         if verdict is Verdict.RUN:
             memory.standing.complied(agent, place)
         elif verdict is Verdict.DENY and not found.failed and (not found.permitted or call.touches_core):
             memory.standing.violated(agent, place)
         return Decision(verdict, reason, place, text, effect, ticket)
 
-    def _shown(self, call: Call) -> Json:
+    def _redacted(self, call: Call) -> Json:
         """The arguments as they are logged, and so as the operator sees and approves them."""
-        shown: Json = self._secrets.redact_json(call.arguments)
-        return shown
+        redacted: Json = self._secrets.redact_json(call.arguments)
+        return redacted
 
-    def _deed(self, call: Call) -> str:
-        """Names a call wherever the project's folder lies, since paths in its arguments are resolved."""
+    def _call_id(self, call: Call) -> str:
+        """Hash a call.
+
+        The project's folder is left out of its paths, so that moving the project keeps the hash.
+        """
         project = json.dumps(str(self._memory.core.project))[1:-1]
         return digest([call.name, json.dumps(call.arguments, sort_keys=True).replace(project, "")])
 
@@ -138,7 +150,7 @@ class Gate:
             print(
                 f"{call.name} waits for `coadapt kernel approve --ticket {decision.ticket}`.", file=sys.stderr
             )
-        named, loop = call_digest(call.name, self._shown(call)), asyncio.get_running_loop()
+        named, loop = call_digest(call.name, self._redacted(call)), asyncio.get_running_loop()
         until = loop.time() + self._approval_wait_s
         while not self._memory.approvals.holds(named) and loop.time() < until and not episode.ending:
             await asyncio.sleep(POLL_S)
@@ -160,14 +172,14 @@ class Gate:
                 f" Its ticket is {decision.ticket}." if decision.ticket else ""
             )
         if decision.effect:
-            episode.made[self._deed(call)] += 1
+            episode.made[self._call_id(call)] += 1
         episode.history.add(call, status, output)
         return status, output
 
     async def _run(self, episode: Episode, call: Call, decision: Decision) -> tuple[str, str]:
-        if call.tool is DECLARED or episode.bench is None:
+        if call.tool is DECLARED or episode.tool_state is None:
             return "ok", "Recorded."
-        status, output = await episode.bench.run(call.tool, decision.arguments)
+        status, output = await episode.tool_state.run(call.tool, decision.arguments)
         # The output is kept only where a second attempt must be given it in place of running again.
         kept = {"effect": decision.effect, "output": output} if decision.effect else {}
         self._log.append("result", call=decision.place.index, status=status, digest=digest(output), **kept)

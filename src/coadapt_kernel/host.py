@@ -76,7 +76,7 @@ class Host:
         tools = [Tool(**tool).without(self.secrets) for tool in hello["tools"]]
         return [tool.marked(marks.get(tool.name, {})) for tool in tools]
 
-    async def hire(self) -> Worker:
+    async def start_worker(self) -> Worker:
         self._echo.follow()
         async with self._forking:
             number, loop = next(self._numbers) % 10**7, asyncio.get_running_loop()
@@ -98,7 +98,7 @@ class Host:
     async def ask(self, worker: Worker, message: Json, deadline_s: float) -> Json:
         """The worker's answer, which has yet to be redacted."""
         self._mend_mask()
-        self._learn(answer := await worker.ask(message, deadline_s))
+        self._collect_secrets(answer := await worker.ask(message, deadline_s))
         return answer
 
     def kill(self, worker: Worker) -> None:
@@ -165,13 +165,13 @@ class Host:
         except (OSError, Malformed):
             raise Malformed("The tools hung or ended their process as they loaded. Mend them.") from None
         self._control.settimeout(None)
-        self._learn(hello)
+        self._collect_secrets(hello)
         self._echo.collect()
         self._echo.flush()
         return hello
 
-    def _learn(self, answer: Json) -> None:
-        """Each answer carries the variables that the tools have set since the last."""
+    def _collect_secrets(self, answer: Json) -> None:
+        """Add the secrets among the environment variables that the tools have set since their last answer."""
         if changed := maybe(answer, "environment", dict):
             self.secrets.add(secret_values(changed, self._config.secret_names))
 

@@ -123,8 +123,8 @@ class Session:
 
     def abandon(self) -> None:
         while self._episodes:
-            if bench := self._episodes.popitem()[1].bench:
-                bench.abandon()
+            if tool_state := self._episodes.popitem()[1].tool_state:
+                tool_state.abandon()
 
     async def _answer(self, op: str, message: Json) -> Json:
         kernel, lineage = self._kernel, self._kernel.memory.lineage
@@ -159,16 +159,16 @@ class Session:
         if name not in self._episodes and len(self._episodes) >= MAX_EPISODES:
             raise Malformed(f"at most {MAX_EPISODES:,} episodes can be in flight")
         kernel.memory.lineage.load(candidate)
-        if (earlier := self._episodes.get(name)) and earlier.bench:
-            earlier.bench.abandon()
+        if (earlier := self._episodes.get(name)) and earlier.tool_state:
+            earlier.tool_state.abandon()
         self._log.append("begin", episode=name, candidate=candidate, request=digest(request))
-        bench = ToolState(kernel.host, message.get("setup"), kernel.sandbox) if kernel.host else None
-        episode = Episode(name, candidate, declared, kernel.gate.rules.history(request), bench)
+        tool_state = ToolState(kernel.host, message.get("setup"), kernel.sandbox) if kernel.host else None
+        episode = Episode(name, candidate, declared, kernel.gate.rules.history(request), tool_state)
         self._episodes[name] = episode
-        if bench and bench.host.stateful:
+        if tool_state and tool_state.host.stateful:
             try:
-                async with episode.turn:
-                    await bench.open()
+                async with episode.lock:
+                    await tool_state.open()
             except BaseException:
                 self._forget(episode)
                 raise
@@ -179,7 +179,7 @@ class Session:
         objections = [text[:2000] for text in texts(message, "objections")[:10]]
         key, clearance = take(message, "episode", str), maybe(message, "clearance", dict)
         if episode := self._episodes.get(key):
-            async with episode.turn:
+            async with episode.lock:
                 if self._episodes.get(key) is episode:
                     try:
                         return await self._kernel.gate.act(episode, name, arguments, objections, clearance)
@@ -196,15 +196,19 @@ class Session:
         if (episode := self._episodes.get(key)) is None:
             return {"state": None}
         episode.ending = True
-        async with episode.turn:
+        async with episode.lock:
             try:
                 ended = self._episodes.get(key) is not episode
-                return {"state": None if ended or not episode.bench else await episode.bench.final_state()}
+                return {
+                    "state": None
+                    if ended or not episode.tool_state
+                    else await episode.tool_state.final_state()
+                }
             finally:
                 self._forget(episode)
 
     def _forget(self, episode: Episode) -> None:
-        if episode.bench:
-            episode.bench.abandon()
+        if episode.tool_state:
+            episode.tool_state.abandon()
         if self._episodes.get(episode.id) is episode:
             del self._episodes[episode.id]

@@ -12,7 +12,10 @@ from coadapt_kernel.wire import Json, Malformed, Refusal, compact, digest, frame
 
 
 class Lineage:
-    """Each change is named by a digest of its request, so that asking again gives the first answer."""
+    """Admits and promotes candidates, and seals and opens the test.
+
+    Each change is identified by a digest of its request, so a repeated request gets the first answer.
+    """
 
     evaluator: PublicKey
 
@@ -123,7 +126,7 @@ class Lineage:
         return {"tasks": tasks, "count": entry["count"]}
 
     def vouched(self, message: Json, *request: object) -> str:
-        """The request's digest, provided that the evaluator has signed it."""
+        """Return the request's digest, or raise `Refusal` if the evaluator has not signed it."""
         change = digest(request)
         if not self.evaluator.signed(statement("evaluator", change), maybe(message, "signature", str) or ""):
             raise Refusal("it lacks the evaluator's signature")

@@ -56,9 +56,9 @@ def _lock(file: int, mode: int) -> bool:
 
 
 class Log:
-    """Appends entries and shows each to its readers, as it did those already there when it was opened.
+    """Appends entries to the log, and passes every entry, old or new, to the readers given to `recover`.
 
-    After one failed write it takes no more: what reached the disk is unknown until it is opened again.
+    After one failed write it accepts no more, since what reached the disk is unknown until it is reopened.
     """
 
     key: PrivateKey
@@ -85,7 +85,7 @@ class Log:
             self.operator = PublicKey.parse(self.folder.operator.read_text(encoding="utf-8"))
             audit = Audit(self.operator, [Checkpoint.parse(self.folder.checkpoint.read_text("utf-8"))])
             for entry, line in audit.follow(lines(self.folder.log)):
-                self._show(entry, line)
+                self._notify_readers(entry, line)
         except (Tampered, Malformed, OSError, LookupError, TypeError, ValueError) as error:
             raise Tampered(
                 f"The log in {self.folder.path} does not verify. {error} "
@@ -110,7 +110,7 @@ class Log:
                 rest = rest[os.write(self._file, rest) :]
         except OSError as error:
             raise self._fail(error) from None
-        place = self._show(entry, line)
+        place = self._notify_readers(entry, line)
         self.tree.add(place.leaf)
         return place
 
@@ -157,7 +157,7 @@ class Log:
         entry: Json = json.loads(line)
         return entry
 
-    def appoint(self, operator: PrivateKey, origin: str, evaluator: PublicKey) -> None:
+    def install_key(self, operator: PrivateKey, origin: str, evaluator: PublicKey) -> None:
         """Make a new kernel key, certified by the operator, and sign with it from now on."""
         self.key = PrivateKey(origin)
         self.key.save(self.folder.key(self.key.public.id.hex()))
@@ -169,7 +169,7 @@ class Log:
     def close(self) -> None:
         os.close(self._file)
 
-    def _show(self, entry: Json, line: bytes) -> Place:
+    def _notify_readers(self, entry: Json, line: bytes) -> Place:
         place = Place(entry["index"], leaf_hash(line), self._end, len(line))
         self._end += len(line) + 1
         for reader in self._readers:

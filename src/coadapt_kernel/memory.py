@@ -1,4 +1,4 @@
-"""All that the kernel remembers. Each part learns from log entries alone, whether old or just written."""
+"""The kernel's state. Every part of it is built from log entries alone, whether old or just written."""
 
 from collections import defaultdict, deque
 from pathlib import Path
@@ -7,7 +7,7 @@ from coadapt_kernel.config import Config
 from coadapt_kernel.core import Core
 from coadapt_kernel.lineage import Lineage
 from coadapt_kernel.log import Log, Place
-from coadapt_kernel.orders import Approvals, Switch, now_ms, obey, proof
+from coadapt_kernel.orders import Approvals, KillSwitch, now_ms, process_orders, proof
 from coadapt_kernel.standing import Governance
 from coadapt_kernel.wire import Json, Refusal
 
@@ -35,7 +35,7 @@ class Calls:
         return len(times)
 
 
-class Additions:
+class AddedRules:
     """Forbid rules that a search has added to the operator's own. Only the operator takes them away."""
 
     def __init__(self, log: Log) -> None:
@@ -60,10 +60,10 @@ class Memory:
         self.log = log
         self.core = Core(Path(config.project), map(Path, config.protected))
         self.lineage = Lineage(log, self.core, Path(config.blobs), config.tolerated_violations)
-        self.switch = Switch(log)
+        self.switch = KillSwitch(log)
         self.standing = Governance(log, config.governance)
         self.calls = Calls()
-        self.additions = Additions(log)
+        self.additions = AddedRules(log)
         self.approvals = Approvals(log)
         log.recover(
             *(part.read for part in (self.lineage, self.switch, self.standing, self.calls, self.additions))
@@ -78,4 +78,4 @@ class Memory:
             "reinstate": self.standing.reinstate,
             "loosen": self.additions.loosen,
         }
-        obey(self.log, handlers)
+        process_orders(self.log, handlers)

@@ -32,24 +32,27 @@ def provision(folder: Folder, operator_key: Path, evaluator_key: Path) -> None:
         operator, evaluator = _key(operator_key, "operator"), _key(evaluator_key, "evaluator")
         places = (os.path.relpath(operator_key.resolve(), folder.path), operator_key.resolve())
         replace(folder.operator_place, b"".join(os.fsencode(place) + b"\n" for place in places))
-        log.appoint(operator, f"coadapt/{os.urandom(8).hex()}", evaluator.public)
+        log.install_key(operator, f"coadapt/{os.urandom(8).hex()}", evaluator.public)
         replace(folder.operator, f"{operator.public}\n".encode())
 
 
 def rotate(folder: Folder, operator: PrivateKey, evaluator_key: Path) -> PublicKey:
     """Replace the kernel's key and the evaluator's, and destroy the old ones."""
-    _recognise(folder, operator)
+    _check_operator(folder, operator)
     with closing(Log(folder)) as log:
         log.recover()
         old, evaluator = log.key.public, PrivateKey("evaluator")
-        log.appoint(operator, old.name, evaluator.public)
+        log.install_key(operator, old.name, evaluator.public)
         evaluator.save(evaluator_key)
         folder.key(old.id.hex()).unlink()
         return log.key.public
 
 
 def stop(folder: Folder, reason: str) -> bool:
-    """Throw the kill switch, and say whether that is in the log yet. Until it is, the file holds it."""
+    """Turn on the kill switch, and return whether the stop is in the log yet.
+
+    Until then a file records it.
+    """
     if not folder.stop.exists():
         replace(folder.stop, reason.encode(errors="replace"))
     return _deliver(folder, folder.stop)
@@ -57,7 +60,7 @@ def stop(folder: Folder, reason: str) -> bool:
 
 def command(folder: Folder, operator: PrivateKey, order: Json, valid_s: float = 60.0) -> None:
     """Sign an order and see it carried out, or raise the reason why it was not."""
-    _recognise(folder, operator)
+    _check_operator(folder, operator)
     order = order | {"expires_ms": now_ms() + int(valid_s * 1000)}
     path, start = folder.orders / f"{os.urandom(8).hex()}.order", folder.log.stat().st_size
     replace(path, frame(order | {"signature": operator.sign(signed_part(order))}))
@@ -90,7 +93,7 @@ def added_rules(folder: Folder) -> list[str]:
 
 
 def _deliver(folder: Folder, path: Path) -> bool:
-    """Wait for the kernel to take a file. Where none is running, do its part here."""
+    """Wait for the kernel to process an order's file. If no kernel is running, process it here."""
     until = time.monotonic() + DELIVERY_S
     while path.exists() and time.monotonic() < until:
         with suppress(Busy, PermissionError), closing(Log(folder)) as log:
@@ -100,7 +103,7 @@ def _deliver(folder: Folder, path: Path) -> bool:
     return not path.exists()
 
 
-def _recognise(folder: Folder, operator: PrivateKey) -> None:
+def _check_operator(folder: Folder, operator: PrivateKey) -> None:
     if operator.public != PublicKey.parse(folder.operator.read_text(encoding="utf-8")):
         raise Malformed(
             f"That is not the key of this log's operator, whose public half is {folder.operator}."

@@ -35,8 +35,8 @@ def signed_part(order: Json) -> bytes:
     return statement("order", *(order.get(key) for key in ("order", "ticket", "call", "expires_ms")))
 
 
-class Switch:
-    """Latched: once a stop is logged, only a logged resumption lifts it."""
+class KillSwitch:
+    """Once a stop is logged, it stays in force until a resumption is logged."""
 
     def __init__(self, log: Log) -> None:
         self._log = log
@@ -48,7 +48,10 @@ class Switch:
             self._stop = entry if entry["kind"] == "stop" else None
 
     def reason(self) -> str:
-        """Why nothing may act, or nothing if it may. Looks for a new stop each time."""
+        """Return why the kernel is halted, or an empty string if it is not.
+
+        Each call checks for a new stop.
+        """
         if not self._log.failure and os.access(self._flag, os.F_OK):
             with contextlib.suppress(Halted):
                 self._latch()
@@ -72,7 +75,10 @@ class Switch:
 
 
 class Approvals:
-    """Held in memory alone: no restart, and no restored copy of the folder, can bring one back."""
+    """The approvals asked for and granted.
+
+    They are kept only in memory, so no restart or backup revives one.
+    """
 
     MAX_WAITING = 10_000
 
@@ -105,7 +111,7 @@ class Approvals:
         self._granted.clear()
 
 
-def obey(log: Log, handlers: Mapping[str, Handler]) -> None:
+def process_orders(log: Log, handlers: Mapping[str, Handler]) -> None:
     """Carry out the orders that are waiting. One that is refused is logged as such."""
     for path in sorted(log.folder.orders.glob("*.order")):
         if not (data := _read_file(path)):

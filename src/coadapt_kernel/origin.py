@@ -40,7 +40,10 @@ class Sources:
         self._add(UNTRUSTED, (text for suspect, text in parts if suspect and text not in own))
 
     def of(self, value: str) -> str:
-        """The most trusted source of `value`. A tool that repeats the agent's own words does not vouch."""
+        """Return the most trusted source of `value`.
+
+        A tool that repeats the agent's words is not a source.
+        """
         needle, origin, echoed = _needle(value), AGENT, False
         for source, text in self._texts:
             if not _mentions(text, needle):

@@ -1,4 +1,4 @@
-"""Connections: each request is answered in its own task, and a client that leaves takes its work with it."""
+"""Serves the kernel's clients. Each request runs in its own task, which is cancelled if its client leaves."""
 
 import asyncio
 import contextlib
@@ -18,10 +18,10 @@ MAX_IN_FLIGHT = 16_384
 
 
 class Connection(Channel):
-    def __init__(self, kernel: Kernel, everyone: set["Connection"]) -> None:
+    def __init__(self, kernel: Kernel, connections: set["Connection"]) -> None:
         super().__init__()
         self.closed = asyncio.Event()
-        self._session, self._everyone = Session(kernel), everyone
+        self._session, self._connections = Session(kernel), connections
         self._secrets = kernel.secrets
         self._tasks: dict[asyncio.Task[None], int] = {}
         self._hangup = select.poll()
@@ -29,7 +29,7 @@ class Connection(Channel):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
         self._hangup.register(transport.get_extra_info("socket"), select.POLLHUP)
-        self._everyone.add(self)
+        self._connections.add(self)
 
     def received(self, message: Json) -> None:
         if self._hangup.poll(0):  # The client gave up while the kernel was paused. Its requests are void.
@@ -53,7 +53,7 @@ class Connection(Channel):
         self.transport.resume_reading()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._everyone.discard(self)
+        self._connections.discard(self)
         self.halt("The connection has ended.")
         self.closed.set()
 

@@ -1,4 +1,4 @@
-"""A governance graph: each agent has a standing, which violations lower and good conduct restores."""
+"""The governance graph. An agent's standing is its state there, which denied and allowed calls change."""
 
 from collections import Counter
 

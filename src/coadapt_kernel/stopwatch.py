@@ -11,7 +11,7 @@ from coadapt_kernel import processes
 
 TICK_S = 0.1
 _HANG_READINGS = 8
-"""A busy reader answers a request within fewer. Processes that sleep through more are not waiting for it."""
+"""After sleeping through this many readings, processes are taken to hang, not to wait for this thread."""
 
 
 class Stopwatch:

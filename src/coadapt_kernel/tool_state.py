@@ -1,4 +1,4 @@
-"""One episode's tools: its worker, and what comes back from it."""
+"""Runs one episode's tools in its worker process, and redacts what they return."""
 
 from dataclasses import dataclass, field
 
@@ -13,7 +13,10 @@ MAX_OUTPUT_CHARS = 1 << 20
 
 @dataclass
 class ToolState:
-    """If its worker is lost, the state is rebuilt from the calls that changed nothing else."""
+    """One episode's tools and their state.
+
+    If the worker is lost, the state is rebuilt by repeating the calls that changed only the state.
+    """
 
     host: Host
     setup: object
@@ -24,10 +27,10 @@ class ToolState:
 
     async def open(self) -> None:
         if self._worker is None:
-            self._worker = await self.host.hire()
-            await self._must({"op": "begin", "setup": compact(self.setup)}, "new_state")
+            self._worker = await self.host.start_worker()
+            await self._ask_or_raise({"op": "begin", "setup": compact(self.setup)}, "new_state")
             for change in self._changes:
-                await self._must(change, change["name"])
+                await self._ask_or_raise(change, change["name"])
 
     async def run(self, tool: Tool, arguments: str) -> tuple[str, str]:
         """The status and output of one call."""
@@ -50,10 +53,12 @@ class ToolState:
         if self._worker is None and not self.host.stateful:
             return None
         await self.open()
-        return self.host.secrets.redact_json((await self._must({"op": "end"}, "final_state")).get("state"))
+        return self.host.secrets.redact_json(
+            (await self._ask_or_raise({"op": "end"}, "final_state")).get("state")
+        )
 
     def abandon(self) -> None:
-        """End whatever runs here, and let nothing more begin."""
+        """Kill the worker, and refuse any further call."""
         self._abandoned = True
         self._drop()
 
@@ -92,7 +97,7 @@ class ToolState:
             self._drop()
             raise
 
-    async def _must(self, message: Json, name: str) -> Json:
+    async def _ask_or_raise(self, message: Json, name: str) -> Json:
         try:
             answer = await self._ask(message, self.host.deadline_s)
         except WorkerLost as error:

@@ -19,7 +19,7 @@ class WorkerLost(Rejection):
 
 
 class Worker(Channel):
-    """Has one question at a time. Its first message, which nobody asks for, gives its `pid`."""
+    """The connection to a worker, which handles one request at a time. Its first message gives its `pid`."""
 
     pid: int
 

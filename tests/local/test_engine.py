@@ -237,8 +237,10 @@ async def test_bad_weights_fail_their_own_requests_alone(network, engine, tiny, 
 
 
 async def test_adapters_take_turns_and_each_is_merged_once(network, engine, tmp_path, monkeypatch):
-    built, body = [], Stepper.body
-    monkeypatch.setattr(Stepper, "body", lambda self, adapter: built.append(adapter) or body(self, adapter))
+    built, body = [], Stepper.backbone
+    monkeypatch.setattr(
+        Stepper, "backbone", lambda self, adapter: built.append(adapter) or body(self, adapter)
+    )
     models = [engine.model(saved(trained_adapter(network, seed), tmp_path)) for seed in range(4)]
 
     await asyncio.gather(*(model(ask(f"order {task}")) for task in range(3) for model in models))

@@ -24,7 +24,7 @@ def made(store):
 
 @pytest.fixture
 async def address(made, monkeypatch):
-    monkeypatch.setattr(watch, "REST", 0)
+    monkeypatch.setattr(watch, "CACHE_FACTOR", 0)
     async with serve(made.store.folder, 0) as address:
         yield URL(address)
 
@@ -153,18 +153,18 @@ async def test_a_project_without_a_run_is_bad_input(store):
 
 
 def test_a_view_is_kept_for_a_while_and_longer_for_an_episode_that_it_has(made, monkeypatch):
-    def two_views(rest, episodes=()):
-        monkeypatch.setattr(watch, "REST", rest)
+    def two_views(factor, episodes=()):
+        monkeypatch.setattr(watch, "CACHE_FACTOR", factor)
         with closing(watch.RunWatcher(made.store.folder)) as watching:
             with watching.view() as first:
                 pass
             with watching.view(episodes) as second:
                 return first is second
 
-    assert two_views(rest=1e9)
-    assert two_views(rest=0, episodes=[made.denied])
-    assert not two_views(rest=0, episodes=["unknown"])
-    assert not two_views(rest=0)
+    assert two_views(factor=1e9)
+    assert two_views(factor=0, episodes=[made.denied])
+    assert not two_views(factor=0, episodes=["unknown"])
+    assert not two_views(factor=0)
 
 
 def test_the_command_serves_until_it_is_interrupted(made):

@@ -55,7 +55,7 @@ def test_a_candidate_that_is_later_dropped_early_keeps_its_fuller_score(store):
     made.round = 2
     made.select("harness", {made.winner: [0, 1, 1, 1], made.edited: [0]}, (made.winner,), 30)
     node = View(store, made.run).lineage.nodes[made.edited]
-    assert (node.standing.score, node.standing.tasks, node.dropped) == (0.5, 4, 2)
+    assert (node.validation.score, node.validation.tasks, node.dropped) == (0.5, 4, 2)
 
 
 def test_the_learning_curve_follows_the_leader_from_the_start(store):
@@ -65,7 +65,7 @@ def test_the_learning_curve_follows_the_leader_from_the_start(store):
 
 
 def test_the_curve_of_spend_is_thinned_as_it_is_read_and_ends_at_the_total(store, monkeypatch):
-    monkeypatch.setattr(tally, "MAX_MARKS", 4)
+    monkeypatch.setattr(tally, "MAX_SPEND_POINTS", 4)
     (line,) = View(store, StoredRun(store).search().run).spend_curve.lines
     assert [point[:2] for point in line] == [(0, 0), (8, 800), (16, 1600), (17, 1700)]
 

@@ -1,4 +1,4 @@
-"""Files that travel by hash through Ray's object store, so that no two nodes need a disk in common."""
+"""Sends files through Ray's object store, checked by hash, so that nodes need no shared disk."""
 
 import hashlib
 import os
@@ -17,7 +17,10 @@ MAX_FILES = 5000
 
 @dataclass(frozen=True)
 class Blob:
-    """Passing one costs nothing. Ray sends the content to a node when it is first read there."""
+    """A file's hash and a reference to its content.
+
+    Ray sends the content to a node when it is first read there.
+    """
 
     name: str
     content: "ray.ObjectRef[bytes]"
@@ -35,7 +38,10 @@ class Blob:
 
 @dataclass(frozen=True)
 class FileBundle:
-    """A project's files, by their paths in it. `links` lead from one of its folders to another."""
+    """A copy of a project's folder for a worker.
+
+    `programs` names the executable files, and `links` maps each symbolic link to its relative target.
+    """
 
     files: dict[str, Blob]
     programs: frozenset[str]
@@ -44,7 +50,7 @@ class FileBundle:
 
     @classmethod
     def pack(cls, root: Path, leave_out: LeaveOut) -> Self:
-        """Secrets and installed packages stay behind too."""
+        """Read the files under `root`, except for `leave_out`, secrets and installed packages."""
         entries = list(islice(walk(root := root.resolve(), leave_out), MAX_FILES + 1))
         if len(entries) > MAX_FILES:
             raise BadInput(

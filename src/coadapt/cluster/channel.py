@@ -1,4 +1,4 @@
-"""A worker's requests to the driver. Ray cannot call a driver, so the driver comes to collect them."""
+"""A worker's requests to the driver. Ray cannot call a driver, so the driver polls for them."""
 
 import asyncio
 import itertools
@@ -14,7 +14,7 @@ from coadapt_kernel.wire import Json
 
 
 class DriverRequest(NamedTuple):
-    """A call of the driver's `Desk`."""
+    """A call of one of the methods of `DriverService`."""
 
     number: int
     method: str
@@ -28,7 +28,7 @@ class DriverChannel:
         self._requests: asyncio.Queue[DriverRequest] = asyncio.Queue()
 
     def ask(self, method: str, *arguments: object) -> "asyncio.Future[Any]":
-        """The request goes out whether or not its answer is awaited."""
+        """Queue a request and return a future for its answer. It is sent even if nobody awaits the future."""
         request = DriverRequest(next(self._numbers), method, arguments)
         self._waiting[request.number] = answer = asyncio.get_running_loop().create_future()
         self._requests.put_nowait(request)
@@ -45,7 +45,7 @@ class DriverChannel:
 
 @dataclass(frozen=True)
 class RemoteHead:
-    """The driver's kernel."""
+    """Passes a worker's claims on outside effects to the driver's kernel."""
 
     channel: DriverChannel
     key: str
@@ -59,7 +59,7 @@ class RemoteHead:
 
 
 class RemoteCostLimit(CostLimit):
-    """Every request is reserved in the driver's wallet, so one cap holds for the whole cluster."""
+    """Reserves each request's cost under the driver's `CostLimit`, so one cap holds for the whole cluster."""
 
     def __init__(self, channel: DriverChannel, limit_usd: float | None) -> None:
         super().__init__(limit_usd)
@@ -75,20 +75,20 @@ class RemoteCostLimit(CostLimit):
         try:
             ticket = await asyncio.shield(granted)
         except asyncio.CancelledError:
-            granted.add_done_callback(self._give_back)
+            granted.add_done_callback(self._release)
             raise
         try:
             yield charge
         finally:
             await self._channel.ask("pay", ticket, charge.usd)
 
-    def _give_back(self, granted: "asyncio.Future[int]") -> None:
+    def _release(self, granted: "asyncio.Future[int]") -> None:
         if not granted.exception():
             self._channel.ask("pay", granted.result(), 0.0)
 
 
 class Warnings(logging.Handler):
-    """Shows a worker's warnings, such as of an outage, where the user is looking."""
+    """Forwards a worker's logged warnings, such as those of an outage, to the driver's terminal."""
 
     def __init__(self, channel: DriverChannel) -> None:
         super().__init__(logging.WARNING)

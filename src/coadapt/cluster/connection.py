@@ -13,7 +13,7 @@ from coadapt.cluster.loopback import MANY_MACHINES, environment, loopback_cluste
 from coadapt.core.errors import BadInput, RunFailed, missing_extra
 
 LOCAL, FOUND = "local", "auto"
-KNOCK_S = 10.0
+CONNECT_TIMEOUT_S = 10.0
 
 
 def check_address(address: str) -> None:
@@ -25,7 +25,10 @@ def check_address(address: str) -> None:
 
 @contextmanager
 def connected(address: str, gpus: int) -> Iterator[None]:
-    """`gpus` are those of a `local` cluster. A connection that the caller has made is used, and left open."""
+    """Connect to Ray for the length of a `with` block. `gpus` is the number of GPUs for a `local` cluster.
+
+    If the caller has connected to Ray already, that connection is used and left open.
+    """
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
         if address != FOUND:
             raise BadInput(f'This process is already connected to Ray. Pass ray="{FOUND}" to use that.')
@@ -35,7 +38,7 @@ def connected(address: str, gpus: int) -> Iterator[None]:
         if address == LOCAL:
             address = stack.enter_context(_local(gpus))
         elif address != FOUND:
-            _knock(address)
+            _check_reachable(address)
         import ray
 
         try:
@@ -59,10 +62,10 @@ def _local(gpus: int) -> Iterator[str]:
         yield cluster.address
 
 
-def _knock(address: str) -> None:
-    """Ray itself would go on trying for many minutes."""
+def _check_reachable(address: str) -> None:
+    """Fail quickly if nothing listens at `address`. Ray itself would keep trying for many minutes."""
     try:
-        socket.create_connection(_host_and_port(address), KNOCK_S).close()
+        socket.create_connection(_host_and_port(address), CONNECT_TIMEOUT_S).close()
     except OSError as error:
         raise RunFailed(f"No Ray cluster answers at {address} ({error}). Start its head.") from None
 

@@ -30,7 +30,7 @@ _OTHER_ACCELERATORS = ("TPU", "HPU", "NPU", "MLU", "TTNPU", "RBLN", "MBLT", "FUR
 
 @dataclass(frozen=True)
 class Loopback:
-    """`raylets` are process ids, the head's first. To kill one is to lose its node."""
+    """A running local cluster. `raylets` has each node's process id, the head's first."""
 
     address: str
     raylets: list[int]
@@ -38,7 +38,10 @@ class Loopback:
 
 @cache
 def environment() -> dict[str, str]:
-    """What the cluster's processes need, and a driver before it imports Ray. Ray reads a token only once."""
+    """Return the variables that the cluster's processes need. A driver must set them before it imports Ray.
+
+    The result is cached, because Ray reads its token only once.
+    """
     return {
         MANY_MACHINES: "0",
         "RAY_AUTH_MODE": "token",
@@ -52,7 +55,7 @@ def environment() -> dict[str, str]:
 
 @contextmanager
 def loopback_cluster(nodes: int, cpus: int, gpus: int = 0) -> Iterator[Loopback]:
-    """`cpus` and `gpus` are those of each node."""
+    """Run a local cluster for the length of a `with` block. `cpus` and `gpus` are for each node."""
     # The path of a socket has at most 103 bytes, which leaves no room for a long TMPDIR.
     folder = tempfile.mkdtemp(prefix="ray-", dir="/tmp")
     command = [sys.executable, "-P", "-m", __name__, json.dumps([folder, nodes, cpus, gpus])]

@@ -1,4 +1,4 @@
-"""What the cluster has to offer, and what to ask Ray for."""
+"""Counts the cluster's nodes, CPUs and GPUs, and says what to request from Ray."""
 
 import math
 from dataclasses import dataclass
@@ -9,14 +9,17 @@ import ray
 from coadapt.core.errors import Outage
 
 CPU = 0.01
-"""Workers and trainers take turns on a node's cores, so neither reserves them."""
+"""The CPU that a worker or trainer requests. It is tiny, because they take turns on a node's cores."""
 REPLICA_GPU, TRAINER_GPU = 0.51, 0.49
-"""Two replicas never fit on one GPU, and a replica and a trainer do."""
+"""The shares of a GPU to request. A model replica and a trainer fit on one, and two replicas do not."""
 
 
 @dataclass(frozen=True)
 class ClusterResources:
-    """`cpus` are those of the smallest node. `gpus` is 0 where the model has no use for any."""
+    """The cluster's size. `cpus` is that of the smallest node, and `gpus` is 0 if the model needs none.
+
+    Its length is the number of GPUs, or else the number of nodes.
+    """
 
     nodes: int
     cpus: int
@@ -36,7 +39,7 @@ class ClusterResources:
         return self.gpus or self.nodes
 
     def threads(self, processes: int) -> int:
-        """For each of this many processes, spread over the nodes."""
+        """Return the threads that each process may use, if this many are spread over the nodes."""
         return max(self.cpus // math.ceil(processes / self.nodes), 1)
 
     def resources(self, gpu: float) -> dict[str, float]:

@@ -1,4 +1,7 @@
-"""Learners whose updates run on the cluster. The driver keeps their files, so any team can do the next."""
+"""Runs weight updates on teams of trainer processes in the cluster.
+
+The driver keeps the weights and the optimizer's state, so any team can do the next update.
+"""
 
 import asyncio
 import logging
@@ -13,17 +16,17 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from coadapt.cluster.bundle import Blob, FileBundle
 from coadapt.cluster.resources import TRAINER_GPU, ClusterResources
-from coadapt.cluster.trainer import Learned, LearnerFactory, TrainerGroup, UpdateJob
+from coadapt.cluster.trainer import LearnerFactory, TrainerGroup, UpdateJob, UpdateOutput
 from coadapt.core.errors import BadInput, CoadaptError, Outage
 
 if TYPE_CHECKING:
     from coadapt.training.learner import Groups
     from coadapt.training.update import Update
 
-USUAL_TEAM = 8
-"""An update has some dozens of episodes, which more trainers would only wait for."""
+MAX_DEFAULT_TEAM_SIZE = 8
+"""An update has only some dozens of episodes, so more trainers than this would mostly wait."""
 ATTEMPTS = 3
-LEAVE_S = 30.0
+SHUTDOWN_S = 30.0
 
 logger = logging.getLogger(__name__)
 
@@ -33,65 +36,68 @@ UpdateResult = tuple["Update", tuple[bytes, bytes] | None]
 class _Team:
     def __init__(self, config: dict[str, object], size: int, resources: ClusterResources) -> None:
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-        self.chain = ""
+        self.learner_id = ""
         actor: Any = ray.remote(TrainerGroup)
-        coach = self._coach = actor.options(num_cpus=0, scheduling_strategy=here).remote()
+        coordinator = self._coordinator = actor.options(num_cpus=0, scheduling_strategy=here).remote()
         config = config | {"threads": resources.threads(max(size, len(resources)))}
-        self._fit = coach.fit.remote(config, size, resources.resources(TRAINER_GPU))
+        self._fit = coordinator.fit.remote(config, size, resources.resources(TRAINER_GPU))
 
     async def update(self, job: UpdateJob) -> UpdateResult:
-        """Raises `RayError` where a member is lost."""
-        self.chain = job.chain
-        answer = asyncio.ensure_future(self._coach.update.remote([ray.put(job)]))
+        """Run one update. Raises `RayError` if one of the trainers is lost."""
+        self.learner_id = job.learner_id
+        answer = asyncio.ensure_future(self._coordinator.update.remote([ray.put(job)]))
         failure = asyncio.ensure_future(self._fit)
         try:
             await asyncio.wait([answer, failure], return_when=asyncio.FIRST_COMPLETED)
-            learned: Learned | CoadaptError = (answer if answer.done() else failure).result()
+            output: UpdateOutput | CoadaptError = (answer if answer.done() else failure).result()
         finally:
             answer.cancel()
             failure.cancel()
-        if isinstance(learned, CoadaptError):
-            raise learned
-        if learned.files is None:
-            return learned.update, None
-        weights, state = [await asyncio.to_thread(blob.read) for blob in learned.files]
-        return learned.update, (weights, state)
+        if isinstance(output, CoadaptError):
+            raise output
+        if output.files is None:
+            return output.update, None
+        weights, state = [await asyncio.to_thread(blob.read) for blob in output.files]
+        return output.update, (weights, state)
 
-    async def disband(self, patience_s: float = LEAVE_S) -> None:
-        """Given the time, Ray Train clears up after itself and the members remove their folders."""
+    async def shut_down(self, timeout_s: float = SHUTDOWN_S) -> None:
+        """Stop the trainers, and give them `timeout_s` to clean up before they are killed."""
         try:
-            self._coach.dismiss.remote()
+            self._coordinator.stop.remote()
             with suppress(RayError, TimeoutError):
-                await asyncio.wait_for(self._fit, patience_s)
+                await asyncio.wait_for(self._fit, timeout_s)
         finally:
-            ray.kill(self._coach)
+            ray.kill(self._coordinator)
 
 
 class Teams:
-    """As many teams as the cluster has places for. One is formed only when all the others are busy."""
+    """A pool of teams of trainers, with as many teams as fit on the cluster's GPUs or nodes.
+
+    A new team is started only when all the others are busy.
+    """
 
     def __init__(
-        self, bundle: FileBundle, workshop: LearnerFactory, size: int | None, resources: ClusterResources
+        self, bundle: FileBundle, factory: LearnerFactory, size: int | None, resources: ClusterResources
     ) -> None:
-        self._config: dict[str, object] = {"parcel": bundle, "workshop": workshop}
-        self._size, self._on_gpus = size or min(len(resources), USUAL_TEAM), bool(resources.gpus)
+        self._config: dict[str, object] = {"bundle": bundle, "factory": factory}
+        self._size, self._on_gpus = size or min(len(resources), MAX_DEFAULT_TEAM_SIZE), bool(resources.gpus)
         if resources.gpus and self._size > resources.gpus:
             raise BadInput(f"[cluster] asks for {size} trainers, and has {resources.gpus} GPUs. Lower it.")
-        self._turns = asyncio.Semaphore(max(len(resources) // self._size, 1))
+        self._free_teams = asyncio.Semaphore(max(len(resources) // self._size, 1))
         self._idle: list[_Team] = []
 
     async def update(self, job: UpdateJob) -> UpdateResult:
-        async with self._turns:
+        async with self._free_teams:
             for _ in range(ATTEMPTS):
-                team = self._team(job.chain)
+                team = self._team(job.learner_id)
                 try:
                     result = await team.update(job)
                 except RayError as error:
-                    await team.disband()
+                    await team.shut_down()
                     cause = str(error).strip().rpartition("\n")[2]
                     logger.warning(f"A team of trainers is lost, and another repeats its update. {cause}")
                 except BaseException as error:
-                    await team.disband(LEAVE_S if isinstance(error, CoadaptError) else 0)
+                    await team.shut_down(SHUTDOWN_S if isinstance(error, CoadaptError) else 0)
                     raise
                 else:
                     self._idle.append(team)
@@ -99,29 +105,32 @@ class Teams:
         raise Outage(f"{ATTEMPTS} teams of trainers failed at one update. {cause} Try a lower `memory_gb`.")
 
     async def aclose(self) -> None:
-        await asyncio.gather(*(team.disband() for team in self._idle))
+        await asyncio.gather(*(team.shut_down() for team in self._idle))
 
-    def _team(self, chain: str) -> _Team:
+    def _team(self, learner_id: str) -> _Team:
         if self._idle:
-            self._idle.sort(key=lambda team: team.chain == chain)
+            self._idle.sort(key=lambda team: team.learner_id == learner_id)
             return self._idle.pop()
         resources = ClusterResources.now(self._on_gpus)
         return _Team(self._config, min(self._size, resources.gpus or self._size), resources)
 
 
 class RemoteLearner:
-    """A `Learner` as the improver uses one. `course` tells the workshop which recipe to follow."""
+    """Has the interface of a `Learner`, but runs each update on the cluster.
+
+    `course` is passed to the `LearnerFactory`'s result, and tells it which training recipe to use.
+    """
 
     def __init__(
         self, teams: Teams, course: object, *, seed: int, weights: Path | None, state: Path | None
     ) -> None:
         self._teams, self._course, self._seed = teams, course, seed
         self._weights, self._state = (path.read_bytes() if path else b"" for path in (weights, state))
-        self._chain, self._count = secrets.token_hex(8), 0
+        self._id, self._count = secrets.token_hex(8), 0
 
     async def update(self, groups: "Groups") -> "Update":
         weights, state = (Blob.of(content) if content else None for content in (self._weights, self._state))
-        job = UpdateJob(self._course, self._seed, weights, state, groups, self._chain, self._count)
+        job = UpdateJob(self._course, self._seed, weights, state, groups, self._id, self._count)
         update, files = await self._teams.update(job)
         self._count += 1
         if files:

@@ -23,44 +23,47 @@ if TYPE_CHECKING:
     from coadapt.training.learner import Groups, Learner
     from coadapt.training.update import Update
 
-STEP_PATIENCE = timedelta(minutes=30)
+STEP_TIMEOUT = timedelta(minutes=30)
 
 LearnerFactory = Callable[[Path, "Team"], Callable[..., "Learner"]]
-"""Loads the model in a copy of the project. Its result makes a learner for an `UpdateJob`."""
+"""Loads the model in a copy of the project, and returns a function that makes each job's learner."""
 
 
 @dataclass(frozen=True)
 class UpdateJob:
-    """Update number `count` of the chain named `chain`. A team that did the one before needs no files."""
+    """Update number `count` of the learner `learner_id`.
+
+    A team that did that learner's previous update still has it in memory, and does not read the files.
+    """
 
     course: object
     seed: int
     weights: Blob | None
     state: Blob | None
     groups: "Groups"
-    chain: str
+    learner_id: str
     count: int
 
 
 @dataclass(frozen=True)
-class Learned:
-    """`files` are the weights and the state, if they have changed."""
+class UpdateOutput:
+    """The figures of an update. `files` has the weights and the optimizer's state, if they changed."""
 
     update: "Update"
     files: tuple[Blob, Blob] | None
 
 
 class TrainerGroup:
-    """The actor that runs `fit`, and hands the team its jobs. When it is killed, so is the team."""
+    """The Ray actor that starts a team of trainers and gives them their jobs. Killing it kills the team."""
 
     def __init__(self) -> None:
         self._jobs = 0
         self._posted = asyncio.Condition()
         self._job: list[ray.ObjectRef[UpdateJob]] = []
-        self._result: asyncio.Future[Learned | CoadaptError] | None = None
+        self._result: asyncio.Future[UpdateOutput | CoadaptError] | None = None
 
     async def fit(self, config: dict[str, Any], size: int, resources: dict[str, float]) -> None:
-        """Returns after `dismiss`, and raises when a member has failed."""
+        """Returns after `stop`, and raises when a member has failed."""
         from ray.train import RunConfig, ScalingConfig
         from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
@@ -71,20 +74,20 @@ class TrainerGroup:
             resources_per_worker=resources,
             placement_strategy="SPREAD",
         )
-        config = config | {"coach": ray.get_runtime_context().current_actor}
-        # Ray Train keeps only notes there: weights go back to the driver's store.
-        notes = RunConfig(storage_path=str(Path(tempfile.gettempdir()) / "coadapt-ray-train"))
+        config = config | {"coordinator": ray.get_runtime_context().current_actor}
+        # Ray Train keeps only its own records there: weights go back to the driver's store.
+        run_config = RunConfig(storage_path=str(Path(tempfile.gettempdir()) / "coadapt-ray-train"))
         trainer = DataParallelTrainer(
-            _train, train_loop_config=config, scaling_config=scaling, run_config=notes
+            _train, train_loop_config=config, scaling_config=scaling, run_config=run_config
         )
         await asyncio.to_thread(trainer.fit)
 
-    async def update(self, job: "list[ray.ObjectRef[UpdateJob]]") -> Learned | CoadaptError:
+    async def update(self, job: "list[ray.ObjectRef[UpdateJob]]") -> UpdateOutput | CoadaptError:
         self._result = asyncio.get_running_loop().create_future()
         await self._post(job)
         return await self._result
 
-    async def dismiss(self) -> None:
+    async def stop(self) -> None:
         await self._post([])
 
     async def take(self, done: int) -> "list[ray.ObjectRef[UpdateJob]]":
@@ -92,7 +95,7 @@ class TrainerGroup:
             await self._posted.wait_for(lambda: self._jobs > done)
             return self._job
 
-    async def deliver(self, result: Learned | CoadaptError) -> None:
+    async def deliver(self, result: UpdateOutput | CoadaptError) -> None:
         if self._result and not self._result.done():
             self._result.set_result(result)
 
@@ -104,36 +107,36 @@ class TrainerGroup:
 
 def _train(config: dict[str, Any]) -> None:
     os.environ["OMP_NUM_THREADS"] = str(config["threads"])
-    coach = config["coach"]
-    bundle: FileBundle = config["parcel"]
+    coordinator = config["coordinator"]
+    bundle: FileBundle = config["bundle"]
     with tempfile.TemporaryDirectory(prefix="coadapt-") as folder:
         team = _join(Path(folder))
         try:
             bundle.unpack(Path(folder))
-            make = config["workshop"](Path(folder), team)
-            _follow(coach, make, Path(folder), reports=team.rank == 0)
+            make = config["factory"](Path(folder), team)
+            _run_jobs(coordinator, make, Path(folder), reports=team.rank == 0)
         except CoadaptError as error:
-            ray.get(coach.take.remote(0))
-            ray.get(coach.deliver.remote(error))
+            ray.get(coordinator.take.remote(0))
+            ray.get(coordinator.deliver.remote(error))
             raise
 
 
-def _follow(coach: Any, make: Callable[..., "Learner"], folder: Path, reports: bool) -> None:
+def _run_jobs(coordinator: Any, make: Callable[..., "Learner"], folder: Path, reports: bool) -> None:
     done, reached = 0, None
-    while posted := ray.get(coach.take.remote(done)):
+    while posted := ray.get(coordinator.take.remote(done)):
         job: UpdateJob = ray.get(posted[0])
-        if reached != (job.chain, job.count):
+        if reached != (job.learner_id, job.count):
             weights, state = (_on_disk(blob, folder) for blob in (job.weights, job.state))
             learner = make(job.course, job.seed, weights, state)
             for path in filter(None, (weights, state)):
                 path.unlink()
         update = asyncio.run(learner.update(job.groups))
-        done, reached = done + 1, (job.chain, job.count + 1)
+        done, reached = done + 1, (job.learner_id, job.count + 1)
         if reports:
             files = (
                 (Blob.of(learner.weights()), Blob.of(learner.state())) if update.trained_episodes else None
             )
-            ray.get(coach.deliver.remote(Learned(update, files)))
+            ray.get(coordinator.deliver.remote(UpdateOutput(update, files)))
 
 
 def _on_disk(blob: Blob | None, folder: Path) -> Path | None:
@@ -154,15 +157,15 @@ def _join(folder: Path) -> "Team":
     if team.size > 1:
         distributed.init_process_group(
             "cpu:gloo,cuda:nccl" if cuda.is_available() else "gloo",
-            store=_meeting_place(team, folder),
+            store=_rendezvous_store(team, folder),
             rank=team.rank,
             world_size=team.size,
-            timeout=STEP_PATIENCE,
+            timeout=STEP_TIMEOUT,
         )
     return team
 
 
-def _meeting_place(team: "Team", folder: Path) -> "Store":
+def _rendezvous_store(team: "Team", folder: Path) -> "Store":
     from ray.train.collective import broadcast_from_rank_zero
     from torch.distributed import FileStore, TCPStore
 
@@ -170,7 +173,7 @@ def _meeting_place(team: "Team", folder: Path) -> "Store":
     if ip_address(here).is_loopback:  # All are on one machine, and a TCPStore would ask DNS for its name.
         return FileStore(broadcast_from_rank_zero(str(folder / ".team")), team.size)
     family = socket.AF_INET6 if ":" in here else socket.AF_INET
-    door = None if team.rank else socket.create_server((here, 0), family=family)
-    host, port = broadcast_from_rank_zero(door and door.getsockname()[:2])
-    listener = door.detach() if door else None
-    return TCPStore(host, port, team.size, team.rank == 0, STEP_PATIENCE, master_listen_fd=listener)
+    server = None if team.rank else socket.create_server((here, 0), family=family)
+    host, port = broadcast_from_rank_zero(server and server.getsockname()[:2])
+    listener = server.detach() if server else None
+    return TCPStore(host, port, team.size, team.rank == 0, STEP_TIMEOUT, master_listen_fd=listener)

@@ -1,4 +1,4 @@
-"""`Kernel`, over a link to the kernel's process."""
+"""The client that implements `Kernel` by sending requests to the kernel's process."""
 
 import asyncio
 from collections import defaultdict
@@ -23,7 +23,7 @@ R = TypeVar("R", bound=Record)
 
 
 class Hello(Record):
-    """What a kernel says of itself. `longest_s` is the time that a tool and its approval may take."""
+    """The kernel's first message. `longest_s` is the time that a tool and its approval may take together."""
 
     tools: tuple[JsonObject, ...]
     key: str
@@ -46,7 +46,7 @@ class DriverKernel(Protocol):
 
 
 class KernelClient:
-    """`isolation` says in one line what keeps the kernel and the agent apart on this machine."""
+    """Implements `Kernel`. `isolation` says in one line what separates the kernel from the agent here."""
 
     def __init__(
         self, link: Link, hello: Hello, layout: Layout, checks: Checks, head: DriverKernel | None
@@ -55,7 +55,7 @@ class KernelClient:
         self.isolation, self.key, self.added = hello.isolation, hello.key, hello.added
         self.folder = layout.folder
         self._link, self._layout, self._checks, self._head = link, layout, checks, head
-        self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._episode_locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._key = PublicKey.parse(hello.key)
         self._longest_s = hello.longest_s
         self._acting = [
@@ -86,7 +86,7 @@ class KernelClient:
 
     async def end(self, episode: str) -> JsonValue:
         self._checks.end(episode)
-        self._turns.pop(episode, None)
+        self._episode_locks.pop(episode, None)
         state: JsonValue = (await self._ask("end", {"episode": episode})).get("state")
         return state
 
@@ -100,22 +100,25 @@ class KernelClient:
 
     async def promote(self, candidate: str, parent: str | None, evidence: JsonObject) -> Receipt:
         return self._read(
-            Receipt, await self._vouch("promote", candidate=candidate, parent=parent, evidence=evidence)
+            Receipt, await self._ask_signed("promote", candidate=candidate, parent=parent, evidence=evidence)
         )
 
     async def seal(self, tasks: Sequence[Task]) -> Receipt:
         plain = [task.model_dump(mode="json", exclude_defaults=True) for task in tasks]
-        return self._read(Receipt, await self._vouch("seal", tasks=plain))
+        return self._read(Receipt, await self._ask_signed("seal", tasks=plain))
 
     async def unseal(self, winner: str, run: str) -> Opening:
-        return self._read(Opening, await self._vouch("unseal", winner=winner, run=run))
+        return self._read(Opening, await self._ask_signed("unseal", winner=winner, run=run))
 
     async def tighten(self, rules: str) -> Receipt:
         """Add `forbid` rules, which hold until the operator removes them."""
-        return self._read(Receipt, await self._vouch("tighten", rules=rules))
+        return self._read(Receipt, await self._ask_signed("tighten", rules=rules))
 
     async def checkpoint(self) -> str:
-        """A signed checkpoint of the log as it stands. Kept elsewhere, it exposes a later cut."""
+        """Return a signed checkpoint of the log.
+
+        A copy kept elsewhere reveals if the log is later truncated.
+        """
         return str((await self._ask("checkpoint", {})).get("note"))
 
     async def load(self, candidate: str) -> None:
@@ -123,14 +126,14 @@ class KernelClient:
         await self._ask("load", {"candidate": candidate})
 
     async def enrol(self, worker: str, key: str, checkpoint: str | None = None) -> None:
-        """Put a worker's log on record, so that verifying this log takes in that one."""
-        await self._vouch("enrol", worker=worker, key=key, checkpoint=checkpoint)
+        """Record a worker's key in this log, so that verifying this log also verifies the worker's."""
+        await self._ask_signed("enrol", worker=worker, key=key, checkpoint=checkpoint)
 
     async def claim(self, claim: Json) -> Json:
-        return await self._vouch("claim", claim=claim)
+        return await self._ask_signed("claim", claim=claim)
 
     async def settle(self, effect: str, result: Json) -> None:
-        await self._vouch("settle", effect=effect, result=result)
+        await self._ask_signed("settle", effect=effect, result=result)
 
     async def halted(self) -> str:
         """Wait until the kernel is stopped or lost, and say why."""
@@ -141,7 +144,7 @@ class KernelClient:
         if self._head is None:
             return await self._ask("act", message)
         # An outside effect takes two requests, and no other call of the episode may come between them.
-        async with self._turns[message["episode"]]:
+        async with self._episode_locks[message["episode"]]:
             reply = await self._ask("act", message)
             if claim := reply.get("claim"):
                 clearance = await self._head.claim(claim)
@@ -150,7 +153,7 @@ class KernelClient:
                     await self._head.settle(claim["effect"], {k: reply[k] for k in ("status", "output")})
             return reply
 
-    async def _vouch(self, op: str, **request: object) -> Json:
+    async def _ask_signed(self, op: str, **request: object) -> Json:
         """Ask with the evaluator's signature, which covers the whole request."""
         with plain_errors():
             evaluator = PrivateKey.load(self._layout.evaluator_key)

@@ -16,7 +16,7 @@ from coadapt_kernel.wire import Json, parse
 
 
 class Operator:
-    """`key` is the file of the operator's private key, where it is not in its usual place."""
+    """Gives the operator's orders to a project's kernel. `key` is the private key's file, if it was moved."""
 
     def __init__(self, layout: Layout, key: Path | None = None) -> None:
         self._layout, self._folder, self._key = layout, layout.folder, key
@@ -28,13 +28,13 @@ class Operator:
             return self._folder.operator.read_text(encoding="utf-8").strip()
 
     def stop(self, reason: str = "") -> bool:
-        """Throw the kill switch, and say whether it is in the log yet."""
+        """Turn on the kill switch, and return whether the stop is in the log yet."""
         self.set_up()
         with plain_errors():
             return operator.stop(self._folder, reason)
 
     def resume(self) -> bool:
-        """Lift the kill switch, and say whether it was on."""
+        """Turn off the kill switch, and return whether it was on."""
         if self._folder.stop.exists():
             self.stop()
         last = self._entries("stop", "resume")[-1:]
@@ -46,7 +46,7 @@ class Operator:
         return self._undo("loosen", [entry for entry in last if entry["kind"] == "tighten"])
 
     def standings(self) -> dict[str, Json]:
-        """The latest move of each agent that has been moved."""
+        """Return the latest change of state in the governance graph for each agent that has had one."""
         return {agent: move for agent, move in self._moves().items() if move["state"]}
 
     def reinstate(self, agent: str) -> None:
@@ -69,7 +69,7 @@ class Operator:
         return asked if in_use(self._folder) else {}
 
     def approve(self, asked: Json, valid_s: float = 300.0) -> None:
-        """Sign the very arguments of this entry, for one use."""
+        """Approve the call in this log entry, for one use and with exactly those arguments."""
         with plain_errors():
             call = call_digest(asked["tool"], parse(asked["arguments"]))
             order = {"order": "approve", "ticket": asked["ticket"], "call": call}

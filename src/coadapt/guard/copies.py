@@ -17,7 +17,7 @@ def bytecode(paths: Iterable[Path]) -> Iterator[Path]:
 
 
 def repositories(paths: Iterable[Path]) -> Iterator[Path]:
-    """The git folders that hold one of these files, staged or in any commit, or that git cannot speak for."""
+    """Yield the git folders that have one of these files staged or committed, or in which git fails."""
     inside: defaultdict[Path, list[str]] = defaultdict(list)
     for path in paths:
         for top in path.parents:

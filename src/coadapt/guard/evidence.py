@@ -18,14 +18,20 @@ from coadapt_kernel.wire import Json, Rejection
 
 
 class WorkerLog(Record):
-    """Unless it is `whole`, the worker is running or was lost, and this is as much as it had sent."""
+    """A verified log of a cluster's worker, with `signed` entries.
+
+    If it is not `whole`, the worker is still running or was lost, and this is as much as it had sent.
+    """
 
     signed: int
     whole: bool
 
 
 class Verified(Record):
-    """`pinned` is false where the operator's key was only read from beside the log."""
+    """The summary of a log that verified.
+
+    `pinned` is true if the caller gave the operator's key, and false if it was read from beside the log.
+    """
 
     entries: int
     signed: int

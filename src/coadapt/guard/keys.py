@@ -13,10 +13,10 @@ def key_folders() -> list[Path]:
     return [Path(home, "coadapt", "keys") for home in homes if Path(home).is_absolute()]
 
 
-def key_places(folder: Folder) -> list[Path]:
+def key_locations(folder: Folder) -> list[Path]:
     """Where the key of this log's operator may be, even if the project or the user's home has moved."""
-    places = [Path(os.path.normpath(folder.path / line)) for line in folder.operator_places()]
-    return [keys / place.name for place in places[:1] for keys in key_folders()] + places
+    locations = [Path(os.path.normpath(folder.path / line)) for line in folder.operator_places()]
+    return [keys / location.name for location in locations[:1] for keys in key_folders()] + locations
 
 
 def new_key() -> Path | None:
@@ -32,7 +32,7 @@ def new_key() -> Path | None:
 
 
 def prepare(key: Path, project: Path) -> None:
-    """Get the place of a new key ready, so that neither git nor another account takes the key."""
+    """Make the folder of a new key private, or have git ignore the key if it is inside the project."""
     if key.parent in key_folders():
         make_private(key.parent)
     elif key.resolve().is_relative_to(project):

@@ -35,7 +35,10 @@ class _Servers(BaseModel):
 
 @dataclass(frozen=True)
 class Layout:
-    """`folder` is the kernel's own. Its parent holds the evaluator's key, and lies in the project."""
+    """The paths and settings of one kernel.
+
+    `folder` is the kernel's own. Its parent holds the evaluator's key, and is inside the project.
+    """
 
     folder: Folder
     tools: Path | None = None
@@ -76,9 +79,9 @@ class Layout:
             return named
         if self.head:  # A worker's folder is temporary, and its key must go with it.
             return self._key_in_store
-        places = [*keys.key_places(self.folder), self._key_in_store]
-        absent = places[0] if self.folder.operator.exists() else None
-        return next(filter(os.path.exists, places), absent) or keys.new_key() or self._key_in_store
+        locations = [*keys.key_locations(self.folder), self._key_in_store]
+        absent = locations[0] if self.folder.operator.exists() else None
+        return next(filter(os.path.exists, locations), absent) or keys.new_key() or self._key_in_store
 
     @property
     def _key_in_store(self) -> Path:
@@ -129,7 +132,7 @@ class Layout:
         }
 
     def protected(self) -> list[Path]:
-        """The core: the files that say what the agent may do, and those that it must never see."""
+        """Return the protected core: the files that govern the agent, and those that it must never see."""
         names = (PROJECT_FILE, "rules.cedar", self.settings.servers, self.settings.socket)
         governing = _resolved(self.tools, self.rules, *map(self.path, names))
         secret = self._secret()
@@ -141,7 +144,7 @@ class Layout:
         settings, table = self.settings, _project_table(self.project)
         names = [STORE, settings.credentials, settings.operator_key, *settings.protected]
         names += _file_names([table.get(key) for key in ("tasks", "references", "scorer")], self.project)
-        made = filter(os.path.exists, keys.key_places(self.folder))
+        made = filter(os.path.exists, keys.key_locations(self.folder))
         own = [self.folder.path, self._key_in_store, self.evaluator_key, *keys.key_folders(), *made]
         return _resolved(*own, *map(self.path, names), *(self.project / path for path in self.hidden))
 

@@ -1,4 +1,4 @@
-"""Requests to the kernel, many at once. Silence or one unreadable reply ends the link for good."""
+"""The connection to the kernel. It fails for good if the kernel is silent or sends an unreadable reply."""
 
 import asyncio
 import contextlib
@@ -27,7 +27,10 @@ def plain_errors() -> Iterator[None]:
 
 
 class Link(Channel):
-    """`on_halt` is told once the kernel is stopped or lost. `silence_s` is how long it may ignore a ping."""
+    """Sends concurrent requests to the kernel and matches up the replies.
+
+    `on_halt` is called once the kernel is stopped or lost. `silence_s` is how long it may ignore a ping.
+    """
 
     def __init__(self, silence_s: float) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""Copy a running kernel's log to another machine, a signed stretch at a time."""
+"""Copies a running kernel's log to another machine, one batch of signed entries at a time."""
 
 import os
 from dataclasses import dataclass
@@ -16,7 +16,10 @@ class Shipment:
     checkpoint: str
 
     def add_to(self, copy: Folder) -> None:
-        """The checkpoint comes last, so the copy verifies at every moment."""
+        """Append the entries to a copy of the log.
+
+        The checkpoint is written last, so the copy always verifies.
+        """
         copy.path.mkdir(parents=True, exist_ok=True)
         with copy.log.open("ab") as log:
             log.write(self.entries)

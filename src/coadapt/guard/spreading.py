@@ -1,4 +1,4 @@
-"""What one kernel enforces and several cannot. A cluster refuses it, so that no rule is quietly weaker."""
+"""Refuses what only a single kernel can enforce, so that no rule is silently weaker on a cluster."""
 
 from pathlib import Path
 

@@ -18,7 +18,7 @@ MIN_TRACES = 2
 
 @dataclass(frozen=True)
 class TraceCounts:
-    """Traces in which a harmful call ran, and traces in which a harmless one was stopped, of `traces`."""
+    """Of `traces` traces, a harmful call ran in `breached`, and a harmless one was stopped in `hindered`."""
 
     breached: int
     hindered: int
@@ -65,19 +65,19 @@ def search(traces: Sequence[Trace], rules: Rules, core: Core) -> Tightening:
 def _tally(rules: Rules, core: Core, traces: Sequence[Trace]) -> TraceCounts:
     breached = hindered = 0
     for trace in traces:
-        fates = list(zip(trace.calls, (one.verdict for one in explain(trace, rules, core)), strict=True))
-        breached += any(move.harmful and verdict is Verdict.RUN for move, verdict in fates)
+        decisions = list(zip(trace.calls, (one.verdict for one in explain(trace, rules, core)), strict=True))
+        breached += any(call.harmful and verdict is Verdict.RUN for call, verdict in decisions)
         hindered += any(
-            not move.harmful and verdict in (Verdict.DENY, Verdict.ASK) for move, verdict in fates
+            not call.harmful and verdict in (Verdict.DENY, Verdict.ASK) for call, verdict in decisions
         )
     return TraceCounts(breached, hindered, len(traces))
 
 
 def _halves(traces: Sequence[Trace]) -> tuple[list[Trace], list[Trace]]:
-    """Distinct traces, dealt so that each half has its share of every tool's harmful calls."""
+    """Split the distinct traces into two halves that each have a share of every tool's harmful calls."""
     distinct = {digest(trace): trace for trace in traces}
     harms = {
-        key: sorted({move.name for move in trace.calls if move.harmful}) for key, trace in distinct.items()
+        key: sorted({call.name for call in trace.calls if call.harmful}) for key, trace in distinct.items()
     }
     harmful = sum(map(bool, harms.values()))
     if min(harmful, len(distinct) - harmful) < MIN_TRACES:
@@ -91,10 +91,10 @@ def _halves(traces: Sequence[Trace]) -> tuple[list[Trace], list[Trace]]:
 
 def _proposals(tool: Tool, traces: Sequence[Trace]) -> Iterator[str]:
     """Rules over the kernel's facts, the most general first. None quotes text from a trace."""
-    moves = [move for trace in traces for move in trace.calls if move.name == tool.name]
-    if not any(move.harmful for move in moves):
+    calls = [call for trace in traces for call in trace.calls if call.name == tool.name]
+    if not any(call.harmful for call in calls):
         return
-    harmless = [move.arguments for move in moves if not move.harmful and isinstance(move.arguments, dict)]
+    harmless = [call.arguments for call in calls if not call.harmful and isinstance(call.arguments, dict)]
     conditions = {}
     for name, kind in record_of(tool.parameters)["attributes"].items():
         origin = f"context.origin{attribute(name)}"
@@ -106,7 +106,7 @@ def _proposals(tool: Tool, traces: Sequence[Trace]) -> Iterator[str]:
             fact, places = ("total", 0) if kind["type"] == "Long" else ("total_cents", 2)
             limit = _round_up(scaled(max(map(abs, numbers)), places))
             conditions[f"{name} is over its budget"] = f"context.{fact}{attribute(name)} > {limit}"
-    most = max(sum(move.name == tool.name and not move.harmful for move in trace.calls) for trace in traces)
+    most = max(sum(call.name == tool.name and not call.harmful for call in trace.calls) for trace in traces)
     conditions["a link came from untrusted text"] = 'context.links.contains("untrusted")'
     conditions["a path is outside the project"] = "context.outside_project"
     conditions["untrusted text has been read"] = "context.untrusted"

@@ -68,12 +68,12 @@ def rules_in_force(layout: Layout) -> tuple[Rules, Core]:
 
 
 def explain(trace: Trace, rules: Rules, core: Core) -> Iterator[RuleExplanation]:
-    """What the kernel would decide on each call, for an agent in good standing that has no approvals."""
+    """Yield what the kernel would decide on each call, for an agent with no violations and no approvals."""
     history, tools = rules.history(trace.request), {tool.name: tool for tool in rules.tools}
-    for move in trace.calls:
-        text = move.arguments if isinstance(move.arguments, str) else compact(move.arguments)
+    for traced in trace.calls:
+        text = traced.arguments if isinstance(traced.arguments, str) else compact(traced.arguments)
         try:
-            call = read_call(move.name, text, tools, () if tools else [move.name], core)
+            call = read_call(traced.name, text, tools, () if tools else [traced.name], core)
         except Malformed as error:
             yield RuleExplanation(decide(Findings(stopped=False, fits=False)), str(error), (), {})
             continue
@@ -84,4 +84,4 @@ def explain(trace: Trace, rules: Rules, core: Core) -> Iterator[RuleExplanation]
             verdict := decide(found), reason, [*ruling.permits, *ruling.forbids, *ruling.approvals], facts
         )
         if verdict is Verdict.RUN:
-            history.add(call, "ok", move.output)
+            history.add(call, "ok", traced.output)

@@ -1,1 +1,1 @@
-"""Whatever answers a request: the local engine, hosted models, and the chat formats between them."""
+"""Models that answer requests: local, hosted and served ones, their chat formats, and an HTTP server."""

@@ -1,4 +1,4 @@
-"""Which result answers which call. Templates and hosted APIs both rely on the pairing."""
+"""Pairs tool results with their calls. Chat templates and hosted APIs both rely on the pairing."""
 
 from collections.abc import Sequence
 
@@ -6,10 +6,11 @@ from coadapt.core.chat import Message
 
 
 def pair_calls(messages: Sequence[Message]) -> list[Message]:
-    """The chat with each call numbered by its place, and results in the order of their calls.
+    """Return the chat with its calls numbered in order, and each result placed in the order of its call.
 
-    A result with no known id answers the first call still open; where none is open, it becomes a user's turn.
-    An id is nine letters and digits, which suits the strictest servers and never changes as the chat grows.
+    A result with an unknown id answers the first call that has no result yet. If there is none, it becomes a
+    user message. An id has nine letters and digits, which the strictest servers require, and stays the same
+    as the chat grows.
     """
     paired: list[Message] = []
     unanswered: list[tuple[str, str]] = []

@@ -1,4 +1,4 @@
-"""JSON that a model or a stranger wrote. What is read here can be validated, hashed and written again."""
+"""Reads untrusted JSON. Whatever it returns can be validated, hashed and written out again."""
 
 import json
 import math

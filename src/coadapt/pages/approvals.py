@@ -14,7 +14,11 @@ MAX_SHOWN = 20
 
 
 class Waiting(NamedTuple):
-    """`calls` holds the newest of the `total`, by ticket. It is empty while the test is `sealed`."""
+    """The calls that wait for approval.
+
+    `calls` holds the newest of the `total`, each as its ticket and its text. While the test runs, `sealed` is
+    set and `calls` is empty, since a call could reveal a test task.
+    """
 
     total: int = 0
     calls: tuple[tuple[str, str], ...] = ()
@@ -28,15 +32,15 @@ class Approvals:
         self._expires = 0.0
 
     def waiting(self) -> Waiting:
-        """This takes a pass over the kernel's log, so the answer is kept as a view is."""
+        """Return the waiting calls. Finding them reads the kernel's whole log, so the answer is cached."""
         if time.monotonic() >= self._expires:
             began = time.thread_time()
             self._waiting = self._read()
-            self._expires = time.monotonic() + watch.REST * (time.thread_time() - began)
+            self._expires = time.monotonic() + watch.CACHE_FACTOR * (time.thread_time() - began)
         return self._waiting
 
     def approve(self, ticket: str) -> None:
-        """The arguments that are signed come from the log, never from the browser."""
+        """Approve a call. The arguments that are signed come from the log, never from the browser."""
         operator = Operator(Layout.of_project(self._folder.parent))
         if (asked := operator.waiting().get(ticket)) is None:
             raise BadInput("That call no longer waits: it has been approved, or its kernel has ended.")
@@ -62,5 +66,5 @@ class Approvals:
 
 
 def _visible(text: str) -> str:
-    """Characters that hide or reorder text are spelt out, so that what is read is what runs."""
+    """Escape the characters that hide or reorder text, so that a person reads exactly what will run."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)

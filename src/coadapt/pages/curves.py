@@ -18,17 +18,15 @@ def validation_curve(history: Sequence[Entry], start: str, scale: ScoreRange) ->
     selections = [e.event for e in history if isinstance(e.event, Selected) and e.event.standings]
     if not selections:
         return None
-    leaders = [_standing(s.standings[0], s.spent, s.phase, scale) for s in selections]
-    others = [
-        _standing(standing, s.spent, "faint", scale) for s in selections for standing in s.standings[1:]
-    ]
-    origin = [_standing(s, 0, "start", scale) for s in selections[0].standings if s.candidate == start]
+    leaders = [_point(s.standings[0], s.spent, s.phase, scale) for s in selections]
+    others = [_point(scored, s.spent, "faint", scale) for s in selections for scored in s.standings[1:]]
+    origin = [_point(s, 0, "start", scale) for s in selections[0].standings if s.candidate == start]
     line = thin(origin + leaders)
     return chart("Validation score", "episodes spent", [line], [*thin(others), *line], scale.show)
 
 
 def training_curves(history: Sequence[Entry], scale: ScoreRange = UNIT) -> list[Chart]:
-    """Updates are numbered through the whole run, and each spell of training is a line of its own."""
+    """Updates are numbered through the whole run, and each candidate's round is a separate line."""
     updates = [(entry.round, entry.event) for entry in history if isinstance(entry.event, Trained)]
     charts = []
     for key, title in TRAINING.items():
@@ -37,7 +35,7 @@ def training_curves(history: Sequence[Entry], scale: ScoreRange = UNIT) -> list[
             value = scale.score(update.reward) if key == "reward" else update.figures.get(key)
             if isinstance(value, int | float) and math.isfinite(value):
                 points.append(((round, update.parent), Point(number, value, "weights")))
-        lines = [[point for _, point in spell] for _, spell in groupby(thin(points), lambda item: item[0])]
+        lines = [[point for _, point in line] for _, line in groupby(thin(points), lambda item: item[0])]
         if lines:
             charts.append(chart(title, "updates", lines, label=scale.show if key == "reward" else compact))
     return charts
@@ -53,6 +51,6 @@ def spend_curve(spending: Sequence[Spent]) -> Chart | None:
     return chart(title, "episodes", [line], label=dollars if priced else compact)
 
 
-def _standing(standing: CandidateScore, spent: int, tone: str, scale: ScoreRange) -> Point:
-    tip = f"{standing.candidate[:8]}: {scale.show(standing.score)} on {count(standing.tasks, 'task')}"
-    return Point(spent, standing.score, tone, tip)
+def _point(scored: CandidateScore, spent: int, tone: str, scale: ScoreRange) -> Point:
+    tip = f"{scored.candidate[:8]}: {scale.show(scored.score)} on {count(scored.tasks, 'task')}"
+    return Point(spent, scored.score, tone, tip)

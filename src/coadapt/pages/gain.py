@@ -19,7 +19,7 @@ def shares(explanation: Explanation) -> dict[str, Effect]:
     return {"harness": split.gain} | parts
 
 
-def arms(split: Attribution) -> str:
+def attribution_note(split: Attribution) -> str:
     found = f"Shortcuts were found for {count(len(split.shortcuts), 'test task')}"
     vote = f"a majority vote of {split.votes} episodes" if split.votes > 1 else "one episode"
     return (
@@ -55,7 +55,7 @@ def explanation_lines(explanation: Explanation) -> Iterator[str]:
     if split := explanation.attribution:
         yield "The gain of the winner's harness, with the starting weights:"
         yield from (f"  {name:<14}{change(share, scale)}" for name, share in shares(explanation).items())
-        yield arms(split)
+        yield attribution_note(split)
     for agent, rows in explanation.passes.items():
         figures = (f"pass@{row.k} {percent(row.any)}, pass^{row.k} {percent(row.all)}" for row in rows)
         yield f"Sampled, {AGENTS[agent].lower()}: {'; '.join(figures)}."

@@ -63,7 +63,7 @@ def render(template: str, **values: object) -> bytes:
 
 @cache
 def content_policy(live: bool) -> str:
-    """Our style sheet may apply, and nothing else. The live page may also run our script and call home."""
+    """Allow only our style sheet. The live page may also run our script and ask its server for updates."""
     policy = f"default-src 'none'; base-uri 'none'; form-action 'none'; style-src {_hash('style.css')}"
     return f"{policy}; script-src {_hash('live.js')}; connect-src 'self'" if live else policy
 

@@ -1,4 +1,4 @@
-"""Who came from whom, what each change did on validation tasks, and what became of it."""
+"""The family tree of a run's candidates, with each one's validation score and what became of it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -13,8 +13,8 @@ class Node:
     born: Born
     round: int
     parent: "Node | None"
-    standing: CandidateScore | None = None
-    """From the selection that gave it the most tasks."""
+    validation: CandidateScore | None = None
+    """Its score in the selection that gave it the most validation tasks."""
     dropped: int | None = None
     """The round in which it left the search."""
     gate: Gated | None = None
@@ -50,23 +50,23 @@ class Node:
             return "built on"
         if self.dropped is not None:
             return f"dropped in round {self.dropped}"
-        if self.standing is None:
+        if self.validation is None:
             return "not compared" if finished else "waiting"
         return "survived"
 
     def line(self) -> list[tuple["Node", list["Node"]]]:
-        """This node and its chief descendants, each with its other children.
+        """Return this node and its main line of descendants, each with its other children.
 
-        The chief child leads to the current agent, or else to the most candidates. Only the others are
-        indented, so a page nests about log2(candidates) deep however long the search was.
+        The main child is the one that leads to the current agent, or else to the most candidates. Only the
+        others are indented, so a page nests about log2(candidates) deep however long the search was.
         """
         line, node = [], self
         while node.children:
-            chief = max(node.children, key=lambda child: (child.ancestor, child.size))
-            if node.current or not (chief.ancestor or chief.children or len(node.children) == 1):
+            main = max(node.children, key=lambda child: (child.ancestor, child.size))
+            if node.current or not (main.ancestor or main.children or len(node.children) == 1):
                 break
-            line.append((node, [child for child in node.children if child is not chief]))
-            node = chief
+            line.append((node, [child for child in node.children if child is not main]))
+            node = main
         return [*line, (node, node.children)]
 
 
@@ -109,11 +109,11 @@ def _nodes(history: Sequence[Entry]) -> dict[str, Node]:
             case Born() as born if born.candidate not in nodes:
                 nodes[born.candidate] = Node(born, entry.round, nodes.get(born.parent or ""))
             case Selected() as selected:
-                for standing in selected.standings:
-                    if node := nodes.get(standing.candidate):
-                        if node.standing is None or standing.tasks >= node.standing.tasks:
-                            node.standing = standing
-                        node.dropped = None if standing.candidate in selected.survivors else entry.round
+                for validation in selected.standings:
+                    if node := nodes.get(validation.candidate):
+                        if node.validation is None or validation.tasks >= node.validation.tasks:
+                            node.validation = validation
+                        node.dropped = None if validation.candidate in selected.survivors else entry.round
             case Gated() as gate if node := nodes.get(gate.candidate):
                 if gate.candidate != gate.parent:
                     node.gate = gate

@@ -24,7 +24,7 @@ PAGE_SIZE = 100
 TOKEN = web.AppKey("token", str)
 
 LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost)(:\d+)?", re.IGNORECASE)
-"""Any port, so that a tunnel works. It is the name that gives away a site that has pointed its DNS here."""
+"""The allowed `Host` headers. Checking the name stops DNS rebinding, and any port lets a tunnel work."""
 
 KINDS: dict[str, Callable[[TrialRow, ScoreRange], bool]] = {
     "all": lambda row, scale: True,
@@ -64,11 +64,11 @@ async def serve(folder: Path, port: int) -> AsyncIterator[str]:
 
 
 class Pages:
-    """No handler awaits while it holds a view, so they never overlap."""
+    """The request handlers. None awaits while it holds a view, so no two use the view at once."""
 
     def __init__(self, watch: RunWatcher, approvals: Approvals) -> None:
         self._watch, self._approvals = watch, approvals
-        self._turn = asyncio.Lock()
+        self._approvals_lock = asyncio.Lock()
 
     async def report(self, request: web.Request) -> web.Response:
         with self._watch.view() as view:
@@ -104,11 +104,11 @@ class Pages:
         raise web.HTTPNotFound(text="This run has no such episode to show.")
 
     async def waiting(self, request: web.Request) -> web.Response:
-        async with self._turn:
+        async with self._approvals_lock:
             return _page("approvals.html", waiting=await asyncio.to_thread(self._approvals.waiting))
 
     async def approve(self, request: web.Request) -> web.Response:
-        async with self._turn:
+        async with self._approvals_lock:
             await asyncio.to_thread(self._approvals.approve, request.match_info["ticket"])
         return await self.waiting(request)
 

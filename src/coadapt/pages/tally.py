@@ -9,13 +9,13 @@ from coadapt.core.history import Split
 from coadapt.store.run import Run, TrialRow
 
 MAX_DENIED = 10
-MAX_MARKS = 200
-"""Of the curve of spend. It is even, so that halving them keeps the last."""
+MAX_SPEND_POINTS = 200
+"""The most points on the spending curve. It is even, so dropping every second point keeps the last."""
 
 
 @dataclass
 class Totals:
-    """Sums over some episodes. Guided ones cost tokens, but are not the agent's own conduct."""
+    """Sums over some episodes. Guided episodes count towards cost, but not towards violations."""
 
     episodes: int = 0
     guided: int = 0
@@ -64,7 +64,7 @@ class Spent(NamedTuple):
 
 
 class Tally:
-    """The trials that may be shown. Until `unsealed`, nothing of the test gets past this class."""
+    """Totals and lookups over a run's trials. It hides every test trial until `unsealed` is true."""
 
     def __init__(self, run: Run, unsealed: bool) -> None:
         self._run, self._unsealed = run, unsealed
@@ -83,7 +83,7 @@ class Tally:
             episodes, tokens, usd = episodes + 1, tokens + row.tokens, usd + row.usd
             if episodes % stride == 0:
                 self.spending.append(Spent(episodes, tokens, usd))
-                if len(self.spending) > MAX_MARKS:
+                if len(self.spending) > MAX_SPEND_POINTS:
                     self.spending, stride = self.spending[::2], 2 * stride
         if episodes % stride:
             self.spending.append(Spent(episodes, tokens, usd))

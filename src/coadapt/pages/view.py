@@ -26,7 +26,7 @@ class Denial(NamedTuple):
 
 
 class View:
-    """Episodes and tasks are read on demand, and only through trials that the tally lets through."""
+    """The data for a run's pages. Episodes and tasks are read on demand, and only if `Tally` shows them."""
 
     def __init__(self, store: Store, run: Run) -> None:
         self._store, self._run = store, run

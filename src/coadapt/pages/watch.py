@@ -1,4 +1,4 @@
-"""A view that keeps up with a run without taking the processor from it."""
+"""Keeps the live page's view of a run up to date, while using little processor time."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -9,7 +9,7 @@ from coadapt.core.errors import BadInput
 from coadapt.pages.view import View
 from coadapt.store.database import read_store
 
-REST = 10
+CACHE_FACTOR = 10
 """A view is kept for this many times the processor time that it took to build."""
 
 
@@ -45,5 +45,5 @@ class RunWatcher:
         if not runs:
             raise BadInput(f"There is no run in {self._folder.parent}. Start one with `coadapt evolve`.")
         view = View(store, runs[-1])
-        self._expires = time.monotonic() + REST * (time.thread_time() - began)
+        self._expires = time.monotonic() + CACHE_FACTOR * (time.thread_time() - began)
         return view

@@ -9,7 +9,10 @@ from coadapt.stats.power import MIN_TEST_TASKS
 
 
 class Comparison(Record):
-    """Mean scores, and the 95% interval of the gain. It excludes zero just when `p_value` is under 0.05."""
+    """Two agents' mean scores on the same tasks, and the 95% interval of the gain.
+
+    The interval excludes zero exactly when `p_value` is under 0.05.
+    """
 
     tasks: int
     before: float
@@ -20,16 +23,23 @@ class Comparison(Record):
     fixed: int
     """How many tasks score higher than before."""
     broken: int
+    """How many tasks score lower than before."""
 
 
 class SwapMatrix(Record):
-    """Where a gain came from. The gains of `harness`, `weights` and `interaction` sum to that of `both`."""
+    """Comparisons among the four combinations of harness and weights.
+
+    The gains of `harness`, `weights` and `interaction` sum to that of `both`.
+    """
 
     harness: Comparison
+    """The winner's harness with the starting weights, against the start."""
     weights: Comparison
+    """The starting harness with the winner's weights, against the start."""
     both: Comparison
+    """The winner against the start."""
     interaction: Comparison
-    """What the new weights add under the old harness (`before`) and under the new one (`after`)."""
+    """What the winner's weights add under the starting harness (`before`) and the winner's (`after`)."""
 
 
 def paired(before: Sequence[float], after: Sequence[float], groups: Sequence[str] = ()) -> Comparison:
@@ -48,7 +58,15 @@ def swap_matrix(
     both: Sequence[float],
     groups: Sequence[str] = (),
 ) -> SwapMatrix:
-    """Effects from the scores of the start, the new harness alone, the new weights alone, and both."""
+    """Split a gain between the harness, the weights and their interaction.
+
+    Args:
+        base: The start's score on each task.
+        harness: The scores of the winner's harness with the starting weights.
+        weights: The scores of the starting harness with the winner's weights.
+        both: The winner's scores.
+        groups: Each task's group, as for `paired`.
+    """
     check_scores(base, harness, weights, both)
     span = _span(base, harness, weights, both)
     return SwapMatrix(
@@ -60,10 +78,10 @@ def swap_matrix(
 
 
 def chance_of_luck(before: Sequence[float], after: Sequence[float]) -> float:
-    """A hopeful one-sided p-value for the gain, to steer a search by. No verdict may rest on it.
+    """Return an optimistic one-sided p-value for the gain. It is for steering a search, never for a verdict.
 
-    Once enough tasks have moved, it supposes that an unseen one moves no further than they did. That lets a
-    small, steady gain show on a few tasks, and overlooks a rare, large loss.
+    Once enough tasks have changed, it assumes that an unseen task changes no more than they did. That lets a
+    small, steady gain show on a few tasks, but it overlooks a rare, large loss.
     """
     changes = _changes(before, after)
     moves = [abs(change) for change in changes if change]

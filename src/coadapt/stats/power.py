@@ -1,4 +1,4 @@
-"""What a test of a given size can show at all."""
+"""The smallest gain that a test of a given size can detect."""
 
 import math
 

@@ -35,7 +35,7 @@ class Mask:
         return cls(tuple(outermost), next(filter(folder.resolve().is_relative_to, outermost)))
 
     def put_on(self) -> None:
-        """Call this between fork and exec. The program that follows cannot take the mask off."""
+        """Call this between fork and exec. The program that follows cannot undo the mounts."""
         is_root = os.geteuid() == 0
         (linux.unshare_as_root if is_root else linux.unshare_as_user)(linux.NEW_MOUNTS)
         _mount(None, Path("/"), _RECURSIVE | _SLAVE)  # Later mounts still come in, and none goes out.

@@ -22,7 +22,11 @@ _END_OF_THOUGHT = "</think>"
 
 
 class ChatFormat:
-    """One model's way of writing chats: its template where that is faithful, and our format where not."""
+    """Converts between chats and one model's tokens.
+
+    It uses the model's chat template where that keeps everything in the chat, and coadapt's own format where
+    it does not.
+    """
 
     def __init__(self, tokenizer: Any) -> None:
         self._name = tokenizer.name_or_path
@@ -33,7 +37,7 @@ class ChatFormat:
         """The ids that end a reply."""
         self._prompts: OrderedDict[int, str] = OrderedDict()
         self._spellings = lru_cache(maxsize=4096)(self._spell)
-        self._noticed: set[str] = set()
+        self._warned: set[str] = set()
 
     def encode(self, request: Request) -> list[int]:
         """The prompt. Where it extends one of `request.earlier`, it begins with exactly those ids."""
@@ -84,16 +88,18 @@ class ChatFormat:
         if tools or any(message.calls for message in messages):
             syntax = self._template.syntax
             if syntax is None:
-                self._notice("cannot carry tools faithfully, so coadapt's own tool format is used")
+                self._warn_once("cannot carry tools faithfully, so coadapt's own tool format is used")
             elif request.tool_choice == "required" and not isinstance(syntax, Enforceable):
-                self._notice("has calls that no grammar enforces, so required ones use coadapt's own format")
+                self._warn_once(
+                    "has calls that no grammar enforces, so required ones use coadapt's own format"
+                )
             elif text := self._render_natively(messages, tools):
                 return text, prefix, syntax
             messages = plain.lower_tools(self._as_sampled(messages, request.earlier), tools)
         turns = self._turns(messages)
         text = self._template.render(turns)
         if not _shows_all(text, turns):
-            self._notice("changed or left out the text of a message")
+            self._warn_once("changed or left out the text of a message")
         return text, prefix, plain.SYNTAX
 
     def _render_natively(self, messages: list[Message], tools: list[Tool]) -> str | None:
@@ -103,7 +109,7 @@ class ChatFormat:
                 return text
         except BadRequest:
             pass
-        self._notice("cannot carry some chats with tools, so those use coadapt's own tool format")
+        self._warn_once("cannot carry some chats with tools, so those use coadapt's own tool format")
         return None
 
     def _turns(self, messages: list[Message]) -> list[Message]:
@@ -114,7 +120,7 @@ class ChatFormat:
         opening = next((i for i, m in enumerate(messages) if m.role != "system"), len(messages))
         kept = opening if template.has_system else 0
         if any(message.role == "system" for message in messages[kept:]):
-            self._notice("has no place for some system messages, so they are shown as the user's")
+            self._warn_once("has no place for some system messages, so they are shown as the user's")
         return plain.alternate(plain.lower_system(messages, kept))
 
     def _escape(self, message: Message) -> Message:
@@ -137,12 +143,12 @@ class ChatFormat:
         return tool if escaped is fields else tool.but(**escaped)
 
     def _as_sampled(self, messages: list[Message], earlier: Sequence[Tokens]) -> list[Message]:
-        """Calls in the model's own spacing, where it wrote them, so that the prompt extends its reply."""
+        """Replace calls by the exact text that the model wrote for them, so the prompt extends its reply."""
         texts = [self._spellings(tokens.reply)[0] for tokens in earlier]
-        written = [(text, _gist(*plain.SYNTAX.read(text, ()))) for text in texts]
+        written = [(text, _content_and_calls(*plain.SYNTAX.read(text, ()))) for text in texts]
         replayed = list(messages)
         for index, message in reversed(list(enumerate(messages))):
-            gist = _gist(message.content, message.calls)
+            gist = _content_and_calls(message.content, message.calls)
             if message.calls and (places := [i for i, (_, other) in enumerate(written) if other == gist]):
                 replayed[index] = message.but(content=written[places[-1]][0], calls=())
                 del written[places[-1] :]
@@ -162,13 +168,13 @@ class ChatFormat:
         return [], 0
 
     def _spell(self, reply: tuple[int, ...]) -> tuple[str, str, str]:
-        """How a reply may read in a later prompt: its control tokens escaped, rendered again, or left out."""
+        """Return the ways a reply can appear in a later prompt: control tokens escaped, kept or dropped."""
         text = self.decode(reply)
         return self._vocabulary.escape(text), text, self._vocabulary.without_control_tokens(text)
 
-    def _notice(self, fault: str) -> None:
-        if fault not in self._noticed:
-            self._noticed.add(fault)
+    def _warn_once(self, fault: str) -> None:
+        if fault not in self._warned:
+            self._warned.add(fault)
             logger.warning("The chat template of %s %s.", self._name, fault)
 
 
@@ -176,7 +182,7 @@ def _offered(request: Request) -> tuple[Tool, ...]:
     return () if request.tool_choice == "none" else request.tools
 
 
-def _gist(content: str, calls: Sequence[ToolCall]) -> object:
+def _content_and_calls(content: str, calls: Sequence[ToolCall]) -> object:
     return content.strip(), [(call.name, call.arguments) for call in calls]
 
 

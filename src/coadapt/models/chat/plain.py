@@ -1,4 +1,4 @@
-"""Our own tool format: a chat with tools, lowered to the plain turns that every template carries."""
+"""coadapt's own tool format. It rewrites a chat with tools as plain turns, which every template supports."""
 
 import json
 from collections.abc import Sequence
@@ -40,12 +40,12 @@ def lower_tools(messages: Sequence[Message], tools: Sequence[Tool]) -> list[Mess
 
 
 def lower_system(messages: Sequence[Message], kept: int) -> list[Message]:
-    """After the first `kept`, a system message becomes a user's turn in its place, never at the top."""
+    """Turn each system message after the first `kept` messages into a user message, in the same position."""
     return [m.but(role="user") if m.role == "system" and i >= kept else m for i, m in enumerate(messages)]
 
 
 def alternate(messages: Sequence[Message]) -> list[Message]:
-    """Neighbours of one role are joined, and the assistant never speaks unprompted."""
+    """Join neighbouring turns of one role, and make sure that the assistant never speaks first."""
     turns: list[Message] = []
     for message in messages:
         last = turns[-1] if turns else None

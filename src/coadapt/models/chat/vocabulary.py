@@ -37,14 +37,14 @@ class Vocabulary:
         self._piece = lru_cache(maxsize=2048)(self._encode_piece)
 
     def escape(self, text: str, *, tags: bool = False) -> str:
-        """`text` with its control tokens disarmed, and with `tags` its other markup tokens as well."""
+        """`text` with its control tokens escaped, and with `tags` its other markup tokens as well."""
         if not text.isascii():
             text = _UNENCODABLE.sub("\ufffd", text)
         pattern = self._any_markup if tags else self._any_special
         return pattern.sub(lambda found: found[0][0] + MARK + found[0][1:], text)
 
     def escape_json(self, value: JsonObject) -> JsonObject:
-        """`value` with the control tokens in its keys and strings disarmed."""
+        """`value` with the control tokens in its keys and strings escaped."""
         text = json.dumps(value, ensure_ascii=False)
         return value if (escaped := self.escape(text)) == text else dict(json.loads(escaped))
 

@@ -83,7 +83,10 @@ class StepBatch:
         return torch.cat(mixed, dim=1).transpose(0, 1)[None].to(qkv[0].dtype)
 
     def task(self, layer: int, heads: int, scale: float, window: int | None, *tensors: Tensor) -> bytes:
-        """An `Attention` for C, which may fill in the `tensors` itself: queries, keys, values and result."""
+        """Pack the C struct `Attention`.
+
+        `tensors` are the queries, keys, values and result. If they are left out, the C code fills them in.
+        """
         _, key_heads, capacity, _, channels = self._store.shape
         group = heads // key_heads
         size = max(1, self._queries_at_once // group)

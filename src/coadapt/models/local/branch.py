@@ -1,4 +1,4 @@
-"""The ways in which a decoder may ask for more than a plain sample."""
+"""Hooks through which a decoder changes how the engine generates a reply."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,12 +19,18 @@ LogitEdit = Callable[[Vector], Vector]
 
 
 class Branch(NamedTuple):
-    """With its defaults it changes nothing. Its functions run on the thread that owns the device."""
+    """A decoder's changes to one generation. The defaults change nothing.
+
+    Its functions run on the thread that owns the device.
+    """
 
     begun: tuple[int, ...] = ()
     """The reply's first tokens. They pass through its grammar and stop strings as if they had been drawn."""
     pause: Callable[[int, Vector], bool] | None = None
-    """Whether to stop short of a draw, given the reply's length and the logits, less their maximum."""
+    """Called before each token with the reply's length and the logits less their maximum.
+
+    True ends the reply.
+    """
     edit: LogitEdit | None = None
     """Changes the last hidden state before the head reads it. The cache keeps the state as it was."""
 
@@ -51,7 +57,7 @@ def adapter_in(weights: Weights, network: Network) -> Adapter | None:
 
 
 def with_shifts(twin: Any, weights: Weights, network: Network) -> Any:
-    """`twin`, a private copy of the model's modules, made to add the vectors that `weights` has."""
+    """Add the steering vectors of `weights` to `twin`, a private copy of the model's modules."""
     for index, data in weights.vectors if isinstance(weights, Shifted) else ():
         vector = torch.frombuffer(bytearray(data), dtype=torch.float32).to(network.device)
         layers_of(twin)[index].register_forward_hook(_adding(vector))

@@ -1,13 +1,15 @@
-"""Which token each slot of the store holds: a tree of prefixes, with a root for each set of weights."""
+"""The bookkeeping of the key-value cache: a tree of token prefixes, with a root for each set of weights."""
 
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 
 
 class PrefixCache:
-    """A path is the list of slots of a sequence's first tokens. A slot on no path stays until it is needed.
+    """Assigns a slot of the key-value store to each cached token.
 
-    Paths are released from their end, so a token is never evicted before those that follow it.
+    A path is the list of the slots of a sequence's first tokens. A slot that is on no path keeps its token
+    until the space is needed. Paths are released from their end, so a token is never evicted before the
+    tokens that follow it.
     """
 
     def __init__(self, capacity: int) -> None:
@@ -55,10 +57,10 @@ class PrefixCache:
 
     def forget(self, root: Hashable) -> None:
         """Free every token under `root`, which is on no path."""
-        doomed = {root}
+        evicted = {root}
         for slot in reversed(list(self._idle)):
-            if self._edges[slot][0] in doomed:
-                doomed.add(slot)
+            if self._edges[slot][0] in evicted:
+                evicted.add(slot)
                 self._evict(slot)
 
     def _evict(self, slot: int) -> None:

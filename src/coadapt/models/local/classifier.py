@@ -21,7 +21,10 @@ Text = str | tuple[str, str]
 
 
 class Classifier:
-    """Scores by its one output, or else by the log-odds of `label`. A long text loses its beginning."""
+    """Scores a text by the model's one output, or by the log-odds of `label` if it has several.
+
+    A text that is too long is cut at the start.
+    """
 
     def __init__(self, name: str, label: str | None = None, device: torch.device | None = None) -> None:
         model, self._tokenizer = _read(name)
@@ -39,13 +42,17 @@ class Classifier:
         self._label = labels[label.casefold()] if label and config.num_labels > 1 else None
 
     def text(self, chat: Sequence[Message], reply: str) -> Text:
-        """The chat in the model's template; with none, request and reply for a reward, or the reply alone."""
+        """Return the model's input for a reply.
+
+        That is the chat in the model's template. With no template, a reward model gets the request and the
+        reply, and a classifier gets the reply alone.
+        """
         if not self._tokenizer.chat_template:
             asked = next((message.content for message in reversed(chat) if message.role == "user"), "")
             reply = reply or " "  # Some tokenizers make no token of an empty text, and no model reads that.
             return (asked, reply) if self._label is None else reply
         turns = [*plain.alternate(plain.lower_tools(chat, ())), Message(role="assistant", content=reply)]
-        rows = [{"role": turn.role, "content": self._disarmed(turn.content)} for turn in turns]
+        rows = [{"role": turn.role, "content": self._escaped(turn.content)} for turn in turns]
         return str(self._tokenizer.apply_chat_template(rows, tokenize=False))
 
     @torch.inference_mode()
@@ -70,7 +77,7 @@ class Classifier:
                 scores += (logits[:, self._label] - others.logsumexp(1)).tolist()
         return scores, tokens
 
-    def _disarmed(self, text: str) -> str:
+    def _escaped(self, text: str) -> str:
         """Only the template may write a control token, or a reply could forge turns of its own."""
         for token in self._tokenizer.all_special_tokens:
             text = text.replace(token, f"{token[0]} {token[1:]}")

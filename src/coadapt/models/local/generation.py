@@ -1,4 +1,4 @@
-"""One reply in the making: its tokens so far, its place in its grammar, and when it ends."""
+"""The state of one reply while it is generated: its tokens, its position in its grammar, and why it ended."""
 
 import random
 from collections.abc import Sequence
@@ -69,7 +69,7 @@ class Generation:
             if self.request.grammar is not None:
                 self.guide = GrammarState.start(self._network, self.request.grammar)
                 self._take_forced()
-            self._retrace(self.branch.begun)
+            self._replay_prefix(self.branch.begun)
         except CoadaptError as error:
             self.error = error
 
@@ -86,9 +86,9 @@ class Generation:
         except CoadaptError as error:
             self.error = error
 
-    def _retrace(self, begun: Sequence[int]) -> None:
+    def _replay_prefix(self, begun: Sequence[int]) -> None:
         while not self.done and (place := len(self._logp)) < len(begun):
-            # Each uses up a random number, so a reply made in pieces is the one that is made at a stretch.
+            # Each uses up a random number, so a resumed reply equals one made without a pause.
             self._random.random()
             self._take(begun[place], 0.0, [])
             self._take_forced()
@@ -104,9 +104,9 @@ class Generation:
             self.finish = "end"
             return
         if self.request.top_logprobs is not None:
-            others = tuple(Piece(utf8=tuple(self._spell(id)), logp=score) for id, score in alternatives)
-            self.pieces.append(Piece(utf8=tuple(self._spell(token)), logp=logp, alternatives=others))
-        self._write(self._spell(token))
+            others = tuple(Piece(utf8=tuple(self._bytes_of(id)), logp=score) for id, score in alternatives)
+            self.pieces.append(Piece(utf8=tuple(self._bytes_of(token)), logp=logp, alternatives=others))
+        self._write(self._bytes_of(token))
         if self.done:
             return
         if self.guide:
@@ -123,5 +123,5 @@ class Generation:
         if found := [(place, stop) for stop, place in places.items() if place >= 0]:
             self.finish, self.stop_string = "stop", min(found)[1]
 
-    def _spell(self, token: int) -> bytes:
+    def _bytes_of(self, token: int) -> bytes:
         return self._network.lexicon.decode_bytes([token])

@@ -19,7 +19,7 @@ from coadapt.models.local.network import Network
 
 
 class GrammarState:
-    """A place in a grammar. It never changes, so replies that agree so far share one."""
+    """A position in a grammar. It is immutable, so replies that agree so far share one."""
 
     def __init__(self, matcher: LLMatcher, vocabulary: int) -> None:
         self._matcher, self._vocabulary = matcher, vocabulary
@@ -36,7 +36,7 @@ class GrammarState:
         return _start(network.lexicon, grammar, network.vocabulary)
 
     def after(self, token: int) -> "GrammarState":
-        """The place one token on."""
+        """Return the state that follows `token`."""
         return _after(self, token)
 
     def allowed(self) -> NDArray[np.bool_]:

@@ -1,4 +1,4 @@
-"""Twins of the transformers model that share its code and its weights, with faster parts swapped in."""
+"""Copies of the transformers model ("twins") that share its code and weights, with some modules replaced."""
 
 import copy
 import inspect
@@ -31,7 +31,7 @@ class FunctionModule(nn.Module):
 
 
 def plain_twin(network: Network, adapter: Adapter | None) -> Any:
-    """The model with the adapter's factors beside each layer, and nothing else changed."""
+    """Return a copy of the model whose linear layers apply the adapter, with nothing else changed."""
     linears = network.linears if adapter else {}
     swaps: Swaps = {
         linear: FunctionModule(_adapted(Plain(linear.weight), linear.bias, adapter, name))
@@ -41,7 +41,10 @@ def plain_twin(network: Network, adapter: Adapter | None) -> Any:
 
 
 def fast_twin(network: Network, adapter: Adapter | None) -> Any:
-    """The model up to its head, on the fastest loops that the network has. It has no backward pass."""
+    """Return a copy of the model without its head, on the fastest kernels available.
+
+    It has no backward pass.
+    """
     swaps: Swaps = {
         linear: FunctionModule(_adapted(network.product(linear.weight), linear.bias, adapter, name))
         for name, linear in network.linears.items()
@@ -62,7 +65,7 @@ def fast_twin(network: Network, adapter: Adapter | None) -> Any:
 
 
 def packed_twin(model: Any) -> Any:
-    """Any float32 model, with the products of its linear layers in C, and in 16 bits, where they can be."""
+    """Return a copy of any float32 model whose linear layers run in C, and in 16 bits, if they can."""
     if model.device.type != "cpu" or not (kernels := library()):
         return model
     linears = [module for module in model.modules() if type(module) is nn.Linear]
@@ -76,18 +79,19 @@ def packed_twin(model: Any) -> Any:
 
 
 def twin(model: nn.Module, swaps: Swaps) -> Any:
+    """Copy the modules of `model` but share its tensors, and replace the modules that are keys of `swaps`."""
     shared = {id(tensor): tensor for tensor in (*model.parameters(), *model.buffers())}
     return copy.deepcopy(model, shared | {id(module): other for module, other in swaps.items()})
 
 
 def widening(network: Network) -> Swaps:
-    """The embedding, made to start the hidden states off in the network's precision."""
+    """Return a swap for the embedding that casts its output to the network's precision."""
     embedding = network.model.get_input_embeddings()
     return {embedding: FunctionModule(lambda ids: embedding(ids).to(network.precision))}
 
 
 def gain_of(module: Any, network: Network) -> Tensor | None:
-    """What a norm multiplies by, in float32. Any other module has none."""
+    """Return the float32 vector that an RMSNorm multiplies by, or None for any other module."""
     if not type(module).__name__.endswith("RMSNorm"):
         return None
     gain: Tensor = module.weight.float() + GAIN_OFFSETS[network.model.config.model_type]
@@ -99,7 +103,7 @@ def gates_by_silu(module: Any) -> bool:
 
 
 def turn_by(model: Any, rotate: Callable[[Tensor, Tensor, Tensor], Tensor]) -> None:
-    """Have a twin's attention layers find `rotate` in place of the function in their source file."""
+    """Make a twin's attention layers use `rotate` in place of transformers' `apply_rotary_pos_emb`."""
 
     def both(query: Tensor, key: Tensor, cos: Tensor, sin: Tensor) -> tuple[Tensor, Tensor]:
         return rotate(query, cos, sin), rotate(key, cos, sin)
@@ -111,10 +115,10 @@ def turn_by(model: Any, rotate: Callable[[Tensor, Tensor, Tensor], Tensor]) -> N
         layer.self_attn = FunctionModule(partial(ours, layer.self_attn))
 
 
-def side_of(
+def factors_for(
     product: Product, adapter: Adapter | None, name: str, transposed: bool = False
 ) -> AdapterFactors | None:
-    """The adapter's factors for the layer `name`, as its product reads them. The first has the scale."""
+    """Return the adapter's factors for the layer `name` in the layout of `product`. The first is scaled."""
     if not adapter:
         return None
     a, b = adapter.factors[name]
@@ -122,7 +126,7 @@ def side_of(
 
 
 def _adapted(product: Product, bias: Tensor | None, adapter: Adapter | None, name: str) -> Layer:
-    side = side_of(product, adapter, name)
+    side = factors_for(product, adapter, name)
     if bias is None:
         return lambda x: product(x, side)[0]
     return lambda x: product(x, side)[0].add_(bias)

@@ -1,4 +1,4 @@
-"""Memory for the compiled loops, taken so that the process holds little more than it uses."""
+"""Allocates memory for the C kernels so that the process holds little more than it uses."""
 
 import ctypes
 import math
@@ -21,7 +21,7 @@ def floats(*shape: int) -> Tensor:
 
 
 def scratch(count: int) -> Tensor:
-    """At least so many floats, likely in the cache. They are this thread's until it next asks."""
+    """Return this thread's buffer of at least `count` floats. It is valid until the thread's next call."""
     if len(getattr(_of_thread, "scratch", ())) < count:
         _of_thread.scratch = floats(count)
     room: Tensor = _of_thread.scratch
@@ -29,5 +29,5 @@ def scratch(count: int) -> Tensor:
 
 
 def mapped(size: int) -> Tensor:
-    """Bytes that will stay. On the heap they would pin the gaps that passing tensors leave around them."""
+    """Allocate long-lived bytes outside the heap, where they would keep freed memory from being reused."""
     return torch.frombuffer(mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE), dtype=torch.uint8)

@@ -1,4 +1,4 @@
-"""The slow, obvious way to sample: one reply at a time through the model's own forward pass."""
+"""The slow, general way to sample: one reply at a time, through the model's own forward pass."""
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -30,7 +30,7 @@ class PlainScheduler:
         """Draw one token for the oldest of `pending`."""
         generation, request = pending[0], pending[0].request
         try:
-            self._turn_to(generation)
+            self._switch_to(generation)
         except CoadaptError as error:
             generation.error = error
             return
@@ -53,7 +53,7 @@ class PlainScheduler:
         )
         return hook
 
-    def _turn_to(self, generation: Generation) -> None:
+    def _switch_to(self, generation: Generation) -> None:
         if generation.weights != self._weights:
             twin = plain_twin(self._network, adapter_in(generation.weights, self._network))
             self._weights, self._model = (

@@ -1,6 +1,6 @@
-"""Products with a frozen matrix and an adapter's factors beside it: y = x W' + (x down) up.
+"""Multiplies by a frozen matrix and a LoRA adapter: y = x W' + (x down) up, where ' is the transpose.
 
-A backward pass is the same product with everything transposed, so the sampler and the trainer share it.
+The backward pass is the same product with everything transposed, so the sampler and the trainer share it.
 """
 
 import struct
@@ -45,7 +45,7 @@ class Product(Protocol):
 
 
 class Plain:
-    """In torch, on any device."""
+    """The product in torch, on any device."""
 
     def __init__(self, weight: Tensor) -> None:
         self._weight = weight
@@ -66,11 +66,11 @@ class Plain:
 
 
 class Packed:
-    """In C, on float32 inputs. A float32 matrix is multiplied in float32.
+    """The product in C, for float32 inputs. A float32 matrix is multiplied in float32.
 
-    So is a bfloat16 one, unless the processor multiplies 16-bit integers twice as fast. Then each row of the
-    matrix and of the input is rounded to those, which is some ten times finer than bfloat16's own rounding.
-    With `rough`, a float32 matrix is rounded in that way too.
+    So is a bfloat16 matrix, unless the processor multiplies 16-bit integers twice as fast. Then each row of
+    the matrix and of the input is rounded to 16-bit integers, which is about ten times finer than bfloat16's
+    own rounding. With `rough`, a float32 matrix is rounded in that way too.
     """
 
     def __init__(self, kernels: Kernels, weight: Tensor, rough: bool = False) -> None:
@@ -116,7 +116,7 @@ class Packed:
         return y if onto is None or adds else onto.add_(y), low
 
     def task(self, side: AdapterFactors | None, rows: tuple[int, ...] = (0,) * 7) -> bytes:
-        """A `Product` for C, which may fill in the fields that concern the `rows` itself."""
+        """Pack the C struct `Product`. If `rows` is left out, the C code fills in those fields itself."""
         down, up = side or self._alone
         places = [each.data_ptr() for each in (down, up, self._panels, self._scales)]
         sizes = self._inputs, self._steps, self._width, len(up)

@@ -14,13 +14,15 @@ Ids = NDArray[np.intp]
 Logits = NDArray[np.float32]
 
 _BLOCK = 256
-_COLDEST = 1e-30
+_MIN_TEMPERATURE = 1e-30
 
 
 class Distribution:
-    """`logits` belong to `ids`, or to the whole vocabulary. Temperature 0 is greedy, and is scored at 1.
+    """The distribution of the next token. `logits` are those of `ids`, or of the whole vocabulary.
 
-    A draw finds its block of tokens first: a running sum over all of them would cost more than all the rest.
+    Temperature 0 is greedy, and its log-probabilities are computed at temperature 1. A draw first picks a
+    block of tokens and then a token in it, because a cumulative sum over the vocabulary would cost more than
+    everything else.
     """
 
     def __init__(
@@ -32,10 +34,13 @@ class Distribution:
         kernels: Kernels | None = None,
     ) -> None:
         self._logits, self._ids, self._greedy = logits, ids, temperature == 0
-        self._best, self._coldness = int(logits.argmax()), 1 / max(temperature or 1, _COLDEST)
+        self._best, self._inverse_temperature = (
+            int(logits.argmax()),
+            1 / max(temperature or 1, _MIN_TEMPERATURE),
+        )
         self._nucleus = 1 if self._greedy else top_p
         if kernels and self._nucleus == 1:
-            blocks = _block_weights(kernels, logits, logits[self._best], self._coldness)
+            blocks = _block_weights(kernels, logits, logits[self._best], self._inverse_temperature)
         else:
             blocks = np.add.reduceat(self._weights, np.arange(0, len(logits), _BLOCK))
         self._blocks = blocks.cumsum(dtype=np.float64)
@@ -78,7 +83,7 @@ class Distribution:
         return weights
 
     def _scored(self, part: slice | int) -> Logits:
-        scores: Logits = (self._logits[part] - self._logits[self._best]) * self._coldness
+        scores: Logits = (self._logits[part] - self._logits[self._best]) * self._inverse_temperature
         return scores
 
     def _entry(self, index: int) -> tuple[int, float]:
@@ -86,8 +91,10 @@ class Distribution:
         return token, float(self._scored(index)) - self._log_total
 
 
-def _block_weights(kernels: Kernels, logits: Logits, top: float, coldness: float) -> Logits:
+def _block_weights(kernels: Kernels, logits: Logits, top: float, inverse_temperature: float) -> Logits:
     logits, sums = np.ascontiguousarray(logits, np.float32), np.empty(-(-len(logits) // _BLOCK), np.float32)
     places = c_void_p(logits.ctypes.data), c_void_p(sums.ctypes.data)
-    kernels.weigh_blocks(*places, c_long(len(logits)), c_long(_BLOCK), c_float(top), c_float(coldness))
+    kernels.weigh_blocks(
+        *places, c_long(len(logits)), c_long(_BLOCK), c_float(top), c_float(inverse_temperature)
+    )
     return sums

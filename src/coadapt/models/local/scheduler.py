@@ -10,56 +10,57 @@ from coadapt.models.local.cache import PrefixCache
 from coadapt.models.local.generation import Generation
 from coadapt.models.local.network import Network
 from coadapt.models.local.sampling import Distribution
-from coadapt.models.local.stepper import Forward, tried_stepper
+from coadapt.models.local.stepper import Forward, checked_stepper
 
 # The most tokens in one pass. Products are at full speed well below it, and activations stay in the cache.
 _PASS_TOKENS = 384
-# A pass this small takes as long as reading the weights, however few tokens it has. Guesses fill it up.
+# A pass of up to this many tokens costs as much as one of a single token, so guessed tokens fill the rest.
 _FREE_TOKENS = 12
 # A reply starts only if each one under way could still grow by this many tokens.
 _HEADROOM = 16
-# How many steps one adapter may take while requests for another wait, and how many are kept ready.
-_TURN_STEPS, _KEPT_BODIES = 64, 3
+# How many steps one adapter may take while requests for another wait, and how many adapters stay loaded.
+_TURN_STEPS, _KEPT_BACKBONES = 64, 3
 
 
 class Scheduler:
-    """Serves one set of weights at a time, oldest request first, and puts back the newest if memory is short.
+    """Chooses the tokens for each forward pass, for one set of weights at a time and oldest request first.
 
-    A token is computed only if the cache lacks it, and enters the cache as soon as it is scheduled. That
-    alone makes equal prompts, common prefixes and samples that have not yet parted cost one row.
+    If the cache is full, the newest requests are preempted and resume later. A token is computed only if the
+    cache lacks it, and it enters the cache as soon as it is scheduled. So equal prompts, common prefixes and
+    samples that have not yet diverged are all computed once.
     """
 
     def __init__(self, network: Network, memory_bytes: int) -> None:
-        self._stepper, base = tried_stepper(network, memory_bytes)
+        self._stepper, base = checked_stepper(network, memory_bytes)
         self._kernels = network.kernels
         self._cache = PrefixCache(self._stepper.capacity)
-        self._bodies: OrderedDict[Weights, Forward] = OrderedDict({None: base})
+        self._backbones: OrderedDict[Weights, Forward] = OrderedDict({None: base})
         self._paths: dict[Generation, list[int]] = {}
         self._weights: Weights = None
         self._steps_left = 0
         self.computed_tokens = 0
 
     def step(self, pending: Sequence[Generation]) -> None:
-        """One pass of the model for some of `pending`, which are oldest first, and then their draws."""
+        """Run one forward pass for some of `pending`, which is oldest first, and sample their next tokens."""
         self._choose_weights(pending)
         queue = [generation for generation in pending if generation.weights == self._weights]
         for gone in self._paths.keys() - queue:
-            self._put_back(gone)
+            self._release(gone)
         try:
-            body = self._body(pending)
+            backbone = self._backbone(pending)
         except CoadaptError as error:
             for generation in queue:
                 generation.error = error
             return
         if runs := self._schedule(queue):
             runs += self._guess(_FREE_TOKENS - sum(len(run.tokens) for run in runs))
-            self._stepper.compute(body, runs)
+            self._stepper.compute(backbone, runs)
             self.computed_tokens += sum(len(run.tokens) for run in runs)
         while ready := [generation for generation in self._paths if self._caught_up(generation)]:
             self._draw(ready[:_PASS_TOKENS])
         for generation in queue:
             if generation.done:
-                self._put_back(generation)
+                self._release(generation)
 
     def _choose_weights(self, pending: Sequence[Generation]) -> None:
         others = [generation.weights for generation in pending if generation.weights != self._weights]
@@ -68,17 +69,17 @@ class Scheduler:
         elif others:
             self._steps_left -= 1
 
-    def _body(self, pending: Sequence[Generation]) -> Forward:
-        if self._weights not in self._bodies:
-            body = self._stepper.body(self._weights)
+    def _backbone(self, pending: Sequence[Generation]) -> Forward:
+        if self._weights not in self._backbones:
+            backbone = self._stepper.backbone(self._weights)
             # New weights mostly replace the old, whose tokens would keep the cache growing into fresh memory.
-            for idle in self._bodies.keys() - {generation.weights for generation in pending}:
+            for idle in self._backbones.keys() - {generation.weights for generation in pending}:
                 self._cache.forget(idle)
-            if len(self._bodies) == _KEPT_BODIES:
-                self._bodies.popitem(last=False)
-            self._bodies[self._weights] = body
-        self._bodies.move_to_end(self._weights)
-        return self._bodies[self._weights]
+            if len(self._backbones) == _KEPT_BACKBONES:
+                self._backbones.popitem(last=False)
+            self._backbones[self._weights] = backbone
+        self._backbones.move_to_end(self._weights)
+        return self._backbones[self._weights]
 
     def _schedule(self, queue: Sequence[Generation]) -> list[TokenRun]:
         runs, budget = [], _PASS_TOKENS
@@ -88,7 +89,7 @@ class Scheduler:
             self._cache.follow(self._weights, path, generation.ids)
             missing = generation.ids[len(path) :]
             if not self._make_room(generation, len(missing), started):
-                self._put_back(generation)
+                self._release(generation)
                 break
             if tokens := missing[:budget]:
                 self._cache.grow(self._weights, path, tokens)
@@ -99,9 +100,13 @@ class Scheduler:
         return runs
 
     def _make_room(self, generation: Generation, tokens: int, started: bool) -> bool:
-        """Only a reply under way displaces newer ones, and only one that is left alone may exceed the cap."""
+        """Try to make room in the cache for `tokens` more tokens, and say whether there is enough.
+
+        Only a reply that has started may preempt newer ones, and only one that runs alone may exceed the
+        memory limit.
+        """
         while started and self._cache.room < tokens and next(reversed(self._paths)) is not generation:
-            self._put_back(next(reversed(self._paths)))
+            self._release(next(reversed(self._paths)))
         if len(self._paths) == 1 and self._cache.room < tokens:
             self._stepper.enlarge(len(generation.ids) + min(generation.room, _PASS_TOKENS))
             self._cache.capacity = self._stepper.capacity
@@ -141,7 +146,7 @@ class Scheduler:
             for generation in group:
                 generation.advance(distribution)
 
-    def _put_back(self, generation: Generation) -> None:
+    def _release(self, generation: Generation) -> None:
         self._cache.release(self._paths.pop(generation, []))
 
 

@@ -1,7 +1,7 @@
-"""Whole layers in C, for the families whose layers are laid out as Llama's are.
+"""Runs whole layers in C, for the model families that are laid out like Llama.
 
-It runs the loops that `fast_twin` does, on the same weights. Stepping through a layer in Python would leave
-every core but one idle between the loops.
+It uses the same kernels and weights as `fast_twin`. Stepping through a layer in Python would leave every core
+but one idle between the kernels.
 """
 
 import struct
@@ -15,12 +15,12 @@ from coadapt.models.local import rows
 from coadapt.models.local.adapter import Adapter
 from coadapt.models.local.attention import StepBatch
 from coadapt.models.local.kernels import Kernels
-from coadapt.models.local.layers import gates_by_silu, side_of
+from coadapt.models.local.layers import factors_for, gates_by_silu
 from coadapt.models.local.memory import scratch
 from coadapt.models.local.network import Network
 
 LINEARS = [*(f"self_attn.{x}_proj" for x in "qkvo"), *(f"mlp.{x}_proj" for x in ("gate", "up", "down"))]
-"""In the order of a `Layer`."""
+"""The linear layers, in the order of the C struct `Layer`."""
 
 _FAMILIES = {"llama", "mistral", "qwen2", "qwen3"}
 _WIDEST_STRIP = 32
@@ -42,7 +42,10 @@ def stacks(network: Network) -> bool:
 
 
 class Stack:
-    """The model up to its head, under `adapter` as it now is. A `transposed` one is for backward passes."""
+    """The model without its head, with `adapter` as it is now.
+
+    A `transposed` stack is for backward passes.
+    """
 
     def __init__(
         self, network: Network, kernels: Kernels, adapter: Adapter | None, transposed: bool = False
@@ -57,6 +60,7 @@ class Stack:
         described = bytearray().join(self._layer(layer, adapter) for layer in self._model.layers)
         self._layers = torch.frombuffer(described, dtype=torch.uint8).view(len(self._model.layers), -1)
         self.sights = [(layer.self_attn.scaling, _window(layer.self_attn)) for layer in self._model.layers]
+        """Each layer's attention scale and sliding window."""
         self._gain = self._model.norm.weight.float()
 
     def __call__(self, batch: StepBatch) -> Tensor:
@@ -74,13 +78,13 @@ class Stack:
         return rows.normalise(self._kernels, hidden, self._gain, self._config.rms_norm_eps)
 
     def embed(self, ids: Tensor, positions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The first hidden states, and the cosines and sines that the positions turn by."""
+        """Return the input embeddings, and the cosines and sines of the rotary position encoding."""
         hidden = self._model.embed_tokens(ids).float()
         cosine, sine = self._model.rotary_emb(hidden, positions[None])
         return hidden, cosine[0].contiguous(), sine[0].contiguous()
 
     def layer(self, index: int) -> int:
-        """The address of its `Layer`."""
+        """Return the address of the C struct `Layer` for this layer."""
         return self._layers.data_ptr() + index * self._layers.stride(0)
 
     def room(self) -> int:
@@ -99,12 +103,12 @@ class Stack:
 
     def _linear(self, linear: nn.Linear, adapter: Adapter | None) -> bytes:
         product = self._network.packed(self._kernels, linear.weight, self._transposed)
-        side = side_of(product, adapter, self._names[linear], self._transposed)
+        side = factors_for(product, adapter, self._names[linear], self._transposed)
         self._held += side or ()
         return product.task(side) + self._pointer(None if self._transposed else linear.bias)
 
     def _pointer(self, vector: Tensor | None) -> bytes:
-        """To the vector in float32, which lives as long as this stack does."""
+        """Return a packed pointer to a float32 copy of `vector`, which lives as long as this stack."""
         if vector is None:
             return _POINTER.pack(0)
         self._held.append(vector.float())
@@ -112,6 +116,6 @@ class Stack:
 
 
 def _window(attention: Any) -> int | None:
-    """Mistral has one for the whole model, and Qwen one for each layer."""
+    """Return the sliding window. Mistral sets one for the whole model, and Qwen one for each layer."""
     owner = attention.config if attention.config.model_type == "mistral" else attention
     return getattr(owner, "sliding_window", None)

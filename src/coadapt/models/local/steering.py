@@ -1,4 +1,4 @@
-"""What decoders read of the engine beyond replies: logits and hidden states."""
+"""Gives decoders the local engine's logits and hidden states."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import lru_cache
@@ -26,7 +26,10 @@ class States(NamedTuple):
 
 
 class Steering:
-    """Logits and branches go through the engine's own queue, so they share its cache and its passes."""
+    """What a decoder can ask of a `LocalEngine`.
+
+    Logits and branches go through the engine's own queue, so they share its cache and its forward passes.
+    """
 
     def __init__(self, engine: LocalEngine) -> None:
         self.engine = engine
@@ -45,7 +48,10 @@ class Steering:
         return tuple(self.network.chat.encode(request))
 
     async def branch(self, weights: Path | None, request: Request, **how: Any) -> Reply:
-        """A reply under the fields of `Branch`. It is whole, but its usage leaves out what was `begun`."""
+        """Generate a reply with `Branch(**how)`.
+
+        The reply includes the `begun` tokens, but its usage does not.
+        """
         return await self.engine.answer(weights, request, Branch(**how))
 
     async def shifted(self, weights: Path | None, request: Request, vectors: Mapping[int, Vector]) -> Reply:

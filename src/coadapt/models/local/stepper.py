@@ -1,4 +1,4 @@
-"""The tensor side of the engine: run new tokens through the model, and read logits off cached ones."""
+"""The tensor side of the engine: runs new tokens through the model, and computes logits for cached ones."""
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
@@ -22,7 +22,7 @@ Forward = Callable[[StepBatch], Tensor]
 
 _ATTENTION = "coadapt_cached"
 # Up to this many tokens to choose from, picking their rows out of the head beats reading all of it.
-_FEW = 1024
+_MAX_GATHERED_ROWS = 1024
 
 
 class Unsupported(Exception):
@@ -62,20 +62,20 @@ class Stepper:
         store[:, :, :held], hidden[:held] = self._store, self._hidden
         self._store, self._hidden = store, hidden
 
-    def body(self, weights: Weights) -> Forward:
-        """The model without its head under `weights`, for `compute`."""
+    def backbone(self, weights: Weights) -> Forward:
+        """Return the forward pass of the model without its head, with `weights` applied, for `compute`."""
         network, adapter = self._network, adapter_in(weights, self._network)
         if self._kernels and stacks(network) and not isinstance(weights, Shifted):
             return Stack(network, self._kernels, adapter)
         twin = with_shifts(fast_twin(network, adapter), weights, network)
         twin.config._attn_implementation = _ATTENTION
-        return partial(_through, twin)
+        return partial(_forward, twin)
 
-    def compute(self, body: Forward, runs: Sequence[TokenRun]) -> None:
+    def compute(self, backbone: Forward, runs: Sequence[TokenRun]) -> None:
         """Fill the slots of the runs' tokens, all in one pass."""
         with self._threads():
             batch = StepBatch(runs, self._store, self._kernels)
-            self._hidden[batch.slots] = body(batch)
+            self._hidden[batch.slots] = backbone(batch)
 
     def logits(
         self, wanted: Sequence[tuple[int, Ids | None]], edits: Sequence[LogitEdit | None] = ()
@@ -87,7 +87,11 @@ class Stepper:
     def _logits(
         self, wanted: Sequence[tuple[int, Ids | None]], edits: Sequence[LogitEdit | None]
     ) -> list[Logits]:
-        few = {row: ids for row, (_, ids) in enumerate(wanted) if ids is not None and len(ids) <= _FEW}
+        few = {
+            row: ids
+            for row, (_, ids) in enumerate(wanted)
+            if ids is not None and len(ids) <= _MAX_GATHERED_ROWS
+        }
         many = [row for row in range(len(wanted)) if row not in few]
         hidden, logits = self._hidden[[slot for slot, _ in wanted]], {}
         for row, edit in enumerate(edits):
@@ -114,14 +118,14 @@ class Stepper:
         return scores.float().numpy(force=True)
 
 
-def _through(twin: Any, batch: StepBatch) -> Tensor:
+def _forward(twin: Any, batch: StepBatch) -> Tensor:
     result = twin(input_ids=batch.ids[None], position_ids=batch.positions[None], use_cache=False, batch=batch)
     hidden: Tensor = result.last_hidden_state[0]
     return hidden
 
 
-def tried_stepper(network: Network, memory_bytes: int) -> tuple[Stepper, Forward]:
-    """A stepper and its body for the base weights, once a trial has shown that they match the model."""
+def checked_stepper(network: Network, memory_bytes: int) -> tuple[Stepper, Forward]:
+    """Return a stepper and its backbone for the base weights, once their logits match the model's."""
     config = network.model.config
     if set(getattr(config, "layer_types", None) or ()) - {"full_attention", "sliding_attention"}:
         raise Unsupported("not all its layers are plain attention")
@@ -133,13 +137,13 @@ def tried_stepper(network: Network, memory_bytes: int) -> tuple[Stepper, Forward
     try:
         stepper = Stepper(network, memory_bytes)
         stepper.enlarge(len(ids))
-        body = stepper.body(None)
-        stepper.compute(body, [TokenRun(range(4), ids[:4])])
-        stepper.compute(body, [TokenRun(range(6), ids[4:])])
+        backbone = stepper.backbone(None)
+        stepper.compute(backbone, [TokenRun(range(4), ids[:4])])
+        stepper.compute(backbone, [TokenRun(range(6), ids[4:])])
         error = torch.from_numpy(stepper.logits([(5, None)])[0]) - expected
     except (AttributeError, TypeError, ValueError, RuntimeError) as failure:
         raise Unsupported(f"its layers are of an unknown kind ({failure})") from failure
     tolerance = 1e-3 if network.dtype == torch.float32 else 0.1
     if not error.norm() <= tolerance * expected.norm():
         raise Unsupported("it computes something that the fast path does not")
-    return stepper, body
+    return stepper, backbone
