@@ -1,4 +1,4 @@
-"""coadapt against GEPA and DSPy, with the same models, splits, scorer and rollouts. See docs/peers.md.
+"""coadapt against GEPA and DSPy, with the same models, splits, scorer and rollouts. See docs/benchmarks.md.
 
 Each cell, one system on one task set, is stored under --work. The same command resumes.
 """

@@ -3,7 +3,7 @@
 A step is 4 prompts of about 265 tokens that share about 200, with 8 samples of at most 48 tokens each. No
 prompt comes twice, because new weights empty a cache. The sides take turns on the same prompt ids, and a peer
 is asked for as many tokens as we drew. Every side has the published 16-bit weights. Build llama-server for
-this processor, as docs/performance.md shows: a packaged one is many times slower.
+this processor, as docs/benchmarks.md shows: a packaged one is many times slower.
 """
 
 import argparse
@@ -220,9 +220,7 @@ def main() -> None:
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     if not shutil.which(options.llama_server):
-        parser.error(
-            f"there is no program {options.llama_server!r}. docs/performance.md says how to build it"
-        )
+        parser.error(f"there is no program {options.llama_server!r}. docs/benchmarks.md says how to build it")
     with tempfile.TemporaryDirectory() as folder:
         results = asyncio.run(measure(options, Path(folder)))
     if options.json:

@@ -4,7 +4,7 @@ same_result       `evolve` on the cluster gives the result and the episodes that
 episodes_lost     With a node killed in mid-run: episodes that were finished or begun, and are not stored.
 effects_repeated  In that run: outside effects beyond the calls of the stored episodes.
 efficiency        The time for one worker over eight times the time for eight, on the same episodes.
-costs             Processor time and bytes, from which docs/scaling.md works out the limits.
+costs             Processor time and bytes, from which docs/benchmarks.md works out the limits.
 """
 
 import argparse

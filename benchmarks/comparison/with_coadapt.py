@@ -13,7 +13,7 @@ _SEARCH = """\
 name = {proposer}
 max_tokens = {max_tokens}
 [search]
-# What docs/proposer.md advises for a small proposer.
+# What docs/guides/proposer.md advises for a small proposer.
 proposers = ["remedies", {{ use = "revise", form = "prompt" }}]
 [budget]
 episodes = {episodes}
