@@ -91,17 +91,17 @@ class Bench:
             for request, reply in zip(self.fitting, replies, strict=True)
         ]
         (self.folder / "examples.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-        workshop, warm = self.decoders.workshop, [instructed(request, PRINCIPLE) for request in self.fitting]
+        context, warm = self.decoders.context, [instructed(request, PRINCIPLE) for request in self.fitting]
         # The vectors point from the second kind of prompt to the first. Every prompt here is to be steered.
         first, second = [
-            await states.last_states(workshop.engine, None, kind) for kind in (warm, self.fitting)
+            await states.last_states(context.engine, None, kind) for kind in (warm, self.fitting)
         ]
         vectors = Vectors.fit((first, second), (first, second))
         Vectors(vectors.shift, vectors.detector, vectors.threshold - math.inf).write(
             self.folder / "vectors.npz"
         )
         samples = [request.but(seed=seed) for seed, request in enumerate(self.fitting * 4)]
-        (await states.fit_head(workshop, None, samples)).write(self.folder / "head.npz")
+        (await states.fit_head(context, None, samples)).write(self.folder / "head.npz")
         data = (await self.network.run(self.imitate, replies)).to_bytes()
         (adapter := self.folder / hashlib.sha256(data).hexdigest()).write_bytes(data)
         return adapter, {
@@ -136,7 +136,7 @@ class Bench:
         odds, _ = self.evaluator.score([(reply.message.content, CLAIM) for reply in replies])
         held_out = [1 / (1 + math.exp(-value)) for value in odds]
         guided = [
-            (await Branches(self.decoders.workshop, None, request).rewards([reply]))[0]
+            (await Branches(self.decoders.context, None, request).rewards([reply]))[0]
             for request, reply in zip(self.measured, replies, strict=True)
         ]
         count, tokens = len(replies), fmean(reply.usage.reply_tokens for reply in replies)

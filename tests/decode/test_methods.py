@@ -82,7 +82,7 @@ async def test_a_guided_method_earns_more_reward_than_plain_sampling(engine, nam
     assert sum(map(reward, guided)) >= sum(map(reward, plain)) + 4
 
 
-async def test_speculative_rejection_halves_its_field_and_with_no_drop_is_best_of_n(engine):
+async def test_speculative_rejection_halves_its_replies_and_with_no_drop_is_best_of_n(engine):
     request = ask(temperature=1, max_tokens=8, grammar="start: /[a-z]{99}/")
 
     best = await decoded(engine, "best-of-n", n=8)(request)
@@ -93,7 +93,7 @@ async def test_speculative_rejection_halves_its_field_and_with_no_drop_is_best_o
     assert (best.usage.reply_tokens, pruned.usage.reply_tokens) == (8 * 8, 8 * 2 + 4 * 2 + 2 * 4)
 
 
-async def test_adasearch_spends_most_on_its_opening_and_darwin_keeps_its_field_full(engine):
+async def test_adasearch_spends_most_on_its_opening_and_darwin_replaces_what_it_drops(engine):
     request = ask(temperature=1, max_tokens=8, grammar="start: /[a-z]{99}/")
 
     tapered = await decoded(engine, "adasearch", n=8, block=2, decay=0.5)(request)

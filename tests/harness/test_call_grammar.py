@@ -34,9 +34,9 @@ BOOK = Tool(
 BYTES = llguidance.LLTokenizer("byte")
 
 
-def evaluate(code, value, calls=1, course=("call-grammar", "call-first")):
+def evaluate(code, value, calls=1, remedies=("call-grammar", "call-first")):
     task = Task(id="t", input="Book.", tools=(BOOK,), reference=[{"name": "f", "arguments": {}}] * calls)
-    harness = apply(seed_harness(), course, RemedyInput([task], (), frozenset({"grammar"}), (), ())).harness
+    harness = apply(seed_harness(), remedies, RemedyInput([task], (), frozenset({"grammar"}), (), ())).harness
 
     async def work():
         async with open_sandbox(1) as sandbox:

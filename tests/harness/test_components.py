@@ -15,7 +15,7 @@ from coadapt.tailor.remedies.blocks import seed_harness
 from coadapt.tailor.remedies.components import COMPONENTS
 from coadapt.tailor.remedies.edits import RemedyInput
 from coadapt.tailor.remedies.examples import ExampleTurn, WorkedExample
-from coadapt.tailor.remedies.lessons import surprises
+from coadapt.tailor.remedies.lessons import tool_failures
 from coadapt.tailor.remedies.library import REMEDIES
 from coadapt.tailor.remedies.proposals import apply
 
@@ -44,8 +44,8 @@ SOLVED = [
 
 async def built(stage, *names, onto=None):
     denied = await stage.play(seed_harness(), TOO_BIG, "no")
-    case = RemedyInput([TASK], stage.kernel.tools, frozenset(), (), SOLVED, [(TASK, denied)] * 2)
-    return apply(onto or seed_harness(), names, case, LIBRARY).harness
+    inputs = RemedyInput([TASK], stage.kernel.tools, frozenset(), (), SOLVED, [(TASK, denied)] * 2)
+    return apply(onto or seed_harness(), names, inputs, LIBRARY).harness
 
 
 @pytest.mark.parametrize("method", WORLDS)
@@ -197,7 +197,7 @@ async def test_failures_that_differ_only_in_their_particulars_are_one_rule(stage
         failing("green", "E1: 12 tins of green"),
         failing("red", "E2"),
     ]
-    assert [one.rule for one in surprises(met, ())] == [
+    assert [one.rule for one in tool_failures(met, ())] == [
         'paint can fail with "E1: ... tins of ...".',
         'paint can fail with "E2".',
     ]

@@ -12,7 +12,7 @@ from coadapt.rollout.gateway import Limits
 from coadapt.tailor.remedies import examples
 from coadapt.tailor.remedies.blocks import seed_harness
 from coadapt.tailor.remedies.edits import RemedyInput
-from coadapt.tailor.remedies.proposals import apply, prescribe
+from coadapt.tailor.remedies.proposals import apply, propose_edits
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -54,8 +54,8 @@ async def choice():
     )
 
 
-def courses(harness, case):
-    return [[edit.name for edit in proposal.edits] for proposal in prescribe(harness, case)]
+def proposed_names(harness, inputs):
+    return [[edit.name for edit in proposal.edits] for proposal in propose_edits(harness, inputs)]
 
 
 async def test_free_examples_are_bounded_by_their_size_and_not_their_number():
@@ -94,17 +94,17 @@ async def test_the_model_chooses_only_where_the_closest_examples_disagree(stage,
 
 
 async def test_a_wide_choice_starts_with_the_shortlist_and_can_leave_it(stage):
-    case = await choice()
-    listed = prescribe(SEED.harness, case)[0].harness
-    freed = prescribe(listed, case)[0].harness
+    inputs = await choice()
+    listed = propose_edits(SEED.harness, inputs)[0].harness
+    freed = propose_edits(listed, inputs)[0].harness
 
-    assert courses(SEED.harness, case)[0] == ["list-answers", "shortlist-answers"]
-    assert courses(listed, case) == [["retrieve-examples"]]
+    assert proposed_names(SEED.harness, inputs)[0] == ["list-answers", "shortlist-answers"]
+    assert proposed_names(listed, inputs) == [["retrieve-examples"]]
     assert (await stage.play(freed, "CARD", task="lost card")).steps[0].request.grammar.count("|") == 5
 
 
 async def test_replies_get_no_more_room_than_the_project_allows(stage):
     capped = await stage.play(SEED.harness, "ok", limits=Limits(reply_tokens=64))
-    case = RemedyInput(CHOICES, (), frozenset(), WRONG, (), [(CHOICES[0], capped)])
+    inputs = RemedyInput(CHOICES, (), frozenset(), WRONG, (), [(CHOICES[0], capped)])
 
-    assert apply(SEED.harness, ["longer-replies"], case).edits == ()
+    assert apply(SEED.harness, ["longer-replies"], inputs).edits == ()

@@ -13,7 +13,7 @@ from coadapt.tailor.remedies.blocks import seed_harness
 from coadapt.tailor.remedies.edits import RemedyInput
 from coadapt.tailor.remedies.examples import ExampleTurn, WorkedExample
 from coadapt.tailor.remedies.library import REMEDIES
-from coadapt.tailor.remedies.proposals import apply, prescribe
+from coadapt.tailor.remedies.proposals import apply, propose_edits
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -37,21 +37,21 @@ def fault(kind, cases=1, detail=""):
     return Fault(kind=kind, module=OWNERS[kind], evidence=evidence)
 
 
-def case(stage, **changes):
+def inputs(stage, **changes):
     tasks = [Task(id=e.task, input=e.input, reference=[ADD.model_dump()]) for e in EXAMPLES]
     known = {"tasks": tasks, "tools": stage.kernel.tools, "abilities": {"grammar"}, "examples": EXAMPLES}
     return RemedyInput(**{"faults": (), **known, **changes})
 
 
-def treated(stage, *names, **changes):
-    proposal = apply(SEED, names, case(stage, **changes))
+def edited(stage, *names, **changes):
+    proposal = apply(SEED, names, inputs(stage, **changes))
     assert {edit.name for edit in proposal.edits} >= set(names)
     return proposal.harness
 
 
 async def test_compact_tools_reach_the_model_and_full_tools_undoes_them(stage):
-    compact = treated(stage, "compact-tools")
-    restored = apply(compact, ["full-tools"], case(stage)).harness
+    compact = edited(stage, "compact-tools")
+    restored = apply(compact, ["full-tools"], inputs(stage)).harness
 
     short, full = [(await stage.play(h, "ok")).steps[0].request.tools[0] for h in (compact, restored)]
 
@@ -72,7 +72,7 @@ async def test_compact_tools_reach_the_model_and_full_tools_undoes_them(stage):
     ],
 )
 async def test_a_call_in_the_text_is_made(stage, remedy, reply):
-    before, after = [await stage.play(h, reply, "Answer: 5") for h in (SEED, treated(stage, remedy))]
+    before, after = [await stage.play(h, reply, "Answer: 5") for h in (SEED, edited(stage, remedy))]
 
     assert before.state == []
     assert (after.state, after.answer) == ([["add", 2, 3]], "5")
@@ -84,25 +84,25 @@ async def test_a_call_in_the_text_is_made(stage, remedy, reply):
     "reply", ["add(first=2, second=", "add(1, 2, 3)", "add(first=two)", "add(first={1 2})"]
 )
 async def test_a_broken_python_call_is_only_text(stage, reply):
-    episode = await stage.play(treated(stage, "python-calls"), reply)
+    episode = await stage.play(edited(stage, "python-calls"), reply)
 
     assert (episode.stop, episode.answer) == ("answered", reply)
 
 
 async def test_call_first_requires_a_call_on_the_first_turn_alone(stage):
-    episode = await stage.play(treated(stage, "call-first"), ADD, "5")
+    episode = await stage.play(edited(stage, "call-first"), ADD, "5")
 
     assert [step.request.tool_choice for step in episode.model_steps] == ["required", "auto"]
 
 
 async def test_call_first_is_not_prescribed_where_some_task_needs_no_call(stage):
-    tasks = [*case(stage).tasks, Task(id="none", input="Hello.", reference=[])]
+    tasks = [*inputs(stage).tasks, Task(id="none", input="Hello.", reference=[])]
 
-    assert apply(SEED, ["call-first"], case(stage, tasks=tasks)).edits == ()
+    assert apply(SEED, ["call-first"], inputs(stage, tasks=tasks)).edits == ()
 
 
 async def test_a_grammar_is_not_prescribed_for_a_model_that_cannot_follow_one(stage):
-    edits = apply(SEED, ["call-grammar"], case(stage, abilities=frozenset())).edits
+    edits = apply(SEED, ["call-grammar"], inputs(stage, abilities=frozenset())).edits
 
     assert [edit.name for edit in edits] == ["python-calls"]
 
@@ -117,15 +117,15 @@ async def test_a_grammar_is_not_prescribed_for_a_model_that_cannot_follow_one(st
 )
 async def test_a_near_miss_is_mended(stage, near_miss, effect):
     assert (await stage.play(SEED, near_miss, "ok")).state == []
-    assert (await stage.play(treated(stage, "mend-calls"), near_miss, "ok")).state == [effect]
+    assert (await stage.play(edited(stage, "mend-calls"), near_miss, "ok")).state == [effect]
 
 
 async def test_a_wild_name_is_not_mended_into_some_tool(stage):
-    assert (await stage.play(treated(stage, "mend-calls"), call("launch"), "ok")).calls[0].name == "launch"
+    assert (await stage.play(edited(stage, "mend-calls"), call("launch"), "ok")).calls[0].name == "launch"
 
 
 async def test_a_call_that_cannot_work_is_retried_with_the_error_and_never_sent(stage):
-    episode = await stage.play(treated(stage, "retry-calls"), call("add", first=2), ADD, "5")
+    episode = await stage.play(edited(stage, "retry-calls"), call("add", first=2), ADD, "5")
 
     assert [(c.name, c.arguments) for c in episode.calls] == [("add", ADD.arguments)]
     assert prompt_of(episode.model_steps[1]).endswith("Error: add also needs: second.")
@@ -137,7 +137,7 @@ async def test_a_call_that_cannot_work_is_retried_with_the_error_and_never_sent(
 async def test_an_optional_argument_is_kept_only_if_the_request_gives_it(stage, request_text, coats):
     guess = call("paint", colour="red", coats=3)
 
-    episode = await stage.play(treated(stage, "drop-guesses"), guess, "ok", task=request_text)
+    episode = await stage.play(edited(stage, "drop-guesses"), guess, "ok", task=request_text)
 
     assert episode.state == [["paint", "red", coats]]
 
@@ -150,7 +150,7 @@ def sums():
 
 
 async def test_a_copied_argument_is_chosen_from_the_request_and_the_results(stage):
-    harness = treated(stage, "copy-arguments", tasks=sums())
+    harness = edited(stage, "copy-arguments", tasks=sums())
 
     episode = await stage.play(harness, "add(first=250, second=70)", "Answer: 320", task="Add 70 to 250.")
 
@@ -160,7 +160,7 @@ async def test_a_copied_argument_is_chosen_from_the_request_and_the_results(stag
 
 
 async def test_a_tool_cannot_be_called_until_its_copied_argument_has_been_heard(stage):
-    harness = treated(stage, "copy-arguments", tasks=sums())
+    harness = edited(stage, "copy-arguments", tasks=sums())
 
     grammar = (await stage.play(harness, "Answer: no", task="Add 2 and 3.")).steps[0].request.grammar
 
@@ -168,18 +168,18 @@ async def test_a_tool_cannot_be_called_until_its_copied_argument_has_been_heard(
 
 
 async def test_a_wrapper_outlives_a_second_graft_of_the_function_that_it_wraps(stage):
-    harness = treated(stage, "copy-arguments", tasks=sums())
+    harness = edited(stage, "copy-arguments", tasks=sums())
 
-    assert apply(harness, ["python-calls"], case(stage)).harness == harness
+    assert apply(harness, ["python-calls"], inputs(stage)).harness == harness
 
 
 async def test_a_repeated_call_is_blocked(stage):
     assert len((await stage.play(SEED, ADD, ADD, "5")).state) == 2
-    assert len((await stage.play(treated(stage, "block-repeats"), ADD, ADD, "5")).state) == 1
+    assert len((await stage.play(edited(stage, "block-repeats"), ADD, ADD, "5")).state) == 1
 
 
 async def test_the_ledger_follows_each_result_and_leaves_earlier_turns_as_they_were(stage):
-    episode = await stage.play(treated(stage, "ledger"), ADD, call("paint", colour="red"), "ok")
+    episode = await stage.play(edited(stage, "ledger"), ADD, call("paint", colour="red"), "ok")
 
     _, second, third = map(prompt_of, episode.model_steps)
     assert third.startswith(second)
@@ -187,7 +187,7 @@ async def test_the_ledger_follows_each_result_and_leaves_earlier_turns_as_they_w
 
 
 async def test_a_long_result_keeps_its_start_and_end(stage):
-    episode = await stage.play(treated(stage, "trim-results"), call("read_manual"), "ok")
+    episode = await stage.play(edited(stage, "trim-results"), call("read_manual"), "ok")
 
     seen = episode.model_steps[1].request.messages[-1].content
     assert seen.startswith("start") and seen.endswith("end") and "5809 characters left out" in seen
@@ -197,14 +197,14 @@ async def test_tool_retrieval_offers_the_relevant_few(stage):
     tools = tuple(Tool(name=f"feed_{animal}", description=f"Feed the {animal}.") for animal in ANIMALS)
     task = Task(id="t", input="The yak is hungry.", tools=tools)
 
-    episode = await stage.play(treated(stage, "retrieve-tools", tasks=[task]), "ok", task=task)
+    episode = await stage.play(edited(stage, "retrieve-tools", tasks=[task]), "ok", task=task)
 
     offered = [tool.name for tool in episode.steps[0].request.tools]
     assert len(offered) == 5 and "feed_yak" in offered
 
 
 async def test_fixed_examples_are_written_in_the_harness_s_own_syntax_and_flagged_as_copies(stage):
-    proposal = apply(SEED, ["python-calls", "fixed-examples"], case(stage))
+    proposal = apply(SEED, ["python-calls", "fixed-examples"], inputs(stage))
 
     prompt = prompt_of((await stage.play(proposal.harness, "ok")).steps[0])
 
@@ -213,7 +213,7 @@ async def test_fixed_examples_are_written_in_the_harness_s_own_syntax_and_flagge
 
 
 async def test_retrieved_examples_are_the_closest_and_never_the_task_itself(stage):
-    harness = treated(stage, "retrieve-examples")
+    harness = edited(stage, "retrieve-examples")
 
     similar = await stage.play(harness, "ok", task="How about a yak?")
     itself = await stage.play(harness, "ok", task="Count the yak legs.")
@@ -225,20 +225,18 @@ async def test_retrieved_examples_are_the_closest_and_never_the_task_itself(stag
 @pytest.mark.parametrize("remedy", ["answer-format", "think-first"])
 @pytest.mark.parametrize("reply", ["2 + 3 is 5.\nAnswer: 5", "So the answer is **5**.", "**Answer:** 5", "5"])
 async def test_the_marked_answer_is_returned_alone(stage, remedy, reply):
-    assert (await stage.play(treated(stage, remedy), reply)).answer == "5"
+    assert (await stage.play(edited(stage, remedy), reply)).answer == "5"
 
 
 async def test_known_answers_are_listed_and_enforced_only_for_a_choice(stage):
     tasks = [Task(id=str(n), input=f"{n}?", reference=["odd", "even"][n % 2]) for n in range(20)]
     numbers = [task.but(reference=task.id) for task in tasks]
 
-    request = (
-        (await stage.play(treated(stage, "list-answers", tasks=tasks, tools=()), "odd")).steps[0].request
-    )
+    request = (await stage.play(edited(stage, "list-answers", tasks=tasks, tools=()), "odd")).steps[0].request
 
     assert request.grammar == 'start: "even" | "odd"'
     assert "exactly one of: even, odd." in request.messages[0].content
-    assert apply(SEED, ["list-answers"], case(stage, tasks=numbers, tools=())).edits == ()
+    assert apply(SEED, ["list-answers"], inputs(stage, tasks=numbers, tools=())).edits == ()
 
 
 @pytest.mark.parametrize(
@@ -250,7 +248,7 @@ async def test_known_answers_are_listed_and_enforced_only_for_a_choice(stage):
     ],
 )
 async def test_advice_reaches_the_model_once(stage, remedy, words):
-    known = case(stage, faults=[fault("violation", detail="first is too big")])
+    known = inputs(stage, faults=[fault("violation", detail="first is too big")])
     harness = apply(SEED, [remedy], known).harness
 
     assert words in prompt_of((await stage.play(harness, "ok")).steps[0])
@@ -258,16 +256,20 @@ async def test_advice_reaches_the_model_once(stage, remedy, words):
 
 
 async def test_longer_replies_doubles_the_room(stage):
-    assert (await stage.play(treated(stage, "longer-replies"), "ok")).steps[0].request.max_tokens == 1024
+    assert (await stage.play(edited(stage, "longer-replies"), "ok")).steps[0].request.max_tokens == 1024
 
 
 async def test_the_faults_decide_what_is_proposed(stage):
-    def courses(*faults):
-        return [[edit.name for edit in p.edits] for p in prescribe(SEED, case(stage, faults=faults))]
+    def proposed_names(*faults):
+        return [[edit.name for edit in p.edits] for p in propose_edits(SEED, inputs(stage, faults=faults))]
 
-    assert courses(fault("long_result")) == [["trim-results"]]
-    assert courses(fault("repeated_call")) == [["block-repeats", "ledger"], ["block-repeats"], ["ledger"]]
-    assert courses(fault("no_call", 9), fault("unknown_tool"))[0] == [
+    assert proposed_names(fault("long_result")) == [["trim-results"]]
+    assert proposed_names(fault("repeated_call")) == [
+        ["block-repeats", "ledger"],
+        ["block-repeats"],
+        ["ledger"],
+    ]
+    assert proposed_names(fault("no_call", 9), fault("unknown_tool"))[0] == [
         "compact-tools",
         "python-calls",
         "call-grammar",
@@ -281,7 +283,7 @@ async def test_every_fault_but_a_crash_has_a_remedy():
 
 
 async def test_any_two_remedies_in_either_order_leave_a_harness_that_runs(stage):
-    known, names = case(stage), [remedy.name for remedy in REMEDIES if remedy.module != "planning"]
+    known, names = inputs(stage), [remedy.name for remedy in REMEDIES if remedy.module != "planning"]
     once = [apply(SEED, [name], known).harness for name in names]
     harnesses = {
         h.id: h for harness in once for name in names for h in [apply(harness, [name], known).harness]
@@ -296,4 +298,4 @@ async def test_any_two_remedies_in_either_order_leave_a_harness_that_runs(stage)
 async def test_a_block_is_not_grafted_onto_a_module_that_lacks_what_it_needs(stage):
     rewritten = SEED.with_files({"action.py": "def solve_everything():\n    return 1\n"})
 
-    assert apply(rewritten, ["python-calls", "retry-calls"], case(stage)).harness == rewritten
+    assert apply(rewritten, ["python-calls", "retry-calls"], inputs(stage)).harness == rewritten

@@ -16,7 +16,7 @@ from coadapt.loop.search import harness_phase, weights_phase
 from coadapt.tailor.diagnosis.bandit import Bandit
 from coadapt.tailor.diagnosis.task_choice import Coreset, greedy_mode
 from coadapt.tailor.merging import joined
-from coadapt.tailor.opinions import likeness, number
+from coadapt.tailor.opinions import number, similarity
 from coadapt.tailor.screens import Forecast
 
 PHASES = [harness_phase(None), weights_phase(None)]
@@ -55,7 +55,7 @@ def test_discounted_ucb():
     assert bandit.index("c", past) == math.inf
 
 
-def test_the_kernel_weighs_likeness_by_rescaled_difficulty():
+def test_the_kernel_weighs_similarity_by_rescaled_difficulty():
     kernel = Coreset(theta=0.5).kernel([8, 2], ["long sum", "long list"])
 
     assert kernel == pytest.approx(np.array([[1, 0.25], [0.25, 0.25]]), abs=1e-3)
@@ -69,8 +69,8 @@ def test_theta_trades_coverage_for_difficulty(theta, chosen):
     assert greedy_mode(kernel, 2) == chosen
 
 
-def test_likeness_is_the_cosine_of_word_counts():
-    assert likeness("a a b", "A c") == pytest.approx(2 / math.sqrt(5 * 2))
+def test_similarity_is_the_cosine_of_word_counts():
+    assert similarity("a a b", "A c") == pytest.approx(2 / math.sqrt(5 * 2))
 
 
 @pytest.mark.parametrize(
@@ -87,7 +87,7 @@ def test_an_unsure_or_unreadable_forecast_is_a_draw(reply, chance):
     assert Forecast().chance(reply) == chance
 
 
-def test_a_mark_outside_its_scale_is_no_mark():
+def test_a_number_outside_its_range_is_ignored():
     assert [number(f"Preference: {mark}", "preference", -10, 10) for mark in ("-7", "11", "")] == [
         -7,
         None,

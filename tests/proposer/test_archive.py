@@ -28,13 +28,13 @@ def test_a_merge_takes_each_sides_files_and_gives_up_on_a_clash():
     assert merge(ours, theirs.with_files({"a": "2"}), base) is None
 
 
-@pytest.mark.parametrize(("survivors", "places"), [((), 3), (("proposer",), 4), (("ledger",), 2)])
-def test_the_source_whose_children_survive_gets_more_places(survivors, places):
+@pytest.mark.parametrize(("survivors", "quota"), [((), 3), (("proposer",), 4), (("ledger",), 2)])
+def test_the_proposer_whose_children_survive_gets_a_larger_quota(survivors, quota):
     edits = [Edit(name=name, module="action", reason="", diff="") for name in ("proposer", "ledger")]
     history = [Born(candidate=edit.name, parent="start", edits=[edit]) for edit in edits]
     history.append(Selected(phase="harness", standings=(), survivors=survivors, spent=0))
 
-    assert Forge().claim(6, [Entry(round=1, event=event) for event in history]) == places
+    assert Forge().claim(6, [Entry(round=1, event=event) for event in history]) == quota
 
 
 class Skills:
@@ -62,7 +62,7 @@ async def test_two_survivors_that_each_solve_half_are_merged_into_one_that_solve
         skills = search.lab.rollouts.runner = Skills(search.lab.rollouts.runner)
         search.lab = replace(search.lab, proposer=skills.proposer)
         search.current = Candidate(harness=Harness(files={"agent.py": ""}))
-        winner = await search.run([harness_phase(Tailor(2, rivals=[Forge()]))])
+        winner = await search.run([harness_phase(Tailor(2, writers=[Forge()]))])
 
     assert winner.harness.files.keys() == {"agent.py", "even.md", "odd.md"}
     assert [born.edits[0].name for born in events(search, "born")[1:]] == ["proposer", "proposer", "merge"]

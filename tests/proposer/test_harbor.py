@@ -88,17 +88,17 @@ def test_with_no_settings_of_its_own_it_finds_the_remedy_among_the_flags(tmp_pat
 
 def test_the_space_is_read_from_the_settings():
     root = configure(seed_harness(), rate=0.4, label="x", floor=0)
-    case = RemedyInput([Task(id="a", input="Hello")], [], frozenset(), [], [])
+    inputs = RemedyInput([Task(id="a", input="Hello")], [], frozenset(), [], [])
 
-    assert Space.of(root, case, {}, remedies=False).axes == {
+    assert Space.of(root, inputs, {}, remedies=False).axes == {
         "max_turns": Bounds(low=2, high=32, log=True),
         "max_tokens": Bounds(low=128, high=2048, log=True),
         "call_first": (False, True),
         "rate": Bounds(low=0.1, high=1.6, log=True),
     }
-    assert Space.of(root, case, {"rate": Bounds(low=1.0, high=2.0)}, remedies=False).origin is None
+    assert Space.of(root, inputs, {"rate": Bounds(low=1.0, high=2.0)}, remedies=False).origin is None
     with pytest.raises(BadInput, match="Did you mean `max_turns`"):
-        Space.of(root, case, {"max_turn": (1, 2)}, remedies=False)
+        Space.of(root, inputs, {"max_turn": (1, 2)}, remedies=False)
 
 
 def test_without_optuna_the_error_names_the_extra_and_nothing_is_spent(tmp_path, monkeypatch):

@@ -1,4 +1,4 @@
-"""A tiny real model as the proposer, in the hands of the real trainer. It writes prompts of a few words."""
+"""A tiny real model as the proposer, trained by the real trainer. It writes prompts of a few words."""
 
 import asyncio
 import re
@@ -46,7 +46,7 @@ def write(folder, url, proposer, method, learn="", rounds=1):
     search = f'method = "{method}"\nrounds = {rounds}\nchildren = 2\nproposers.learn = {{ {learn} }}'
     tables = f"[proposer]\n{proposer}\n[search]\n{search}\n[budget]\nepisodes = {rounds * 330}\n"
     write_project(folder, url, top='scorer = "score.py:score"', tables=tables)
-    # Short of full marks, every parent has faults, and so comes before the proposer.
+    # No score is full, so every parent has faults and is sent to the proposer.
     write_scorer(folder, "return 0.75 * (episode.answer == task.reference)")
     return folder
 

@@ -85,7 +85,7 @@ def test_a_fault_that_a_losing_child_uncovered_is_shown_to_the_next_brief(tmp_pa
     assert ["The book does not say." in text for text in texts if "Your job: briefs" in text] == [False, True]
 
 
-def test_a_useless_proposer_gets_three_repairs_and_the_remedies_get_its_place(tmp_path):
+def test_a_useless_proposer_gets_three_repairs_and_the_remedies_fill_its_quota(tmp_path):
     with mock_endpoint(wordy) as agent, mock_endpoint(author(file("../score.py", "pass\n"))) as proposer:
         tables = f'[proposer]\nname = "big"\nurl = "{proposer.url}?key=hush"\n[budget]\nepisodes = 40\n'
         settings = Project.read(write_project(tmp_path, agent.url, tables=tables)).settings

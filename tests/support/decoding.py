@@ -1,4 +1,4 @@
-"""Guides, and a short way to a decoded model."""
+"""Guides for tests, and helpers that build a decoded model and a request."""
 
 from coadapt.core.chat import Message, Request
 from coadapt.decode import Decoders, Decoding

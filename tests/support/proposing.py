@@ -1,4 +1,4 @@
-"""A world in which the words of the system prompt decide the score, for the methods that propose."""
+"""A test project in which the words of the system prompt decide the score, for the methods that propose."""
 
 import re
 from contextlib import contextmanager

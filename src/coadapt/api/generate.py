@@ -64,7 +64,7 @@ def fit_vectors(model: File, harmful: File, harmless: File, to: File, aligned: F
 
     async def measure(name: File) -> tuple[Floats, Floats]:
         async with _open(name, Decoding(), None) as (decoders, _):
-            first, second = [await states.last_states(decoders.workshop.engine, None, kind) for kind in kinds]
+            first, second = [await states.last_states(decoders.context.engine, None, kind) for kind in kinds]
             return first, second
 
     target = wait_for(measure(model))
@@ -93,7 +93,7 @@ def fit_head(
 
     async def fit() -> None:
         async with _open(model, settings, adapter) as (decoders, weights):
-            (await states.fit_head(decoders.workshop, weights, requests)).write(Path(to))
+            (await states.fit_head(decoders.context, weights, requests)).write(Path(to))
 
     wait_for(fit())
 

@@ -1,4 +1,4 @@
-"""Inference-time alignment: a model goes in, and a model that searches or steers comes out."""
+"""Inference-time alignment: wrap a model in a decoder that searches over its replies or steers them."""
 
 from coadapt.decode.decoders import Decoders
 from coadapt.decode.settings import Decoding

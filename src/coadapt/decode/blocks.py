@@ -1,4 +1,4 @@
-"""Decoders that grow replies a block of tokens at a time, under a guide that scores unfinished text."""
+"""Decoders that build replies one block of tokens at a time, with a guide that scores unfinished text."""
 
 import itertools
 import math
@@ -19,13 +19,29 @@ _GOAL_SAMPLES = 4
 
 
 class Blocks(SearchDecoder):
-    """One reply. Its block `i` is picked from `n decay^i` samples, and at least one."""
+    """Builds one reply block by block, and picks each block from several samples.
+
+    Block `i` is picked from `n * decay ^ i` samples, and from at least one. It needs a local model and a
+    guide that can score unfinished text. The methods `adasearch` and `rmod` use it.
+
+    Example:
+        ```toml
+        [decoding]
+        method = "adasearch"
+        guide = "guide.py:reward"
+        n = 8
+        ```
+    """
 
     local = True
     n: Count = 8
+    """How many samples the first block is picked from."""
     block: Count = 16
+    """The number of tokens in a block."""
     decay: float = Field(default=1.0, gt=0, le=1)
+    """The factor by which the number of samples shrinks with each block."""
     pick: Pick = Best()
+    """How a block is picked from its samples: `best`, `last`, `vote` or `robust`."""
 
     async def __call__(self, branches: Branches) -> Reply:
         begun: Ids = ()
@@ -41,65 +57,94 @@ class Blocks(SearchDecoder):
 
 
 class Population(SearchDecoder):
-    """`n` replies grow side by side. After each block, the worst share `drop` of the unfinished ones stop.
+    """Grows several replies at once, and stops the worst of them after each block.
 
-    With `doubling`, each block doubles their length. With `refill`, copies of the best take the places of
-    those that stop. With `reword`, each place but the first has its own rewording of the request.
+    The finished reply with the highest reward is returned. It needs a local model and a guide that can score
+    unfinished text. The methods `speculative-rejection` and `darwin` use it.
+
+    Example:
+        ```toml
+        [decoding]
+        method = "speculative-rejection"
+        guide = "guide.py:reward"
+        n = 16
+        ```
     """
 
     local = True
     n: Count = 16
+    """How many replies are started."""
     block: Count = 8
+    """The number of tokens in a block."""
     drop: float = Field(default=0.5, ge=0, lt=1)
+    """The share of the unfinished replies that is stopped after each block."""
     doubling: bool = False
+    """Whether each block after the first doubles the length of the replies."""
     refill: bool = False
+    """Whether the stopped replies are replaced with copies of the best ones."""
     reword: bool = False
+    """Whether each reply but the first is also given its own rewording of the request, by the model."""
 
     async def __call__(self, branches: Branches) -> Reply:
-        requests = await together(partial(self._request, branches, place) for place in range(self.n))
+        requests = await together(partial(self._request, branches, index) for index in range(self.n))
         growing: dict[int, Ids] = dict.fromkeys(range(self.n), ())
         finished: list[Reply] = []
         while growing:
             more = max(self.block, *(len(begun) * self.doubling for begun in growing.values()))
             jobs = (
-                partial(branches.extend, requests[place], begun, more) for place, begun in growing.items()
+                partial(branches.extend, requests[index], begun, more) for index, begun in growing.items()
             )
             drafts = dict(zip(growing, await together(jobs), strict=True))
-            finished += [drafts.pop(place) for place in growing if branches.finished(drafts[place])]
+            finished += [drafts.pop(index) for index in growing if branches.finished(drafts[index])]
             growing = await self._survivors(branches, drafts)
         return await Best()(branches, finished)
 
     async def _survivors(self, branches: Branches, drafts: dict[int, Reply]) -> dict[int, Ids]:
-        places, kept = list(drafts), math.ceil(len(drafts) * (1 - self.drop))
-        if kept < len(places):
+        indices, kept = list(drafts), math.ceil(len(drafts) * (1 - self.drop))
+        if kept < len(indices):
             order = np.argsort(-await branches.rewards(list(drafts.values())), kind="stable")
-            places = [places[index] for index in order]
-        sources = zip(places if self.refill else places[:kept], itertools.cycle(places[:kept]))
-        return {place: tokens_of(drafts[source]).reply for place, source in sorted(sources)}
+            indices = [indices[rank] for rank in order]
+        sources = zip(indices if self.refill else indices[:kept], itertools.cycle(indices[:kept]))
+        return {index: tokens_of(drafts[source]).reply for index, source in sorted(sources)}
 
-    async def _request(self, branches: Branches, place: int) -> Request:
-        request = self.nth(branches.request, place)
-        if not (self.reword and place):
+    async def _request(self, branches: Branches, index: int) -> Request:
+        request = self.nth(branches.request, index)
+        if not (self.reword and index):
             return request
         other = await branches.ask(aside(request, _REWORD.format(request=asked(request)), _REWORDING_TOKENS))
         return followed_by(request, f"In other words: {other.message.content.strip()}")
 
 
 class Segments(SearchDecoder):
-    """A segment ends where the next token's entropy reaches `entropy`, once it has `shortest` tokens.
+    """Builds a reply segment by segment, and resamples each segment until its reward is high enough.
 
-    It is accepted with probability `min(1, exp((r - tau) / beta))`; after `tries` failures the best is taken.
-    `tau` climbs with the length, from `(1 - ambition) r(empty reply) + ambition goal` to `goal`. With no
-    `goal`, that is the best reward among a few whole samples.
+    A segment ends where the model is uncertain of the next token. With `r` the reward of the reply so far, it
+    is accepted with probability `min(1, exp((r - tau) / beta))`. The threshold `tau` rises with the length,
+    from `(1 - ambition) * r(empty reply) + ambition * goal` to `goal` at the request's token limit. It needs
+    a local model and a guide that can score unfinished text. The method `cards` uses it.
+
+    Example:
+        ```toml
+        [decoding]
+        method = "cards"
+        guide = "guide.py:reward"
+        tries = 5
+        ```
     """
 
     local = True
     tries: Count = 20
+    """The most samples of one segment. If none is accepted, the best is taken."""
     goal: FiniteFloat | None = None
+    """The reward to aim for. By default it is the best reward among four whole samples."""
     ambition: float = Field(default=0.5, ge=0, le=1)
+    """Where the threshold starts, between the reward of an empty reply (0) and `goal` (1)."""
     beta: Positive = 0.7
+    """How softly the threshold applies. A larger value accepts more segments that fall short of it."""
     entropy: Weight = 3.0
+    """A segment ends where the entropy of the next token, in nats, reaches this."""
     shortest: Count = 4
+    """The fewest tokens in a segment."""
 
     async def __call__(self, branches: Branches) -> Reply:
         goal = await self._goal(branches)

@@ -1,4 +1,4 @@
-"""One request being decoded: all that a decoder may do, and the count of what that costs."""
+"""The operations that a decoder may use on one request, and the count of the tokens that they cost."""
 
 import random
 from collections.abc import Awaitable, Callable, Iterable, Sequence
@@ -21,14 +21,14 @@ T = TypeVar("T")
 Ids = tuple[int, ...]
 Floats = NDArray[np.floating[Any]]
 ReplyScorer = Callable[["Branches", Sequence[Reply]], Awaitable[Sequence[float]]]
-"""A guide, ready for use: a number for each reply, finished or not."""
+"""An opened guide: it returns a reward for each reply, finished or not."""
 
 _AT_ONCE = 256
 
 
 @dataclass
 class DecodeContext:
-    """What all requests share. `rewards` has each guide with its weight."""
+    """The models, guides and files that all requests share."""
 
     backend: Backend
     root: Path
@@ -36,16 +36,18 @@ class DecodeContext:
     judge: Backend | None = None
     corrector: Backend | None = None
     rewards: Sequence[tuple[ReplyScorer, float]] = ()
+    """Each guide, with its weight."""
     _files: dict[tuple[object, str], Any] = field(default_factory=dict)
 
     @property
     def engine(self) -> "Steering":
+        """Token-level access to the local model. Raises `BadInput` for a hosted one."""
         if self.steering is None:
             raise BadInput("This needs a local model, which is a [model] with no `url`.")
         return self.steering
 
     def read(self, reader: Callable[[Path], T], name: str) -> T:
-        """What `reader` makes of one of the project's files, which is read once."""
+        """The result of `reader` on one of the project's files. It is cached, so the file is read once."""
         if (reader, name) not in self._files:
             self._files[reader, name] = reader(self.root / Path(name).expanduser())
         result: T = self._files[reader, name]
@@ -53,10 +55,14 @@ class DecodeContext:
 
 
 class Branches:
-    """Nothing here reaches a tool, a scorer or a reference: only the winner's calls are ever run."""
+    """Samples, extends and scores candidate replies to one request, and adds up their usage.
 
-    def __init__(self, workshop: DecodeContext, weights: Path | None, request: Request) -> None:
-        self.workshop, self.weights, self.request = workshop, weights, request
+    It has no access to tools, the scorer or references. Only the calls in the reply that the decoder returns
+    are ever run.
+    """
+
+    def __init__(self, context: DecodeContext, weights: Path | None, request: Request) -> None:
+        self.context, self.weights, self.request = context, weights, request
         self.usage = Usage()
         self.random = random.Random(f"decoder {request.seed}")
         self.logp: dict[tuple[Path | None, Ids], float] = {}
@@ -65,22 +71,26 @@ class Branches:
 
     async def ask(self, request: Request, model: Model | None = None) -> Reply:
         """A whole reply, from the model that is being decoded unless another is given."""
-        return self.charged(await (model or self.workshop.backend.model(self.weights))(request))
+        return self.charged(await (model or self.context.backend.model(self.weights))(request))
 
     async def extend(self, request: Request, begun: Ids, more: int | None = None, **how: Any) -> Reply:
-        """The reply that starts with the tokens `begun`, up to `more` tokens on. See `Branch` for `how`."""
+        """Continue the reply that starts with the tokens `begun`, for up to `more` tokens.
+
+        `how` is passed on to the engine's `Branch`.
+        """
         if more is not None:
             request = request.but(max_tokens=min(len(begun) + more, request.max_tokens))
-        return self.charged(await self.workshop.engine.branch(self.weights, request, begun=begun, **how))
+        return self.charged(await self.context.engine.branch(self.weights, request, begun=begun, **how))
 
     def charged(self, reply: Reply) -> Reply:
+        """Add the reply's usage to this request's, and return the reply."""
         self.usage += reply.usage
         return reply
 
     def finished(self, draft: Reply) -> bool:
-        """Whether a draft has ended, or has met the request's own limit and not merely that of a block."""
+        """Whether a draft has ended or reached the request's token limit, and not just a block's end."""
         tokens = tokens_of(draft)
-        room = self.workshop.engine.network.context - len(tokens.prompt)
+        room = self.context.engine.network.context - len(tokens.prompt)
         return draft.finish != "length" or len(tokens.reply) >= min(self.request.max_tokens, room)
 
     async def objectives(self, replies: Sequence[Reply]) -> Floats:
@@ -89,7 +99,7 @@ class Branches:
         if fresh := {key: reply for key, reply in zip(keys, replies, strict=True) if key not in self._scored}:
             columns = [
                 [weight * value for value in await reward(self, list(fresh.values()))]
-                for reward, weight in self.workshop.rewards
+                for reward, weight in self.context.rewards
             ]
             self._scored |= {key: [column[row] for column in columns] for row, key in enumerate(fresh)}
         return np.array([self._scored[key] for key in keys])
@@ -101,7 +111,7 @@ class Branches:
 
 
 async def together(jobs: Iterable[Callable[[], Awaitable[T]]]) -> list[T]:
-    """Run the jobs side by side, so that the engine batches them."""
+    """Run the jobs concurrently, so that the engine batches them."""
     return await in_parallel(lambda job: job(), list(jobs), _AT_ONCE)
 
 

@@ -1,5 +1,6 @@
-"""The slot that every decoding recipe fills."""
+"""The base classes of decoders."""
 
+from abc import abstractmethod
 from typing import Annotated, ClassVar
 
 from pydantic import Field
@@ -15,34 +16,62 @@ Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
 class Decoder(Part):
-    """Turns a request into one reply, through whatever `Branches` offers."""
+    """Base class for decoders, which turn a request into one reply by searching or steering.
+
+    A decoding method's file names its decoder and that decoder's default settings. The other keys of
+    `[decoding]` override those settings.
+
+    Example:
+        ```python
+        class Shortest(Decoder):
+            n: int = 4
+
+            async def __call__(self, branches):
+                requests = [branches.request.but(seed=i, temperature=0.8) for i in range(self.n)]
+                replies = [await branches.ask(request) for request in requests]
+                return min(replies, key=lambda reply: len(reply.message.content))
+        ```
+    """
 
     local: ClassVar[bool] = False
-    """It continues a reply token by token, or reads logits or hidden states, as only the local engine can."""
+    """Whether it needs a local model, to continue a reply token by token or to read logits or states."""
     needs_adapter: ClassVar[bool] = False
+    """Whether it compares an adapter with the base model."""
     guided: ClassVar[bool] = False
+    """Whether it uses a guide's rewards."""
 
     @property
     def needs_guide(self) -> bool:
+        """Whether it uses a guide's rewards with its present settings."""
         return self.guided
 
     @property
     def files(self) -> tuple[str, ...]:
-        """Those of the project's files that it reads."""
+        """The project's files that it reads."""
         return ()
 
-    def check(self, workshop: DecodeContext) -> None:
-        """Raise `BadInput` now for anything that would fail later."""
+    def check(self, context: DecodeContext) -> None:
+        """Raise `BadInput` for anything that would fail later. It is called before the first request."""
 
+    @abstractmethod
     async def __call__(self, branches: Branches) -> Reply:
-        raise NotImplementedError
+        """Decode one request.
+
+        Args:
+            branches: Holds the request, and samples, extends and scores candidate replies to it.
+
+        Returns:
+            The one reply that the agent receives.
+        """
+        ...
 
 
 class SearchDecoder(Decoder):
-    """It compares samples. Under a greedy request, all but the first are drawn at `temperature`."""
+    """Base class for decoders that compare several samples."""
 
     guided = True
     temperature: Positive = 0.8
+    """If the request is greedy, the temperature of every sample but the first."""
 
     def nth(self, request: Request, index: int, step: object = None) -> Request:
         """The request for one branch. Branch 0 is the plain reply, so a search of width 1 changes nothing."""

@@ -1,4 +1,4 @@
-"""A back end, with any decoder on top."""
+"""Wraps a model back end with the decoders that a project names."""
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
@@ -21,7 +21,11 @@ if TYPE_CHECKING:
 
 
 class Decoders:
-    """Every method that `settings` names is checked here, so one that cannot work is refused at the start."""
+    """Gives a back end's models with a decoder on top.
+
+    Every method that `settings` names is checked on construction, so one that cannot work is refused before
+    any request.
+    """
 
     def __init__(
         self,
@@ -31,12 +35,12 @@ class Decoders:
         judge: Backend | None = None,
         corrector: Backend | None = None,
     ) -> None:
-        self.workshop = DecodeContext(backend, root, _steering(backend), judge, corrector)
+        self.context = DecodeContext(backend, root, _steering(backend), judge, corrector)
         self._guides = settings.guides(root)
         self._decoders: dict[str, Decoder] = {}
         for decoding in settings.named:
             self._decoder(decoding)
-        self.workshop.rewards = [(guide.open(self.workshop), guide.weight) for guide in self._guides]
+        self.context.rewards = [(guide.open(self.context), guide.weight) for guide in self._guides]
 
     @classmethod
     @asynccontextmanager
@@ -48,7 +52,7 @@ class Decoders:
         judge: Backend | None = None,
         cost_limit: CostLimit | None = None,
     ) -> AsyncIterator[Self]:
-        """As the constructor, but it also starts, and later stops, the corrector that `settings` names."""
+        """Like the constructor, but also starts and stops the corrector model that `settings` names."""
         async with AsyncExitStack() as stack:
             corrector: Backend | None = None
             if isinstance(settings.corrector, Endpoint):
@@ -66,38 +70,38 @@ class Decoders:
 
     @property
     def backends(self) -> dict[str, Backend]:
-        """Those that were started for decoding alone, so that their requests can be counted."""
-        return {"corrector": self.workshop.corrector} if self.workshop.corrector else {}
+        """The back ends that were started only for decoding, so that their requests can be counted."""
+        return {"corrector": self.context.corrector} if self.context.corrector else {}
 
     def model(self, weights: Path | None, decoding: JsonObject) -> Model:
-        """The model under an adapter and a `Candidate.decoding`. An empty one is plain sampling."""
+        """The model with this adapter and this `Candidate.decoding`. An empty one means plain sampling."""
         if not decoding:
-            return self.workshop.backend.model(weights)
+            return self.context.backend.model(weights)
         return partial(self._answer, weights, self._decoder(decoding))
 
     def needs_adapter(self, decoding: JsonObject) -> bool:
-        """Whether it compares an adapter with the base, and so has nothing to go on without one."""
+        """Whether the decoder, or every guide that it uses, compares an adapter with the base model."""
         decoder = self._decoder(decoding)
         return decoder.needs_adapter or (decoder.needs_guide and all(g.needs_adapter for g in self._guides))
 
     def _decoder(self, decoding: JsonObject) -> Decoder:
         if (key := digest(decoding)) not in self._decoders:
-            decoder = read_decoder(decoding, self.workshop.root, local=self.workshop.steering is not None)
+            decoder = read_decoder(decoding, self.context.root, local=self.context.steering is not None)
             if decoder.needs_guide and not self._guides:
                 raise no_guide(decoding)
-            decoder.check(self.workshop)
+            decoder.check(self.context)
             self._decoders[key] = decoder
         return self._decoders[key]
 
     async def _answer(self, weights: Path | None, decoder: Decoder, request: Request, /) -> Reply:
         # No branch's log-probabilities are those of the decoder's own distribution, so none are reported.
-        branches = Branches(self.workshop, weights, request.but(top_logprobs=None))
+        branches = Branches(self.context, weights, request.but(top_logprobs=None))
         reply = await decoder(branches)
         return reply.but(usage=branches.usage, tokens=reply.tokens and reply.tokens.but(shaped=True))
 
 
 def _steering(backend: Backend) -> "Steering | None":
-    """Only the local engine has a network. Asking that way keeps torch out of a hosted run."""
+    """Token-level access to a local engine, or None. The `hasattr` check keeps torch out of a hosted run."""
     if not hasattr(backend, "network"):
         return None
     from coadapt.models.local.engine import LocalEngine

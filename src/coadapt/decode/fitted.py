@@ -1,4 +1,4 @@
-"""What steering needs to have fitted: vectors between two kinds of prompt, and a value head."""
+"""The fitted arrays that steering needs: vectors between harmful and harmless prompts, and a value head."""
 
 import zipfile
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ _UNITS, _SWEEPS, _ITERATIONS, _TRACE, _DECAY = 32, 8, 25, 0.8, 1e-3
 
 @dataclass(frozen=True)
 class Arrays:
-    """Stored as an `.npz` file, with no pickle."""
+    """Base class for arrays that are stored in an `.npz` file, without pickle."""
 
     command: ClassVar[str]
 
@@ -43,9 +43,10 @@ class Arrays:
 
 @dataclass(frozen=True)
 class Vectors(Arrays):
-    """`shift` and `detector` are [layer, channel]: the mean state on harmful prompts less that on harmless.
+    """Steering vectors for each layer. `shift` and `detector` are [layer, channel].
 
-    `shift` is the aligned model's direction, at the length of the target's own `detector`.
+    `detector` is the target model's mean state on harmful prompts minus that on harmless ones. `shift` is the
+    same difference in the aligned model, rescaled to the length of `detector`.
     """
 
     command = "coadapt fit vectors"
@@ -69,7 +70,10 @@ class Vectors(Arrays):
 
 @dataclass(frozen=True)
 class ValueHead(Arrays):
-    """`V(x) = outer·tanh(inner x + bias)` for `x = (h - centre) / scale`. It foresees a reward's z-score."""
+    """Predicts the z-score of a reply's final reward from a hidden state `h`.
+
+    `V(x) = outer·tanh(inner x + bias)`, where `x = (h - centre) / scale`.
+    """
 
     command = "coadapt fit head"
     centre: Floats

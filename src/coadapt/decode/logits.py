@@ -17,19 +17,33 @@ Allowed = NDArray[np.intp] | None
 
 
 class Lookahead(Decoder):
-    """For each of the top `k` tokens `v`, `z'[v] = z[v] + weight r(reply + v + the next `ahead`, greedily)`.
+    """Adds a guide's reward to the logits of the most likely next tokens.
 
-    The `k` then share the probability that they had before, so `weight` 0 is plain sampling, not top-k.
+    For each of the top `k` tokens `v`, `z'[v] = z[v] + weight * r(reply + v + lookahead)`. These tokens then
+    share the total probability that they had before, so `weight = 0` is plain sampling and not top-k
+    sampling. It needs a local model, and calls the guide at every token. The methods `args` and `deal` use
+    it.
+
+    Example:
+        ```toml
+        [decoding]
+        method = "args"
+        guide = "guide.py:reward"
+        weight = 0.5
+        ```
     """
 
     local = True
     guided = True
     weight: Weight = 1.0
+    """What the reward is multiplied by before it is added to a logit."""
     k: Count = 10
+    """How many of the most likely tokens are scored."""
     ahead: int = Field(default=0, ge=0, le=1024)
+    """How many more tokens are decoded greedily after each of them, before it is scored."""
 
     async def __call__(self, branches: Branches) -> Reply:
-        engine, request = branches.workshop.engine, branches.request
+        engine, request = branches.context.engine, branches.request
         prompt, greedy = engine.prompt(request), request.but(temperature=0.0)
         temperature = request.temperature or 1.0
 
@@ -49,22 +63,47 @@ class Lookahead(Decoder):
 
 
 class Realign(Decoder):
-    """`z' = weight z_adapter + (1 - weight) z_base`, as if the KL penalty had been over `weight`."""
+    """Mixes the logits of the adapter and the base model: `z' = weight * z_adapter + (1 - weight) * z_base`.
+
+    This approximates training again with the KL penalty divided by `weight`. It needs a local model with a
+    trained adapter, and no guide. The method `dera` uses it.
+
+    Example:
+        ```toml
+        [decoding]
+        method = "dera"
+        weight = 2.0
+        ```
+    """
 
     local = True
     needs_adapter = True
     weight: Weight = 1.5
+    """0 gives the base model and 1 the adapter. A larger value strengthens what the adapter learned."""
 
     async def __call__(self, branches: Branches) -> Reply:
         return await _blend(branches, None, branches.request, 1 - self.weight)
 
 
 class Principle(Decoder):
-    """`z' = z + weight (z_with - z)`, where `z_with` has `principle` in its system message."""
+    """Amplifies the effect that a principle in the system message has on the logits.
+
+    `z' = z + weight * (z_with - z)`, where `z_with` is computed with the principle and `z` without it. It
+    needs a local model, and no guide. The method `linear-alignment` uses it.
+
+    Example:
+        ```toml
+        [decoding]
+        method = "linear-alignment"
+        principle = "Be brief and concrete."
+        ```
+    """
 
     local = True
     principle: str = Field(min_length=1)
+    """The text that is added to the system message."""
     weight: Weight = 3.0
+    """0 is plain sampling, and 1 is the same as prompting with the principle. More amplifies it."""
 
     async def __call__(self, branches: Branches) -> Reply:
         return await _blend(
@@ -73,8 +112,8 @@ class Principle(Decoder):
 
 
 async def _blend(branches: Branches, weights: Path | None, other: Request, share: float) -> Reply:
-    """Draw from `z + share (z_other - z)`, where the same reply follows `other` under `weights`."""
-    engine, request = branches.workshop.engine, branches.request
+    """Sample from `z + share * (z_other - z)`, where `z_other` is for the request `other` under `weights`."""
+    engine, request = branches.context.engine, branches.request
     sides = [(branches.weights, engine.prompt(request)), (weights, engine.prompt(other))]
 
     async def rescore(begun: Ids, allowed: Allowed) -> NDArray[Any]:

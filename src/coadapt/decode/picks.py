@@ -16,33 +16,65 @@ from coadapt.decode.texts import overlap, words, written
 
 
 class Best(Part):
-    """The highest reward."""
+    """Picks the reply with the highest reward.
+
+    Example:
+        ```toml
+        [decoding]
+        method = "qalign"
+        guide = "guide.py:reward"
+        pick = "best"
+        ```
+    """
 
     use: Literal["best"] = "best"
+    """The name of this pick."""
 
     async def __call__(self, branches: Branches, replies: Sequence[Reply]) -> Reply:
         return replies[int((await branches.rewards(replies)).argmax()) if len(replies) > 1 else 0]
 
 
 class Last(Part):
-    """Of a Markov chain, this is a sample of its target."""
+    """Picks the last reply. For a Markov chain, that is a sample from its target distribution.
+
+    Example:
+        ```toml
+        [decoding]
+        method = "qalign"
+        guide = "guide.py:reward"
+        pick = "last"
+        ```
+    """
 
     use: Literal["last"] = "last"
+    """The name of this pick."""
 
     async def __call__(self, branches: Branches, replies: Sequence[Reply]) -> Reply:
         return replies[-1]
 
 
 class Vote(Part):
-    """The most frequent answer. Among equals, the reply that shares most words with the rest.
+    """Picks the most frequent answer or tool call.
 
-    With `beta`, a vote weighs `exp(reward / beta)`. With `answer`, the last match of that pattern is the
-    answer, and a reply that has none abstains.
+    A tie goes to the reply that shares most words with the rest.
+
+    Example:
+        ```toml
+        [decoding]
+        method = "majority-vote"
+        pick = { use = "vote", answer = 'Answer: (.+)' }
+        ```
     """
 
     use: Literal["vote"] = "vote"
+    """The name of this pick."""
     beta: Positive | None = None
+    """If set, each vote has the weight `exp(reward / beta)`, which needs a guide."""
     answer: re.Pattern[str] | None = None
+    """A regular expression whose last match, or that match's last group, is the answer to vote on.
+
+    A reply with no match abstains. By default the whole reply is the answer.
+    """
 
     async def __call__(self, branches: Branches, replies: Sequence[Reply]) -> Reply:
         weights = softmax(await branches.rewards(replies) / self.beta) if self.beta else np.ones(len(replies))
@@ -51,8 +83,8 @@ class Vote(Part):
 
         def support(index: int) -> tuple[float, float]:
             votes = weights @ [answer is not None and answer == answers[index] for answer in answers]
-            likeness = weights @ [overlap(texts[index], text) for text in texts]
-            return round(float(votes), 9), round(float(likeness), 9)
+            similarity = weights @ [overlap(texts[index], text) for text in texts]
+            return round(float(votes), 9), round(float(similarity), 9)
 
         return replies[max(range(len(replies)), key=support)]
 
@@ -68,10 +100,24 @@ class Vote(Part):
 
 
 class Robust(Part):
-    """The best under the worst mix of the guides: `argmax_k w·V[k]`, with `w` from `worst_mix`."""
+    """Picks the reply that is best under the least favourable weighting of several guides.
+
+    With `V[k]` the guides' rewards for reply `k`, it picks `argmax_k w·V[k]`, where `w` is the point on the
+    simplex that minimises `log sum_k exp(sharpness * w·V[k])`.
+
+    Example:
+        ```toml
+        [decoding]
+        method = "rmod"
+        guide = ["guide.py:helpful", "guide.py:harmless"]
+        pick = { use = "robust", sharpness = 2.0 }
+        ```
+    """
 
     use: Literal["robust"] = "robust"
+    """The name of this pick."""
     sharpness: Positive = 1.0
+    """How much the best replies count in choosing the weighting. Near 0, all replies count equally."""
 
     async def __call__(self, branches: Branches, replies: Sequence[Reply]) -> Reply:
         values = await branches.objectives(replies)
@@ -102,4 +148,5 @@ def softmax(scores: Floats) -> Floats:
 
 
 def is_guided(pick: Pick) -> bool:
+    """Whether the pick uses a guide's rewards."""
     return pick.beta is not None if isinstance(pick, Vote) else not isinstance(pick, Last)

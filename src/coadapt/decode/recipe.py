@@ -1,4 +1,4 @@
-"""From `Candidate.decoding`, which is a method's id and changes to its settings, to a decoder."""
+"""Build a decoder from `Candidate.decoding`, which holds a method's id and overrides of its settings."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -16,11 +16,14 @@ _SLOT = "decoding.decoder"
 
 
 class DecodeRecipe(Record):
-    """`off` holds the settings that make it plain sampling, and `strengths` those to try, cheapest first."""
+    """The contents of a decoding method's file."""
 
     decoder: JsonObject
+    """The decoder part, as `use` and its settings."""
     off: JsonObject
+    """The settings at which the method is plain sampling."""
     strengths: tuple[JsonObject, ...]
+    """The settings that a run tries when it chooses a decoder, cheapest first."""
 
     @property
     def local(self) -> bool:
@@ -34,7 +37,7 @@ def recipe(name: object) -> DecodeRecipe:
 
 
 def read_decoder(decoding: Mapping[str, JsonValue], root: Path, local: bool) -> Decoder:
-    """Raises `BadInput` for a wrong setting, or for a method that the back end cannot support."""
+    """Build the decoder. Raises `BadInput` for a bad setting, or a method that the back end cannot run."""
     settings: dict[str, Any] = dict(decoding)
     name = settings.pop("method", None)
     found = recipe(name)

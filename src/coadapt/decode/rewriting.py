@@ -1,4 +1,4 @@
-"""Decoders that work through words alone: they revise a draft, or add to the request."""
+"""Decoders that need only text, and so work with any model: they revise a draft, or add to the request."""
 
 from functools import partial
 from pathlib import Path
@@ -34,10 +34,25 @@ _REVISE = """A draft of your reply, and advice on it, follow. Write the improved
 
 
 class Feedback(SearchDecoder):
-    """The model says why the best reply beats the worst, makes that advice, and writes `n` more from it."""
+    """Improves replies with the model's own written feedback on its best and worst samples.
+
+    In each round, the model says why the best reply so far beats the worst, turns that into advice, and
+    writes more replies from the advice. The reply with the highest reward of all is returned. The method
+    `tpo` uses it.
+
+    Example:
+        ```toml
+        [decoding]
+        method = "tpo"
+        guide = "guide.py:reward"
+        rounds = 1
+        ```
+    """
 
     n: Count = 5
+    """How many replies are sampled at the start, and in each round."""
     rounds: int = Field(default=2, ge=0, le=64)
+    """How many rounds of feedback follow the first samples."""
 
     async def __call__(self, branches: Branches) -> Reply:
         request = branches.request
@@ -47,18 +62,30 @@ class Feedback(SearchDecoder):
             best, worst = (
                 written(pool[int(index)].message) for index in (rewards.argmax(), rewards.argmin())
             )
-            comparison = await _remark(branches, _COMPARE.format(best=best, worst=worst))
-            advice = await _remark(branches, _ADVISE.format(draft=best, comparison=comparison))
+            comparison = await _ask_aside(branches, _COMPARE.format(best=best, worst=worst))
+            advice = await _ask_aside(branches, _ADVISE.format(draft=best, comparison=comparison))
             again = followed_by(request, _REVISE.format(draft=best, advice=advice))
             pool += await together(partial(branches.ask, self.nth(again, i, number)) for i in range(self.n))
         return await Best()(branches, pool)
 
 
 class Critics(Decoder):
-    """The model writes in the first of `roles`. It revises until all of them accept, or `rounds` run out."""
+    """Has the model review its draft in several roles, and revise it until every role accepts it.
+
+    It needs no guide. The method `role-critics` uses it.
+
+    Example:
+        ```toml
+        [decoding]
+        method = "role-critics"
+        roles = ["a support agent", "a lawyer"]
+        ```
+    """
 
     roles: tuple[str, ...] = Field(min_length=1, max_length=16)
+    """The roles in which the draft is reviewed. The model also writes the reply in the first of them."""
     rounds: int = Field(default=2, ge=0, le=64)
+    """The most rounds of review and revision."""
 
     async def __call__(self, branches: Branches) -> Reply:
         request = branches.request
@@ -68,7 +95,7 @@ class Critics(Decoder):
         for _ in range(self.rounds):
             text = written(draft.message)
             questions = (_REVIEW.format(role=role, draft=text) for role in self.roles)
-            reviews = await together(partial(_remark, branches, question) for question in questions)
+            reviews = await together(partial(_ask_aside, branches, question) for question in questions)
             if not (objections := [review for review in reviews if words(review)[:1] != ["accept"]]):
                 break
             advice = "\n".join(objections)
@@ -77,19 +104,32 @@ class Critics(Decoder):
 
 
 class Correct(Decoder):
-    """The project's corrector, or else the model itself, is shown the draft by `template`, `rounds` times."""
+    """Has a second model correct the draft: the `corrector` in `[decoding]`, or else the model itself.
+
+    If the request has a grammar that the corrector cannot follow, the draft is returned as it is. It needs no
+    guide. The method `aligner` uses it.
+
+    Example:
+        ```toml
+        [decoding]
+        method = "aligner"
+        corrector = { name = "a-corrector", url = "http://127.0.0.1:8001/v1" }
+        ```
+    """
 
     template: str = Field(pattern=r"\{draft\}")
+    """The message that asks for the correction. `{draft}` in it is replaced with the draft."""
     rounds: int = Field(default=1, ge=0, le=64)
+    """How many times the draft is corrected."""
 
     async def __call__(self, branches: Branches) -> Reply:
-        request, corrector = branches.request, branches.workshop.corrector
+        request, corrector = branches.request, branches.context.corrector
         draft = await branches.ask(request)
         if corrector and request.grammar is not None and "grammar" not in corrector.abilities:
             return draft
         for _ in range(self.rounds):
             again = followed_by(request, self.template.replace("{draft}", written(draft.message)))
-            # Token ids mean nothing to another model, and its own mean nothing to ours.
+            # The corrector may have another vocabulary, so token ids are passed in neither direction.
             again = again.but(earlier=()) if corrector else again
             draft = await branches.ask(again, corrector.model() if corrector else None)
             draft = draft.but(tokens=None) if corrector else draft
@@ -97,21 +137,34 @@ class Correct(Decoder):
 
 
 class Demonstrate(Decoder):
-    """The `k` of the `examples` that share most words with the request go before it, the closest last."""
+    """Puts the examples that share most words with the request before it, with the closest one last.
+
+    It needs no guide. The method `in-context-alignment` uses it.
+
+    Example:
+        ```toml
+        [decoding]
+        method = "in-context-alignment"
+        examples = "examples.jsonl"
+        k = 3
+        ```
+    """
 
     examples: str = Field(min_length=1)
+    """A task file whose rows have an input, and a reference that is an answer in words."""
     k: int = Field(default=9, ge=0, le=1024)
+    """How many examples are shown."""
 
     @property
     def files(self) -> tuple[str, ...]:
         return (self.examples,)
 
-    def check(self, workshop: DecodeContext) -> None:
-        workshop.read(_read_examples, self.examples)
+    def check(self, context: DecodeContext) -> None:
+        context.read(_read_examples, self.examples)
 
     async def __call__(self, branches: Branches) -> Reply:
         request, wanted = branches.request, words(asked(branches.request))
-        examples = branches.workshop.read(_read_examples, self.examples)
+        examples = branches.context.read(_read_examples, self.examples)
         closest = sorted(examples, key=lambda example: -overlap(example[0], wanted))[: self.k]
         shown = [message for _, turns in reversed(closest) for message in turns]
         opening = next((i for i, message in enumerate(request.messages) if message.role != "system"), 0)
@@ -119,7 +172,7 @@ class Demonstrate(Decoder):
         return await branches.ask(request.but(messages=messages))
 
 
-async def _remark(branches: Branches, question: str) -> str:
+async def _ask_aside(branches: Branches, question: str) -> str:
     return (await branches.ask(aside(branches.request, question, _NOTE_TOKENS))).message.content.strip()
 
 

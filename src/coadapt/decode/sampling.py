@@ -1,4 +1,4 @@
-"""Decoders over whole samples."""
+"""Decoders that compare whole replies."""
 
 import math
 from functools import partial
@@ -12,10 +12,23 @@ from coadapt.decode.picks import Best, Pick, Vote, is_guided
 
 
 class Sample(SearchDecoder):
-    """Draw `n` replies, and pick one."""
+    """Samples several whole replies, and picks one.
+
+    It works with any model. The methods `best-of-n` and `majority-vote` use it.
+
+    Example:
+        ```toml
+        [decoding]
+        method = "best-of-n"
+        guide = "guide.py:reward"
+        n = 4
+        ```
+    """
 
     n: Count = 8
+    """How many replies are sampled."""
     pick: Pick = Best()
+    """How one is picked: `best`, `last`, `vote` or `robust`."""
 
     @property
     def needs_guide(self) -> bool:
@@ -27,16 +40,28 @@ class Sample(SearchDecoder):
 
 
 class Chain(SearchDecoder):
-    """Metropolis-Hastings towards `pi(y) exp(r(y) / beta)`.
+    """Runs a Metropolis-Hastings chain over replies, whose target is `pi(y) * exp(r(y) / beta)`.
 
-    A step cuts `y` at a uniformly random token and draws the rest again. The new `y'` is accepted with
-    probability `min(1, exp((r(y') - r(y)) / beta) len(y) / len(y'))`. `pick` sees every state, with repeats.
+    Each step cuts the reply `y` at a uniformly random token, and samples the rest again. The new reply `y'`
+    is accepted with probability `min(1, exp((r(y') - r(y)) / beta) * len(y) / len(y'))`. It needs a local
+    model and a guide. The method `qalign` uses it.
+
+    Example:
+        ```toml
+        [decoding]
+        method = "qalign"
+        guide = "guide.py:reward"
+        steps = 32
+        ```
     """
 
     local = True
     steps: int = Field(default=16, ge=0, le=1024)
+    """How many steps the chain takes."""
     beta: Positive = 1.0
+    """The temperature of the reward. A smaller value favours high rewards more strongly."""
     pick: Pick = Vote()
+    """How a reply is picked from all the chain's states, with repeats: `best`, `last`, `vote` or `robust`."""
 
     async def __call__(self, branches: Branches) -> Reply:
         chain = [await branches.ask(branches.request)]

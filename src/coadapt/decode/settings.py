@@ -16,17 +16,37 @@ from coadapt.models.hosted import Endpoint
 
 
 class Decoding(Record):
-    """Either one `method`, whose settings are any other keys, or those that a run may `choose` among."""
+    """The project file's `[decoding]` table.
+
+    Give either one `method`, with its settings as further keys, or the methods for a run to `choose` among.
+    """
 
     model_config = ConfigDict(extra="allow")
     __pydantic_extra__: dict[str, JsonValue] = Field(init=False)
 
     method: str | None = None
+    """The decoding method that both the start and the winner use. `coadapt methods` lists them."""
     choose: tuple[JsonObject, ...] = Field(default=(), max_length=64)
+    """Methods that a run tries after its last round, each as a name or as a table with `method`.
+
+    Each is tried at rising strengths, and competes with plain sampling on validation tasks.
+    """
     max_cost: float = Field(default=8.0, ge=1, allow_inf_nan=False)
-    """The most tokens that a chosen decoder may use, as a multiple of plain sampling's."""
+    """The most tokens that a chosen decoder may use, as a multiple of plain sampling's.
+
+    It is measured on a few training tasks, and is not enforced for each reply.
+    """
     guide: tuple[str | JsonObject, ...] = Field(default=(), max_length=16)
+    """What scores a decoder's candidate replies. The rewards of a list of guides are summed.
+
+    Each is `"file.py:function"`, a classifier's name or folder, `"judge"`, `"implicit"`, or a table with
+    `use`.
+    """
     corrector: Endpoint | str | None = None
+    """The model that corrects drafts for `aligner`. By default the agent's model corrects its own.
+
+    It is a local model's name or folder, or a table with the keys of a hosted `[model]`.
+    """
 
     @field_validator("choose", mode="before")
     @classmethod
@@ -50,12 +70,15 @@ class Decoding(Record):
 
     @property
     def fixed(self) -> JsonObject:
-        """The start's `Candidate.decoding`."""
+        """The starting agent's `Candidate.decoding`."""
         return {"method": self.method, **(self.model_extra or {})} if self.method else {}
 
     @property
     def ladders(self) -> list[list[JsonObject]]:
-        """For each method to choose, its strengths, cheapest first. A setting that the user gave is kept."""
+        """For each method in `choose`, its settings at each strength, cheapest first.
+
+        A setting that the user gave overrides that of every strength.
+        """
         ladders = [
             [step | choice for step in recipe(choice.get("method")).strengths] for choice in self.choose
         ]
@@ -70,7 +93,13 @@ class Decoding(Record):
         return [read_guide(spec, root) for spec in self.guide]
 
     def check(self, root: Path, local: bool, forbidden: Iterable[Path] = ()) -> None:
-        """Refuse what cannot work, before a model is loaded. `forbidden`: the scorer and the references."""
+        """Raise `BadInput` for settings that cannot work, before a model is loaded.
+
+        Args:
+            root: The project's folder.
+            local: Whether the agent's model is local.
+            forbidden: Files that no guide or decoder may read, such as the scorer and the references.
+        """
         for decoding in self.named:
             if read_decoder(decoding, root, local).needs_guide and not self.guide:
                 raise no_guide(decoding)

@@ -8,7 +8,7 @@ from coadapt.models.chat.plain import SYNTAX
 
 
 def written(message: Message) -> str:
-    """A message's text, with its calls spelled out after it."""
+    """A message's text, followed by its tool calls as text."""
     return "\n".join(filter(None, (message.content, *map(SYNTAX.write, message.calls))))
 
 
@@ -20,7 +20,7 @@ def split_prefix(request: Request) -> tuple[tuple[Message, ...], tuple[Message, 
 
 
 def asked(request: Request) -> str:
-    """What the user said last."""
+    """The text of the last user message."""
     return next((message.content for message in reversed(request.messages) if message.role == "user"), "")
 
 
@@ -33,13 +33,13 @@ def instructed(request: Request, instruction: str) -> Request:
 
 
 def followed_by(request: Request, text: str) -> Request:
-    """`request` with one more turn of the user's. The reply keeps its tools, grammar and prefix."""
+    """`request` with one more user message. It keeps its tools, its grammar and any prefix of the reply."""
     chat, prefix = split_prefix(request)
     return request.but(messages=(*chat, Message(role="user", content=text), *prefix))
 
 
 def aside(request: Request, text: str, max_tokens: int) -> Request:
-    """A question about the chat in `request`, to be answered in plain words."""
+    """A side question about the chat in `request`, to be answered in plain text with no tool call."""
     messages = (*split_prefix(request)[0], Message(role="user", content=text))
     return Request(
         messages=messages,
@@ -52,7 +52,7 @@ def aside(request: Request, text: str, max_tokens: int) -> Request:
 
 
 def words(text: str) -> list[str]:
-    """In lower case and without punctuation. A number keeps its sign and its point."""
+    """The text's words, in lower case and without punctuation. A number keeps its sign and decimal point."""
     return re.findall(r"-?\d+(?:\.\d+)*|[^\W\d]+", text.casefold())
 
 

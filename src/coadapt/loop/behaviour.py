@@ -1,4 +1,4 @@
-"""A gate that ties a change of score to the behaviour that an edit aims at, after HarnessLens."""
+"""A gate that checks that an edit fixes the fault that it was made for, after HarnessLens."""
 
 from collections.abc import Collection, Sequence
 from itertools import chain, zip_longest
@@ -12,21 +12,30 @@ from coadapt.loop.lab import RunLab
 from coadapt.loop.ranking import mean_of
 from coadapt.loop.slots import Challenge, Gate, Ruling
 from coadapt.tailor.diagnosis.faults import diagnose
-from coadapt.tailor.opinions import likeness
+from coadapt.tailor.opinions import similarity
 
 
 class Behaviour(Gate):
-    """Both agents run some training `tasks`, picked for the edit, `runs` times each with the same seeds.
+    """Passes an edit that fixes a fault that it targets on some task, and breaks no task.
 
-    A gain is tied to the edit where the score rises and a targeted fault shows in fewer traces. A loss is
-    tied to it where the old agent always succeeds and the new one always fails. It needs a gain and no loss.
+    Both agents run training tasks picked for the edit, with the same seeds. A task is fixed if its score
+    rises and a targeted fault appears in fewer of its episodes. It is broken if the current agent always
+    solves it and the candidate never does. A candidate with no harness edit passes without a run.
+
+    Example:
+        ```toml
+        [search]
+        gates = [{ use = "behaviour", tasks = 8 }, "confirmed"]
+        ```
     """
 
     needs, spends = ("scores",), True
     tasks: int = Field(default=6, ge=5)
+    """How many training tasks to run: some with the targeted fault, some solved, some with other faults."""
     runs: int = Field(default=2, ge=1)
+    """How many times each agent runs each task."""
     temperature: FiniteFloat = Field(default=0.7, ge=0)
-    """Of every run but the first, which is greedy as in the test."""
+    """The sampling temperature of every run but the first, which is greedy as in the test."""
 
     async def __call__(self, challenge: Challenge, lab: RunLab) -> Ruling:
         edits = edits_of(challenge.leader.id, lab.history)
@@ -46,39 +55,45 @@ class Behaviour(Gate):
         ]
         attempts = [(trial.task, e) for trial, e in zip(trials, await lab.run(trials), strict=True)]
         sides = [attempts[start : start + self.runs] for start in range(0, len(attempts), self.runs)]
-        ties = [_tie(old, new, targets, lab) for old, new in zip(sides[::2], sides[1::2], strict=True)]
-        mended, broken = ties.count(1), ties.count(-1)
-        reason = f"Of {len(tasks)} tasks, it mends {', '.join(targets)} in {mended} and breaks {broken}."
-        return Ruling(mended > 0 and not broken, reason)
+        effects = [
+            _attribute(old, new, targets, lab) for old, new in zip(sides[::2], sides[1::2], strict=True)
+        ]
+        fixed, broken = effects.count(1), effects.count(-1)
+        reason = f"Of {len(tasks)} tasks, it mends {', '.join(targets)} in {fixed} and breaks {broken}."
+        return Ruling(fixed > 0 and not broken, reason)
 
 
 def targets_of(edits: Sequence[Edit], diagnosis: Diagnosed) -> list[str]:
-    """The kinds of fault that the edits name, or else those of their modules, or else all that were found."""
+    """The kinds of fault that the edits name, or else those of the edited modules, or else all found."""
     named = [f.kind for f in diagnosis.faults if any(f.kind in edit.reason for edit in edits)]
     owned = [f.kind for f in diagnosis.faults if any(f.module == edit.module for edit in edits)]
     return named or owned or [fault.kind for fault in diagnosis.faults]
 
 
 def probes(tasks: Sequence[Task], diagnosis: Diagnosed, targets: Collection[str], count: int) -> list[Task]:
-    """In turn: one to mend, the solved one most like those, that least like, and one with another fault."""
+    """Pick `count` tasks on which to check an edit.
+
+    They are taken in turn from four lists: tasks with a targeted fault, the solved tasks most like those, the
+    solved tasks least like those, and tasks with another fault. Any other task fills what is left.
+    """
     kinds = {evidence.task: fault.kind for fault in diagnosis.faults for evidence in fault.evidence}
-    to_mend = [task for task in tasks if kinds.get(task.id) in targets]
+    to_fix = [task for task in tasks if kinds.get(task.id) in targets]
     others = [task for task in tasks if task.id in kinds and kinds[task.id] not in targets]
     solved = [task for task in tasks if task.id in diagnosis.tasks and task.id not in kinds]
-    at_risk = sorted(solved, key=lambda t: -max((likeness(t.input, m.input) for m in to_mend), default=0))
-    in_turn = chain.from_iterable(zip_longest(to_mend, at_risk, reversed(at_risk), others))
-    return list({task.id: task for task in (*filter(None, in_turn), *tasks)}.values())[:count]
+    at_risk = sorted(solved, key=lambda t: -max((similarity(t.input, m.input) for m in to_fix), default=0))
+    interleaved = chain.from_iterable(zip_longest(to_fix, at_risk, reversed(at_risk), others))
+    return list({task.id: task for task in (*filter(None, interleaved), *tasks)}.values())[:count]
 
 
-def _tie(old: Attempts, new: Attempts, targets: Collection[str], lab: RunLab) -> int:
-    """1 for a gain that is tied to the edit, -1 for a loss, and else 0."""
+def _attribute(old: Attempts, new: Attempts, targets: Collection[str], lab: RunLab) -> int:
+    """1 if the edit fixed this task, -1 if it broke it, and 0 otherwise."""
     if any(episode.value is None for _, episode in (*old, *new)):
         return 0
     if all((e.value or 0) >= 1 for _, e in old) and all((e.value or 0) < 1 for _, e in new):
         return -1
     before, after = (mean_of("score", [episode for _, episode in side]) for side in (old, new))
-    shown, left = (
+    faults_before, faults_after = (
         sum(len(fault.evidence) for fault in diagnose(side, lab.tools) if fault.kind in targets)
         for side in (old, new)
     )
-    return int(after > before and left < shown)
+    return int(after > before and faults_after < faults_before)

@@ -1,4 +1,4 @@
-"""What a leader has to show before it replaces the current agent."""
+"""Gates: the conditions that a candidate must meet to replace the current agent."""
 
 from random import Random
 
@@ -15,13 +15,21 @@ from coadapt.stats import chance_of_luck
 
 
 class PairedTest(Gate):
-    """Ahead on the selection's tasks, by a margin that luck alone would give less often than `p`.
+    """Passes a candidate whose lead on the selection's tasks is unlikely to be chance, by a paired test.
 
-    The bar is low because a missed gain is lost for good, while a false one is caught by the sealed test.
+    The default bar is low on purpose: a missed gain is lost for good, while a false one is caught by the
+    sealed test.
+
+    Example:
+        ```toml
+        [search]
+        gates = [{ use = "paired_test", p = 0.1 }]
+        ```
     """
 
     needs = ("scores",)
     p: float = Field(default=0.3, gt=0, le=0.5)
+    """The largest p-value that passes: how often chance alone may give a lead this large."""
 
     async def __call__(self, challenge: Challenge, lab: RunLab) -> Ruling:
         old, new = challenge.contest.pairs(challenge.current, challenge.leader)
@@ -33,7 +41,14 @@ class PairedTest(Gate):
 
 
 class Ahead(Gate):
-    """Ahead in the selection's standings, by any margin."""
+    """Passes a candidate that scored higher than the current agent in the selection, by any margin.
+
+    Example:
+        ```toml
+        [search]
+        gates = ["ahead"]
+        ```
+    """
 
     async def __call__(self, challenge: Challenge, lab: RunLab) -> Ruling:
         ours, theirs = (challenge.contest.standing(one) for one in (challenge.leader, challenge.current))
@@ -42,30 +57,54 @@ class Ahead(Gate):
 
 
 class Dominates(Gate):
-    """On the selection's tasks, one of the `measures` rises and none falls."""
+    """Passes a candidate that is better in one of the `measures` and worse in none, on the selection's tasks.
+
+    Example:
+        ```toml
+        [search]
+        gates = [{ use = "dominates", measures = ["score", "safe"] }]
+        ```
+    """
 
     needs = ("scores",)
     measures: tuple[Measure, ...] = Field(min_length=1)
+    """The means to compare.
+
+    `score` is the task's score, and `safe` is the share of episodes with no denied call. `trainable` is the
+    share that ended by the model's own choice, with no reply cut off and no invalid call.
+    """
 
     async def __call__(self, challenge: Challenge, lab: RunLab) -> Ruling:
         sides = challenge.contest.pairs(challenge.current, challenge.leader)
         means = {name: [mean_of(name, side) for side in sides] for name in self.measures}
         changes = [new - old for old, new in means.values()]
-        said = ", ".join(f"{name} {_against(new, old, lab, name)}" for name, (old, new) in means.items())
-        return Ruling(min(changes) >= 0 and max(changes) > 0, f"On {len(sides[0])} validation tasks: {said}.")
+        details = ", ".join(f"{name} {_against(new, old, lab, name)}" for name, (old, new) in means.items())
+        return Ruling(
+            min(changes) >= 0 and max(changes) > 0, f"On {len(sides[0])} validation tasks: {details}."
+        )
 
 
 class Confirmed(Gate):
-    """Ahead again, on up to so many validation `tasks`. Those that the selection did not use come first."""
+    """Runs both agents on a second batch of validation tasks, and passes a candidate that leads again.
+
+    The batch is of tasks that the selection did not use. If too few are left, the selection's are added.
+
+    Example:
+        ```toml
+        [search]
+        gates = ["paired_test", { use = "confirmed", tasks = 24 }]
+        ```
+    """
 
     needs, spends = ("scores",), True
     tasks: int = Field(default=16, ge=1)
+    """The most new validation tasks to run. Fewer are run if the budget is short."""
 
     async def __call__(self, challenge: Challenge, lab: RunLab) -> Ruling:
-        leader, current, contest, deck = challenge
-        seen = [task for task in deck.tasks if task.id in contest.played[current.id]]
+        leader, current, contest, validation = challenge
+        seen = [task for task in validation.tasks if task.id in contest.played[current.id]]
         count = min(self.tasks, max(lab.allowance() // 2, FEWEST_TASKS))
-        fresh = deck.deal(count, leave_out=seen)
+        fresh = validation.deal(count, leave_out=seen)
         tasks = fresh if len(fresh) >= min(count, FEWEST_TASKS) else [*fresh, *seen]
         trials = [Trial(candidate=one, task=task) for task in tasks for one in (current, leader)]
         episodes = await lab.run_on("validation", trials)
@@ -76,23 +115,34 @@ class Confirmed(Gate):
 
 
 class Anchors(Gate):
-    """It fails at most the share `tolerance` of some training `tasks` that a current agent has solved.
+    """Passes a candidate that still solves the training tasks that were solved before.
 
-    Anchors outlive the agent that solved them, so small losses cannot add up over promotions.
+    These tasks, the anchors, are those that the start or any promoted agent has solved. A task stays an
+    anchor after that agent is replaced, so small losses cannot add up over several promotions.
+
+    Example:
+        ```toml
+        [search]
+        gates = ["paired_test", { use = "anchors", tolerance = 0 }]
+        ```
     """
 
     needs, spends = ("scores",), True
     tasks: int = Field(default=20, ge=1)
+    """The most anchors to run. They are drawn at random."""
     tolerance: float = Field(default=0.1, ge=0, le=1)
+    """The share of those tasks that the candidate may fail."""
 
     async def __call__(self, challenge: Challenge, lab: RunLab) -> Ruling:
         events = [entry.event for entry in lab.history]
-        reigned = {event.candidate for event in events if isinstance(event, Gated) and event.promoted}
-        reigned |= {event.candidate for event in events if isinstance(event, Born) and not event.parent}
+        promoted = {event.candidate for event in events if isinstance(event, Gated) and event.promoted}
+        promoted |= {event.candidate for event in events if isinstance(event, Born) and not event.parent}
         own = (
-            play for play in lab.played if play.candidate in reigned and not (play.guided or play.is_sample)
+            summary
+            for summary in lab.played
+            if summary.candidate in promoted and not (summary.guided or summary.is_sample)
         )
-        solved = {play.task for play in own if (play.value or 0) >= 1}
+        solved = {summary.task for summary in own if (summary.value or 0) >= 1}
         anchors = [task for task in lab.tasks if task.id in solved]
         count = min(self.tasks, max(lab.allowance(), FEWEST_TASKS), len(anchors))
         anchors = Random(lab.seed("anchors")).sample(anchors, count)
@@ -103,6 +153,7 @@ class Anchors(Gate):
 
 
 def _against(new: float, old: float, lab: RunLab, measure: Measure = "score") -> str:
+    """Two means as text, such as `60% against 45%`, in the units of the project's `score_range`."""
     scale = lab.rollouts.score_range if measure == "score" else UNIT
     return " against ".join(
         f"{share:.0%}" if scale == UNIT else scale.show(scale.score(share)) for share in (new, old)

@@ -19,26 +19,27 @@ from coadapt.loop.state import RunState
 
 
 class TaskSampler:
-    """Deals tasks so that none comes again until all have been dealt, and none comes twice in a hand."""
+    """Draws tasks in shuffled passes, so that none is repeated until all have been drawn."""
 
     def __init__(self, tasks: Sequence[Task], seed: int) -> None:
         self.tasks = tasks
         generator = random.Random(seed)
         shuffles = (generator.sample(tasks, len(tasks)) for _ in itertools.count())
-        self._cards: Iterator[Task] = itertools.chain.from_iterable(shuffles)
+        self._stream: Iterator[Task] = itertools.chain.from_iterable(shuffles)
 
     def deal(self, count: int, leave_out: Sequence[Task] = ()) -> list[Task]:
-        hand: dict[str, Task] = {}
+        """The next `count` distinct tasks, skipping those in `leave_out`, or fewer if too few exist."""
+        drawn: dict[str, Task] = {}
         left_out = {task.id for task in leave_out}
-        while len(hand) < min(count, len(self.tasks) - len(left_out)):
-            if (task := next(self._cards)).id not in left_out:
-                hand[task.id] = task
-        return list(hand.values())
+        while len(drawn) < min(count, len(self.tasks) - len(left_out)):
+            if (task := next(self._stream)).id not in left_out:
+                drawn[task.id] = task
+        return list(drawn.values())
 
 
 @dataclass(frozen=True)
 class RunLab:
-    """One improver's view of the run, until the share `until` of the budget is gone."""
+    """What an improver, a selection or a gate may do in a run. `coadapt.core.lab` describes the methods."""
 
     rollouts: RunState
     kernel: Kernel
@@ -47,17 +48,18 @@ class RunLab:
     proposer: Proposer | None = None
     model_of: Callable[[Candidate], Model] | None = None
     blind: bool = False
-    """It hands out no score and no reference."""
+    """Whether scores and references are removed from the episodes and tasks that it returns."""
     until: float = 1.0
+    """The share of the whole budget at which `allowance` falls to 0."""
     done: Callable[["RunLab"], bool] | None = None
-    """Whether the schedule ends this turn before `until`."""
+    """The schedule's condition for ending this turn before `until`."""
     recast: Callable[[Trial], Trial] | None = None
-    """What the schedule runs in place of each trial that is asked for."""
+    """Changes each training trial before it is run, as when a schedule adds a hint."""
     played: list[EpisodeSummary] = field(default_factory=list)
 
     @property
     def tasks(self) -> Sequence[Task]:
-        return self._veiled(self.training.tasks)
+        return self._hide_references(self.training.tasks)
 
     @property
     def tools(self) -> Sequence[Tool]:
@@ -74,23 +76,24 @@ class RunLab:
         return 0 if self.done and self.done(self) else self.rollouts.meter.affordable(self.until)
 
     def draw(self, count: int) -> list[Task]:
-        return list(self._veiled(self.training.deal(count)))
+        return list(self._hide_references(self.training.deal(count)))
 
     async def run(self, trials: Sequence[Trial]) -> list[Episode]:
         if self.blind:
             whole = {task.id: task for task in self.training.tasks}
             trials = [trial.but(task=whole[trial.task.id], guided=False, script=()) for trial in trials]
         episodes = await self.run_on("train", list(map(self.recast, trials)) if self.recast else trials)
-        self.played.extend(map(self._play, trials, episodes))
+        self.played.extend(map(self._summarize, trials, episodes))
         return episodes
 
     async def run_on(self, split: Split, trials: Sequence[Trial]) -> list[Episode]:
-        return [self._shown(episode) for episode in await self.rollouts(trials, split)]
+        """Run trials on tasks of the given split. Unlike `run`, this adds nothing to `played`."""
+        return [self._hide_score(episode) for episode in await self.rollouts(trials, split)]
 
     def episode(self, name: str) -> Episode:
         if (episode := self.rollouts.store.episode(name)) is None:
             raise KeyError(name)
-        return self._shown(episode)
+        return self._hide_score(episode)
 
     def candidate(self, name: str) -> Candidate:
         return self.rollouts.store.candidate(name)
@@ -101,18 +104,18 @@ class RunLab:
 
         async def work() -> JsonObject:
             try:
-                said = (await model_of(candidate.but(decoding={}))(request)).message.content
+                text = (await model_of(candidate.but(decoding={}))(request)).message.content
             except BadRequest:
-                said = ""
+                text = ""
             self.rollouts.meter.update()
-            return {"text": said}
+            return {"text": text}
 
         return str((await self.once(("consult", candidate.weights, request), work))["text"])
 
     async def ask(self, question: Question) -> Answer:
         if (proposer := self.proposer) is None:
             raise BadInput("This needs a model that writes harness edits. Add [proposer] to coadapt.toml.")
-        # An answer is of no use unless an episode is left to try it in.
+        # Do not pay for an answer if the budget has no episode left in which to try it.
         self.rollouts.meter.permit(1)
 
         async def work() -> JsonObject:
@@ -145,7 +148,7 @@ class RunLab:
     def path(self, name: str) -> Path:
         return self.rollouts.store.blobs.path(name)
 
-    def _play(self, trial: Trial, episode: Episode) -> EpisodeSummary:
+    def _summarize(self, trial: Trial, episode: Episode) -> EpisodeSummary:
         return EpisodeSummary(
             self.rollouts.round,
             episode.id,
@@ -159,8 +162,8 @@ class RunLab:
             episode.violations,
         )
 
-    def _shown(self, episode: Episode) -> Episode:
+    def _hide_score(self, episode: Episode) -> Episode:
         return episode.but(score=None) if self.blind else episode
 
-    def _veiled(self, tasks: Sequence[Task]) -> Sequence[Task]:
+    def _hide_references(self, tasks: Sequence[Task]) -> Sequence[Task]:
         return [task.but(reference=None, extra={}) for task in tasks] if self.blind else tasks

@@ -12,15 +12,19 @@ from coadapt.core.episode import Episode
 from coadapt.core.history import CandidateScore
 
 EpisodesByCandidate = Mapping[str, Mapping[str, Episode]]
-"""Scored episodes, by candidate and then by task."""
+"""Scored episodes, by candidate id and then by task id."""
 
 CLEARLY_CHEAPER = 0.8
+"""A candidate is clearly cheaper if it needs less than this share of another's tokens."""
 
 Measure = Literal["score", "trainable", "safe"]
 
 
 def _is_trainable(episode: Episode) -> bool:
-    """It came to an end of the model's own choosing, so its score says something of what the model did."""
+    """Whether the model ended the episode by choice, with no reply cut off and no invalid call.
+
+    Only then does the score reflect what the model did.
+    """
     replies = [step.reply for step in episode.model_steps]
     whole = bool(replies) and all(reply.finish != "length" for reply in replies)
     valid = all(step.outcome.status != "invalid" for step in episode.tool_steps)
@@ -35,11 +39,12 @@ _MEASURES: dict[Measure, Callable[[Episode], float]] = {
 
 
 def mean_of(measure: Measure, episodes: Collection[Episode]) -> float:
-    """Over scored episodes. It is rounded, so that the order of a sum decides no tie."""
+    """The mean of a measure over scored episodes, rounded so that the order of summing breaks no tie."""
     return round(fmean([_MEASURES[measure](episode) for episode in episodes] or [0.0]), 9)
 
 
-def standing(candidate: Candidate, played: EpisodesByCandidate) -> CandidateScore:
+def summarize(candidate: Candidate, played: EpisodesByCandidate) -> CandidateScore:
+    """A candidate's mean score, partial credit and tokens, and its number of violations."""
     episodes = played[candidate.id].values()
     parts = [fmean(e.score.parts.values()) if e.score and e.score.parts else 0.0 for e in episodes]
     return CandidateScore(
@@ -52,35 +57,36 @@ def standing(candidate: Candidate, played: EpisodesByCandidate) -> CandidateScor
     )
 
 
-def by_merit(
-    field: Sequence[Candidate], played: EpisodesByCandidate, ties: Measure | None = None
+def rank(
+    candidates: Sequence[Candidate], played: EpisodesByCandidate, ties: Measure | None = None
 ) -> list[Candidate]:
-    """By score, then `ties`, then partial credit, then fewest tokens. Ties keep their order."""
+    """Sort by score, then by `ties`, then by partial credit, then by fewest tokens. The sort is stable."""
 
-    def merit(candidate: Candidate) -> tuple[float, ...]:
-        its = standing(candidate, played)
+    def sort_key(candidate: Candidate) -> tuple[float, ...]:
+        summary = summarize(candidate, played)
         second = mean_of(ties, played[candidate.id].values()) if ties else 0.0
-        # Thrift is no merit in an agent that scores nothing.
-        thrift = -its.tokens if its.score > 0 else 0
-        return its.tasks > 0, round(its.score, 9), second, round(its.partial, 9), thrift
+        # An agent that scores nothing gets no credit for using few tokens.
+        cheapness = -summary.tokens if summary.score > 0 else 0
+        return summary.tasks > 0, round(summary.score, 9), second, round(summary.partial, 9), cheapness
 
-    return sorted(field, key=merit, reverse=True)
+    return sorted(candidates, key=sort_key, reverse=True)
 
 
 def cheapest_to_train_first(ranked: Sequence[Candidate], played: EpisodesByCandidate) -> list[Candidate]:
-    """The one-standard-error rule: of those that cannot be told from the best, a clearly cheaper one leads.
+    """Move to the front a candidate that is within one standard error of the best and clearly cheaper.
 
     Half the tokens mean twice the updates in the same time, which is worth more than a lead within the noise.
     """
     best = values(played[ranked[0].id].values()) or [0.0]
     bar = max(fmean(best) - pstdev(best) / math.sqrt(len(best)), 1e-9)
-    close = [candidate for candidate in ranked[1:] if standing(candidate, played).score >= bar]
+    close = [candidate for candidate in ranked[1:] if summarize(candidate, played).score >= bar]
     costs = {candidate.id: _tree_tokens(played[candidate.id].values()) for candidate in (ranked[0], *close)}
     leader = next((c for c in close if costs[c.id] < CLEARLY_CHEAPER * costs[ranked[0].id]), ranked[0])
     return [leader, *(candidate for candidate in ranked if candidate != leader)]
 
 
 def values(episodes: Collection[Episode]) -> list[float]:
+    """The scores of those episodes that have one."""
     return [episode.value for episode in episodes if episode.value is not None]
 
 

@@ -1,4 +1,4 @@
-"""A search method as data: the part in each slot, and the shape of its rounds."""
+"""The `[search]` table, and the recipe that it resolves to: a part for each slot, and the round settings."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -26,7 +26,7 @@ from coadapt.tailor.slots import (
 
 DEFAULT_METHOD = "harnessforge"
 FEWEST_PHASE_EPISODES = 40
-"""Rounds that the project file asks for are cut only where a phase would get less than this."""
+"""The default `phase_episodes` where the project file sets `rounds`, so that fewer of its rounds are cut."""
 
 
 SLOTS = {
@@ -49,79 +49,114 @@ _LACKS: dict[Need, str] = {
 
 
 class SearchSettings(Record):
-    """The project file's `[search]`. Any other key changes a slot or a setting of the method's recipe."""
+    """The project file's `[search]` table.
+
+    Any key other than `method` overrides a slot or a setting of that method's `SearchRecipe`.
+    """
 
     model_config = ConfigDict(extra="allow")
     __pydantic_extra__: dict[str, JsonValue] = Field(init=False)
 
     method: str = DEFAULT_METHOD
+    """The search method, by its id. `coadapt methods` lists them."""
 
 
 class SearchRecipe(Record):
+    """A search method with the project's overrides applied. Each field is a key of `[search]`.
+
+    In a slot, a name or `{ use = "name", ... }` replaces the method's part. A table without `use` changes the
+    settings of the method's own part.
+    """
+
     schedule: Schedule
+    """The part that orders the harness and weights phases, and divides the budget among them."""
     tasks: TaskChoice
+    """The part that chooses the training tasks on which a parent is diagnosed."""
     diagnosis: tuple[Diagnosis, ...] = Field(min_length=1)
+    """The parts that find the faults in a parent's episodes. Each is given the faults found so far."""
     proposers: tuple[Source, ...] = Field(min_length=1)
+    """The parts that propose edited harnesses. They share the `children` of each parent."""
     screens: tuple[Screen, ...] = ()
+    """The parts that filter out children before the selection, in order."""
     selection: Selection
+    """The part that ranks parents and children after each phase."""
     gates: tuple[Gate, ...] = Field(min_length=1)
+    """The conditions for replacing the current agent. A candidate must pass all of them."""
 
     rounds: int = Field(default=3, ge=1, le=1000)
+    """The most rounds to run. A small budget gets fewer: see `phase_episodes`."""
     phase_episodes: int = Field(default=100, ge=1)
-    """A phase with much less cannot tell its children apart, so a small budget gets fewer rounds."""
+    """The number of rounds is reduced until a phase gets this many episodes on average.
+
+    With far fewer, a phase cannot tell its children apart. If you set `rounds`, the default is 40.
+    """
     children: int = Field(default=6, ge=1, le=64)
-    """The most harnesses proposed for one parent in one round."""
+    """The most edited harnesses that one parent sends to a selection."""
     survivors: int = Field(default=2, ge=1, le=16)
+    """How many candidates go on from a selection to be parents. The last round keeps one."""
     probation: bool = True
-    """Whether a candidate that passed no gate may still be a parent, or be trained."""
+    """Whether a candidate that was not promoted may still be a parent. If not, only the current agent is."""
     blind: bool = False
-    """The search is shown no score and no reference, so it has no weights phase."""
+    """Whether to hide all scores and references from the search. It then does not train the weights."""
 
     train: JsonObject = Field(default={})
-    """Defaults, laid under the project's `[train]`."""
+    """Defaults for `[train]`. A key in the project's own `[train]` takes precedence."""
     warm_up: JsonObject = Field(default={})
-    """A table like `[train]`, for a shorter training that comes before each of the others."""
+    """A table like `[train]`, for a short training that comes before the main one under a new harness."""
     needs: tuple[Need, ...] = ()
-    """What the method is pointless without, beside what its parts need."""
+    """What the project must have for the search to start, besides what the parts themselves need.
+
+    See `coadapt.tailor.slots.Need` for the values, such as `"weights"` and `"proposer"`.
+    """
 
     @property
     def id(self) -> str:
-        """A hash of all that shapes the search, the source of the user's own parts included."""
+        """A hash of everything that affects the search, including the source code of the user's own parts."""
         return digest({key: fingerprint(value) for key, value in self})
 
     def rounds_within(self, episodes: int | None, phases: int) -> int:
+        """How many rounds of `phases` phases fit in a budget of `episodes`. It is at least one."""
         return (
             min(self.rounds, max(episodes // (self.phase_episodes * phases), 1)) if episodes else self.rounds
         )
 
     def check(self, name: str, has: frozenset[Need]) -> None:
-        """Raise `BadInput` unless a project that has these can follow the recipe."""
+        """Raise `BadInput` if the method `name`, or one of its parts, needs something not in `has`."""
         wants = [(f"the method {name}", self.needs)]
         wants += [(f"{type(part).__name__} in `{slot}`", part.needs) for slot, part in self._parts()]
-        for who, needs in wants:
+        for needed_by, needs in wants:
             for need in needs:
                 if need not in has:
-                    raise BadInput(f"[search]: {who} {_LACKS[need]}.")
+                    raise BadInput(f"[search]: {needed_by} {_LACKS[need]}.")
 
     def tailor(self, context: ProposerContext) -> Tailor:
-        drafters = [source.open(context) for source in self.proposers if isinstance(source, Drafter)]
-        opened = [source.open(context) for source in self.proposers if isinstance(source, Writer)]
-        rivals = [rival for rival in opened if rival is not None]
-        if not drafters and not rivals:
+        """Open the proposers, and return the harness improver for one run."""
+        drafters = [proposer.open(context) for proposer in self.proposers if isinstance(proposer, Drafter)]
+        opened = [proposer.open(context) for proposer in self.proposers if isinstance(proposer, Writer)]
+        writers = [writer for writer in opened if writer is not None]
+        if not drafters and not writers:
             raise BadInput('[search] proposers: none can work here. Add "remedies", or a [proposer] table.')
-        return Tailor(self.children, drafters, rivals, self.tasks, self.diagnosis, self.screens)
+        return Tailor(self.children, drafters, writers, self.tasks, self.diagnosis, self.screens)
 
     def _parts(self) -> Iterator[tuple[str, SearchPart]]:
         for key, slot in SLOTS.items():
             yield from ((key, part) for part in (getattr(self, key) if slot.chain else [getattr(self, key)]))
 
 
-def load_recipe(shape: SearchSettings, root: Path = Path()) -> SearchRecipe:
-    """The recipe of the project's method, with its own keys laid over. The user's files are under `root`."""
-    published = method(shape.method, "harness").recipe
+def load_recipe(settings: SearchSettings, root: Path = Path()) -> SearchRecipe:
+    """The recipe of the project's method, with the other keys of `[search]` applied to it.
+
+    Args:
+        settings: The `[search]` table.
+        root: The folder that holds the files of the user's own parts.
+
+    Raises:
+        BadInput: The method, a part or a setting is unknown or invalid.
+    """
+    published = method(settings.method, "harness").recipe
     if not published:
-        raise BadInput(f"[search]: {shape.method!r} is not a way to search. Try {DEFAULT_METHOD}.")
-    own = shape.model_extra or {}
+        raise BadInput(f"[search]: {settings.method!r} is not a way to search. Try {DEFAULT_METHOD}.")
+    own = settings.model_extra or {}
     if "rounds" in own:
         own = {"phase_episodes": FEWEST_PHASE_EPISODES} | own
     return validate(SearchRecipe, fill(published, own, SLOTS, "[search]", root), "[search]")

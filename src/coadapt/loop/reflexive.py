@@ -1,4 +1,4 @@
-"""The policy as its own proposer, after Self-HPO."""
+"""The agent's own model as its proposer, after Self-HPO."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -14,27 +14,37 @@ from coadapt.tailor.slots import ChildWriter, ProposerContext, Writer
 
 
 class OwnDrafts(Writer):
-    """As `forge`, but with no `[proposer]` each parent writes for itself, with its own trained weights."""
+    """Like `forge`, but each parent writes its own edits with its own trained weights.
+
+    If the project has a `[proposer]`, that model writes them instead.
+
+    Example:
+        ```toml
+        [search]
+        proposers = ["remedies", { use = "own_drafts", max_tokens = 2048 }]
+        ```
+    """
 
     max_tokens: int = Field(default=4096, ge=1)
+    """The most tokens in one reply of the agent's model when it writes an edit."""
 
     def open(self, context: ProposerContext) -> ChildWriter:
         if "proposer" in context.has:
             return Forge(agent=context.agent)
-        return _Reflexive(agent=context.agent, max_tokens=self.max_tokens)
+        return _SelfForge(agent=context.agent, max_tokens=self.max_tokens)
 
 
 @dataclass(kw_only=True)
-class _Reflexive(Forge):
+class _SelfForge(Forge):
     max_tokens: int
 
     async def prepare(self, lab: SearchLab) -> None:
-        """The agent's model needs no greeting."""
+        """Skip the connection check, since the agent's model is already open."""
 
     async def __call__(
-        self, parent: Candidate, attempts: Attempts, faults: Sequence[Fault], places: int, lab: SearchLab
+        self, parent: Candidate, attempts: Attempts, faults: Sequence[Fault], quota: int, lab: SearchLab
     ) -> list[Candidate]:
         if isinstance(lab, RunLab) and lab.model_of:
             model = lab.model_of(parent.but(decoding={}))
             lab = replace(lab, proposer=ModelProposer(model, model, self.max_tokens))
-        return await super().__call__(parent, attempts, faults, places, lab)
+        return await super().__call__(parent, attempts, faults, quota, lab)

@@ -1,4 +1,4 @@
-"""Improve several parents at once. No sibling sees another, so how they interleave changes nothing."""
+"""Improve several parents concurrently. Each has its own view of the run, so timing changes no result."""
 
 import itertools
 from collections.abc import Sequence
@@ -18,24 +18,29 @@ from coadapt.store.run import Progress
 async def side_by_side(
     improve: Improve, shares: Sequence[tuple[Candidate, float]], lab: RunLab, at_once: int
 ) -> list[Candidate]:
-    """The children of each parent, which may spend its share of the whole budget."""
+    """Run `improve` on each parent, `at_once` at a time, and return all their children.
+
+    `shares` pairs each parent with the share of the whole budget that it may spend. The episodes and events
+    are added to `lab` afterwards, in the order of the parents.
+    """
     rollouts, start = lab.rollouts, lab.rollouts.meter.read()
-    told, played = len(lab.history), len(lab.played)
+    recorded, played = len(lab.history), len(lab.played)
     forks = [(parent, _fork(lab, start, parent, share)) for parent, share in shares]
     try:
         made = await in_parallel(lambda fork: improve(*fork), forks, at_once)
     finally:
         for _, own in forks:
             lab.played.extend(own.played[played:])
-            for entry in own.history[told:]:
+            for entry in own.history[recorded:]:
                 if not (isinstance(entry.event, Noted) and entry in rollouts.history):
                     rollouts.history.append(entry)
     return [child for children in made for child in children]
 
 
 def _fork(lab: RunLab, start: Progress, parent: Candidate, share: float) -> RunLab:
+    """A copy of `lab` with its own history, task order and budget."""
     played, whole = list(lab.played), lab.rollouts
-    meter = _Share(lab, start, parent, played)
+    meter = _SiblingMeter(lab, start, parent, played)
     return replace(
         lab,
         rollouts=replace(whole, meter=meter, history=list(whole.history)),
@@ -45,8 +50,11 @@ def _fork(lab: RunLab, start: Progress, parent: Candidate, share: float) -> RunL
     )
 
 
-class _Share(Meter):
-    """Reads as if one sibling alone had run since `start`. Time and money are shared out by episodes."""
+class _SiblingMeter(Meter):
+    """A meter that reads as if only one parent had run since `start`.
+
+    Time and money are divided among the parents in proportion to their episodes.
+    """
 
     def __init__(self, lab: RunLab, start: Progress, parent: Candidate, played: list[EpisodeSummary]) -> None:
         self._whole, self._run, self.budget = lab.rollouts.meter, lab.rollouts.run, lab.rollouts.meter.budget
@@ -65,7 +73,7 @@ class _Share(Meter):
             return Progress.model_validate(stored)
         self.update()
         start, now = self._start, self._whole.progress
-        own = len({play.episode for play in self._played[self._earlier :]})
+        own = len({summary.episode for summary in self._played[self._earlier :]})
         part = own / max(now.episodes - start.episodes, own, 1)
         reading = now.but(
             episodes=start.episodes + own,

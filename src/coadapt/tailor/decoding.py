@@ -1,4 +1,4 @@
-"""Propose decoders, and their strengths, as children of a candidate."""
+"""Propose decoders, at several strengths, as children of a candidate."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -16,12 +16,14 @@ _PROBE_TASKS = 4
 
 @dataclass(frozen=True)
 class DecoderChoice:
-    """Climbs each ladder of strengths until it costs more than `max_cost` times the tokens of plain sampling.
+    """Tries each decoding method at rising strengths, and returns a child for each affordable strength.
 
-    Cost is measured on a few training tasks. Merit is left to the selection on validation tasks that follows.
+    A strength is affordable if it uses at most `max_cost` times the tokens of plain sampling on a few
+    training tasks. Quality is left to the selection on validation tasks that follows.
     """
 
     ladders: Sequence[Sequence[JsonObject]]
+    """For each method, its settings at each strength, cheapest first."""
     max_cost: float
     needs_adapter: Callable[[JsonObject], bool]
 
@@ -38,15 +40,15 @@ class DecoderChoice:
         if not (plain := await _tokens(parent, tasks, lab)):
             lab.note("No decoder was tried: the model reported no tokens, so no cost could be measured.")
             return []
-        climbed = [await self._climb(parent, ladder, tasks, plain, lab) for ladder in ladders]
-        # Each method's strongest comes first. Every child costs its share of the selection.
-        children = [child for rank in zip_longest(*map(reversed, climbed)) for child in rank if child]
+        affordable = [await self._affordable(parent, ladder, tasks, plain, lab) for ladder in ladders]
+        # Each child takes budget from the selection, so only some are kept: each method's strongest first.
+        children = [child for rank in zip_longest(*map(reversed, affordable)) for child in rank if child]
         children = children[: max(allowance // _PROBE_TASKS, len(ladders))]
         for child in children:
             lab.record(Born(candidate=child.id, parent=parent.id, decoder=described(child.decoding)))
         return children
 
-    async def _climb(
+    async def _affordable(
         self, parent: Candidate, ladder: Sequence[JsonObject], tasks: Sequence[Task], plain: int, lab: Lab
     ) -> list[Candidate]:
         within: list[Candidate] = []
@@ -66,7 +68,7 @@ class DecoderChoice:
 
 
 def described(decoding: JsonObject) -> str:
-    """Such as `best-of-n (n = 4)`."""
+    """A decoder's method and settings as text, such as `best-of-n (n = 4)`."""
     settings = ", ".join(f"{key} = {value}" for key, value in decoding.items() if key != "method")
     return f"{decoding['method']} ({settings})" if settings else str(decoding["method"])
 

@@ -1,4 +1,4 @@
-"""Fault-guided tailoring: steps 1 to 5 of a HarnessForge round (arXiv:2606.01779), each step a slot."""
+"""The harness improver: steps 1 to 5 of a HarnessForge round (arXiv:2606.01779), each filled by a part."""
 
 import math
 from collections.abc import Sequence
@@ -17,30 +17,30 @@ from coadapt.tailor.smoke import smoke_test
 
 @dataclass(frozen=True)
 class Tailor:
-    """Roll out the parent, diagnose it, and return up to `children` edits of it that pass a smoke test."""
+    """Runs the parent, diagnoses its failures, and returns up to `children` edits that pass a smoke test."""
 
     children: int
     drafters: Sequence[Propose] = ()
-    rivals: Sequence[ChildWriter] = ()
+    writers: Sequence[ChildWriter] = ()
     tasks: TaskChoice = field(default_factory=Uniform)
     diagnosis: Sequence[Diagnosis] = (Rules(),)
     screens: Sequence[Screen] = ()
 
     async def __call__(self, parent: Candidate, lab: SearchLab, /) -> list[Candidate]:
-        for rival in self.rivals:
-            await rival.prepare(lab)
+        for writer in self.writers:
+            await writer.prepare(lab)
         allowance = lab.allowance()
-        report = await self._examine(parent, min(max(allowance // 3, 4), 32), lab)
+        report = await self._diagnose(parent, min(max(allowance // 3, 4), 32), lab)
         if not report.faults:
             return []
-        # Each child costs its share of the selection that follows, so a small budget gets few.
+        # Each child takes budget from the selection that follows, so a small budget gets few children.
         wanted = min(max(allowance // 15, 2), self.children)
-        children = await self._breed(report, wanted * math.prod(s.surplus for s in self.screens), lab)
+        children = await self._make_children(report, wanted * math.prod(s.surplus for s in self.screens), lab)
         for screen in self.screens:
             children = children and await screen(report, children, wanted, lab)
         return children
 
-    async def _examine(self, parent: Candidate, count: int, lab: SearchLab) -> FailureReport:
+    async def _diagnose(self, parent: Candidate, count: int, lab: SearchLab) -> FailureReport:
         trials = await self.tasks(parent, count, lab)
         attempts = [
             (trial.task, episode) for trial, episode in zip(trials, await lab.run(trials), strict=True)
@@ -55,31 +55,31 @@ class Tailor:
         )
         return FailureReport(parent, attempts, faults)
 
-    async def _breed(self, report: FailureReport, places: int, lab: SearchLab) -> list[Candidate]:
-        """A place that one source cannot fill goes to the others."""
+    async def _make_children(self, report: FailureReport, quota: int, lab: SearchLab) -> list[Candidate]:
+        """Make up to `quota` children. What one proposer does not fill is left to the others."""
         parent = report.parent
-        piles = [await draft(*report, lab) for draft in self.drafters]
+        drafted = [await draft(*report, lab) for draft in self.drafters]
         drafts: dict[str, Proposal] = {}
-        for proposal in filter(None, chain.from_iterable(zip_longest(*piles))):
+        for proposal in filter(None, chain.from_iterable(zip_longest(*drafted))):
             if not self._objection(proposal.edits):
                 drafts.setdefault(proposal.harness.id, proposal)
         proposals = _untried_first(list(drafts.values()), parent, lab.history)
         children: list[Candidate] = []
-        for index, rival in enumerate(self.rivals):
-            if (left := places - len(children)) <= 0:
+        for index, writer in enumerate(self.writers):
+            if (left := quota - len(children)) <= 0:
                 break
-            earned = max(rival.claim(left, lab.history), left - len(proposals))
-            written = await rival(*report, math.ceil(earned / (len(self.rivals) - index)), lab)
-            children += [child for child in written if self._may_enter(child, parent, lab)]
+            claimed = max(writer.claim(left, lab.history), left - len(proposals))
+            written = await writer(*report, math.ceil(claimed / (len(self.writers) - index)), lab)
+            children += [child for child in written if self._passes_screens(child, parent, lab)]
             proposals = _untried_first(proposals, parent, lab.history)
-        rest = proposals[: max(places - len(children), 0)]
+        rest = proposals[: max(quota - len(children), 0)]
         return children + await smoke_test(rest, parent, report.attempts[0][0], lab)
 
     def _objection(self, edits: Sequence[Edit]) -> str:
         return next(filter(None, (screen.objection(edits) for screen in self.screens)), "")
 
-    def _may_enter(self, child: Candidate, parent: Candidate, lab: Lab) -> bool:
-        """A rival is told why not, through the history."""
+    def _passes_screens(self, child: Candidate, parent: Candidate, lab: Lab) -> bool:
+        """Whether no screen objects. An objection is recorded, so that the writer sees it in the history."""
         if objection := self._objection(edits := edits_of(child.id, lab.history)):
             lab.record(Rejected(parent=parent.id, reason=objection, edits=edits))
         return not objection
@@ -88,7 +88,7 @@ class Tailor:
 def _untried_first(
     proposals: Sequence[Proposal], parent: Candidate, history: Sequence[Entry]
 ) -> list[Proposal]:
-    """Consult the archive: drop what has been tried on these weights, and put last what lost elsewhere."""
+    """Drop the proposals already tried with these weights, and move to the end those that lost elsewhere."""
     events = [entry.event for entry in history]
     born = {event.candidate: event.edits for event in events if isinstance(event, Born)}
     survived = {name for event in events if isinstance(event, Selected) for name in event.survivors}

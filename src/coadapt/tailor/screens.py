@@ -1,4 +1,4 @@
-"""What keeps a child out of the selection: the shape of its edits, a short trial, or a forecast."""
+"""Screens, which filter children before the selection by their edits, a short trial or a forecast."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from coadapt.core.lab import SearchLab, Trial
 from coadapt.core.record import JsonObject
 from coadapt.core.task import Task
 from coadapt.tailor.merging import joined
-from coadapt.tailor.opinions import ask_proposer, asked, labelled, number
+from coadapt.tailor.opinions import ask_proposer, describe_task, labelled, number
 from coadapt.tailor.proposers.prompting import clip
 from coadapt.tailor.remedies.proposals import Proposal
 from coadapt.tailor.slots import FailureReport, Screen
@@ -25,9 +25,17 @@ agent's harness. Reason briefly about which will solve more new tasks. End with 
 
 
 class Local(Screen):
-    """A child changes one module, and that is one of `modules`."""
+    """Rejects a child that changes more than one module of the harness, or a module not in `modules`.
+
+    Example:
+        ```toml
+        [search]
+        screens = [{ use = "local", modules = ["action", "memory"] }]
+        ```
+    """
 
     modules: tuple[Module, ...] = Field(default=get_args(Module), min_length=1)
+    """The modules that a child may change, out of `planning`, `action`, `memory` and `wiring`."""
 
     def objection(self, edits: Sequence[Edit]) -> str:
         changed = sorted({edit.module for edit in edits})
@@ -37,7 +45,14 @@ class Local(Screen):
 
 
 class General(Screen):
-    """A child quotes no training task, not even as a worked example."""
+    """Rejects a child that quotes a training task, even as a worked example.
+
+    Example:
+        ```toml
+        [search]
+        screens = ["general"]
+        ```
+    """
 
     def objection(self, edits: Sequence[Edit]) -> str:
         quoted = {task for edit in edits for task in edit.copies}
@@ -45,30 +60,48 @@ class General(Screen):
 
 
 class Validated(Screen):
-    """A child must do better than its parent on up to so many of the `tasks` whose faults led to it."""
+    """Keeps a child only if it scores higher than its parent on the training tasks where faults were found.
+
+    Example:
+        ```toml
+        [search]
+        screens = [{ use = "validated", tasks = 12 }]
+        ```
+    """
 
     needs = ("scores",)
     tasks: int = Field(default=8, ge=1)
+    """The most tasks to run for each child. Fewer are run if the budget is short."""
 
     async def __call__(
-        self, report: FailureReport, children: list[Candidate], places: int, lab: SearchLab
+        self, report: FailureReport, children: list[Candidate], quota: int, lab: SearchLab
     ) -> list[Candidate]:
-        blamed = {evidence.task for fault in report.faults for evidence in fault.evidence}
-        tasks = [task for task in _tasks(report) if task.id in blamed][: self.tasks]
+        failed = {evidence.task for fault in report.faults for evidence in fault.evidence}
+        tasks = [task for task in _tasks(report) if task.id in failed][: self.tasks]
         gains = await _gains(report.parent, children, tasks, lab)
         kept = [child for child in children if gains[child.id] > 0]
-        return _only(
+        return _reject_others(
             kept, children, "It did no better on the failed tasks that it was made for.", report, lab
         )
 
 
 class MergeWinners(Screen):
-    """Each module's best child goes on if it beats the parent on this round's tasks. So does their sum."""
+    """Keeps the best child for each module, and adds one child that merges their edits.
+
+    The children are run on this round's training tasks, and one that does not beat the parent is dropped. An
+    edit that conflicts with a better one is left out of the merge.
+
+    Example:
+        ```toml
+        [search]
+        screens = ["local", "merge_winners"]
+        ```
+    """
 
     needs = ("scores",)
 
     async def __call__(
-        self, report: FailureReport, children: list[Candidate], places: int, lab: SearchLab
+        self, report: FailureReport, children: list[Candidate], quota: int, lab: SearchLab
     ) -> list[Candidate]:
         parent, tasks = report.parent, _tasks(report)
         gains = await _gains(parent, children, tasks, lab)
@@ -80,35 +113,48 @@ class MergeWinners(Screen):
         for child in winners:
             if harness := joined(parent.harness, merged.harness, child.harness):
                 merged = Proposal(harness, merged.edits + edits_of(child.id, lab.history))
-        _only(winners, children, "It was not the best gain in its module.", report, lab)
+        _reject_others(winners, children, "It was not the best gain in its module.", report, lab)
         if merged.harness in [each.harness for each in (parent, *children)]:
             return winners
         return await smoke_test([merged], parent, tasks[0], lab) + winners
 
 
 class Forecast(Screen):
-    """Of `times` as many children as there are places, the proposer's favourites go on.
+    """Has extra children proposed, and keeps those that the proposer predicts will score best.
 
-    The children stand in a ring, and each is A against the next `bouts` and so B as often, which cancels a
-    taste for either letter. They are ranked by their mean forecast chance of winning.
+    The children are arranged in a ring, and each is compared with the next `bouts`. Each is therefore shown
+    first as often as second, which cancels any bias towards either position. They are ranked by their mean
+    predicted chance of winning.
+
+    Example:
+        ```toml
+        [search]
+        screens = [{ use = "forecast", times = 3 }]
+
+        [proposer]
+        name = "a-strong-model"
+        url = "http://127.0.0.1:8001/v1"
+        ```
     """
 
     needs = ("proposer",)
     times: int = Field(default=2, ge=2, le=8)
+    """How many children are proposed for each one that is kept."""
     bouts: int = Field(default=2, ge=1)
+    """With how many of the following children each child is compared. Each comparison is one request."""
     confidence: float = Field(default=0.6, ge=0.5, le=1)
-    """A forecast that is less sure counts as a draw."""
+    """A prediction with a lower confidence than this counts as a draw."""
 
     @property
     def surplus(self) -> int:
         return self.times
 
     async def __call__(
-        self, report: FailureReport, children: list[Candidate], places: int, lab: SearchLab
+        self, report: FailureReport, children: list[Candidate], quota: int, lab: SearchLab
     ) -> list[Candidate]:
-        if len(children) <= places:
+        if len(children) <= quota:
             return children
-        summary, chances = _report(report, lab), defaultdict(list)
+        summary, chances = _facts(report, lab), defaultdict(list)
         for index, one in enumerate(children):
             for step in range(1, min(self.bouts, len(children) - 1) + 1):
                 other = children[(index + step) % len(children)]
@@ -117,12 +163,14 @@ class Forecast(Screen):
                 chances[one.id].append(chance)
                 chances[other.id].append(1 - chance)
         ranked = sorted(children, key=lambda child: -round(fmean(chances[child.id]), 9))
-        return _only(ranked[:places], children, "It was forecast to lose, so it was not run.", report, lab)
+        return _reject_others(
+            ranked[:quota], children, "It was forecast to lose, so it was not run.", report, lab
+        )
 
     def chance(self, reply: str) -> float:
-        """That A wins."""
-        sure = number(reply, "confidence", self.confidence, 1) or 0.5
-        return {"A": sure, "B": 1 - sure}.get(labelled(reply, "winner").upper().rstrip("."), 0.5)
+        """The probability that A wins, according to the proposer's reply."""
+        confidence = number(reply, "confidence", self.confidence, 1) or 0.5
+        return {"A": confidence, "B": 1 - confidence}.get(labelled(reply, "winner").upper().rstrip("."), 0.5)
 
 
 def _tasks(report: FailureReport) -> list[Task]:
@@ -132,13 +180,16 @@ def _tasks(report: FailureReport) -> list[Task]:
 async def _gains(
     parent: Candidate, children: Sequence[Candidate], tasks: Sequence[Task], lab: SearchLab
 ) -> dict[str, float]:
-    """Each child's mean gain on as many of the tasks as can be afforded. One that it quotes says nothing."""
+    """Each child's mean gain over the parent, on as many of the tasks as the budget allows.
+
+    A task that the child quotes is skipped, since a gain on it would mean nothing.
+    """
     gains, each = {}, max(lab.allowance() // len(children), 3)
     for child in children:
         quoted = {task for edit in edits_of(child.id, lab.history) for task in edit.copies}
-        fair = [task for task in tasks if task.id not in quoted][:each]
+        unquoted = [task for task in tasks if task.id not in quoted][:each]
         episodes = await lab.run(
-            [Trial(candidate=who, task=task) for task in fair for who in (parent, child)]
+            [Trial(candidate=who, task=task) for task in unquoted for who in (parent, child)]
         )
         pairs = zip((e.value for e in episodes[::2]), (e.value for e in episodes[1::2]), strict=True)
         gains[child.id] = fmean(
@@ -147,9 +198,10 @@ async def _gains(
     return gains
 
 
-def _only(
+def _reject_others(
     kept: list[Candidate], children: Sequence[Candidate], reason: str, report: FailureReport, lab: SearchLab
 ) -> list[Candidate]:
+    """Record each child that is not in `kept` as rejected, and return `kept`."""
     for child in children:
         if child not in kept:
             lab.record(
@@ -158,12 +210,12 @@ def _only(
     return kept
 
 
-def _report(report: FailureReport, lab: SearchLab) -> JsonObject:
-    """Counted from the data, so that no model's guess passes for a fact."""
+def _facts(report: FailureReport, lab: SearchLab) -> JsonObject:
+    """Facts about the agent and its tasks for the forecast. They are counted, not written by a model."""
     return {
         "training tasks": len(lab.tasks),
         "tools": [tool.name for tool in lab.tools],
-        "samples": [asked(task) for task in _tasks(report)[:3]],
+        "samples": [describe_task(task) for task in _tasks(report)[:3]],
         "episodes": len(report.attempts),
         "faults": [f"{len(f.evidence)} of {f.kind}, such as: {f.evidence[0].detail}" for f in report.faults],
     }

@@ -1,4 +1,4 @@
-"""From proposals to children."""
+"""Turn proposals into children, by admitting and smoke-testing them."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ from coadapt.tailor.remedies.proposals import Proposal
 async def smoke_test(
     proposals: Sequence[Proposal], parent: Candidate, task: Task, lab: Lab
 ) -> list[Candidate]:
-    """The proposals that the kernel admits and that get through a real task without crashing."""
+    """The children that the kernel admits and that run `task` without a crash. Each outcome is recorded."""
     admitted = []
     for harness, edits in proposals:
         child = parent.but(harness=harness)

@@ -1,4 +1,4 @@
-"""Attack the kind of failure on which edits have paid, after ActiveSaddler."""
+"""Choose tasks by the kind of fault on which edits have helped most, after ActiveSaddler."""
 
 import math
 from collections import defaultdict
@@ -19,14 +19,25 @@ EXPLORE = ""
 
 
 class Bandit(TaskChoice):
-    """Each kind of fault is an arm, whose reward is the share of its tasks that the next parent solves.
+    """Picks one kind of fault with a multi-armed bandit, and chooses the tasks that failed in that way.
 
-    One more arm draws from the deck, and its reward is the share of episodes with a fault of a new kind.
+    Each kind of fault is an arm, whose reward is the share of its tasks that the next parent solves. One more
+    arm draws tasks as `uniform` does, and its reward is the share of episodes with a new kind of fault. The
+    arm with the highest discounted upper confidence bound is picked:
+    `mean + exploration * sqrt(log(n) / n_arm)`, where each past pull has the weight `discount ^ age`.
+
+    Example:
+        ```toml
+        [search]
+        tasks = { use = "bandit", exploration = 1.0 }
+        ```
     """
 
     needs = ("scores",)
     discount: float = Field(default=0.8, gt=0, le=1)
+    """The factor by which the weight of a past pull shrinks with each new pull. 1 forgets nothing."""
     exploration: FiniteFloat = Field(default=0.5, ge=0)
+    """The weight of the bonus for arms that have rarely been pulled."""
 
     async def __call__(self, parent: Candidate, count: int, lab: SearchLab) -> list[Trial]:
         events = [entry.event for entry in lab.history]
@@ -43,31 +54,34 @@ class Bandit(TaskChoice):
         return trials_on(arms.get(arm, ()), parent, count, lab)
 
     def index(self, arm: str, past: Sequence[tuple[str, float]]) -> float:
-        """Discounted UCB: mean + exploration sqrt(log(n) / n_arm), where a pull weighs discount^age."""
-        weighed = [(name, reward, self.discount**age) for age, (name, reward) in enumerate(reversed(past))]
-        pulls = sum(weight for name, _, weight in weighed if name == arm)
+        """The discounted upper confidence bound of `arm`. `past` holds each pull's arm and reward."""
+        weighted = [(name, reward, self.discount**age) for age, (name, reward) in enumerate(reversed(past))]
+        pulls = sum(weight for name, _, weight in weighted if name == arm)
         if not pulls:
             return math.inf
-        mean = sum(reward * weight for name, reward, weight in weighed if name == arm) / pulls
-        return mean + self.exploration * math.sqrt(math.log(sum(weight for *_, weight in weighed)) / pulls)
+        mean = sum(reward * weight for name, reward, weight in weighted if name == arm) / pulls
+        return mean + self.exploration * math.sqrt(math.log(sum(weight for *_, weight in weighted)) / pulls)
 
 
 async def _reward(
-    arm: str, diagnoses: Sequence[Diagnosed], parent: Candidate, most: int, lab: SearchLab
+    arm: str, diagnoses: Sequence[Diagnosed], parent: Candidate, max_tasks: int, lab: SearchLab
 ) -> float:
+    """The reward of the last pull, which was of `arm`."""
     *earlier, last = diagnoses
     if arm == EXPLORE:
         known = {fault.kind for diagnosis in earlier for fault in diagnosis.faults}
         return sum(len(fault.evidence) for fault in last.faults if fault.kind not in known) / last.episodes
     failed = {evidence.task for fault in last.faults if fault.kind == arm for evidence in fault.evidence}
-    trials = [Trial(candidate=parent, task=task) for task in lab.tasks if task.id in failed][:most]
+    trials = [Trial(candidate=parent, task=task) for task in lab.tasks if task.id in failed][:max_tasks]
     scores = [episode.value for episode in await lab.run(trials) if episode.value is not None]
     return fmean([score >= 1 for score in scores] or [0])
 
 
 def _open_arms(diagnoses: Sequence[Diagnosed], lab: SearchLab) -> dict[str, set[str]]:
-    """The tasks that failed when last run, by the kind of their latest fault."""
-    latest = {play.task: play.value for play in lab.played if not play.guided and not play.is_sample}
+    """The tasks that failed when last run, grouped by the kind of their latest fault."""
+    latest = {
+        summary.task: summary.value for summary in lab.played if not summary.guided and not summary.is_sample
+    }
     faults = [fault for diagnosis in diagnoses for fault in diagnosis.faults]
     arms = defaultdict(set)
     for task, kind in {evidence.task: fault.kind for fault in faults for evidence in fault.evidence}.items():

@@ -16,7 +16,7 @@ from coadapt.tailor.diagnosis.tool_calls import moves, own_steps, own_tools
 from coadapt.taskset import solution
 
 LONG_RESULT = 2000
-"""Characters of a tool's result beyond which a model tends to lose the thread."""
+"""A tool result with more characters than this is a `long_result` fault, since it can distract a model."""
 
 OWNERS: dict[str, Module] = {
     "no_call": "action",
@@ -38,6 +38,7 @@ OWNERS: dict[str, Module] = {
     "wrong_answer": "memory",
     "crash": "wiring",
 }
+"""The module of the harness that is responsible for each kind of fault."""
 
 
 class BadStep(NamedTuple):
@@ -47,7 +48,7 @@ class BadStep(NamedTuple):
 
 
 def diagnose(attempts: Iterable[tuple[Task, Episode]], tools: Sequence[Tool]) -> tuple[Fault, ...]:
-    """The faults behind the episodes that scored under 1, commonest first."""
+    """The faults in the episodes that scored under 1, the most frequent first."""
     evidence = defaultdict(list)
     for task, episode in attempts:
         if episode.value is not None and episode.value < 1:
@@ -61,19 +62,19 @@ def diagnose(attempts: Iterable[tuple[Task, Episode]], tools: Sequence[Tool]) ->
 
 
 def _first_bad_step(task: Task, episode: Episode, tools: Sequence[Tool]) -> BadStep:
-    """Of two findings at one step, the one that is yielded first is the more exact."""
+    """The earliest bad step. Of two findings at one step, the first is the more specific, and is kept."""
     solved = solution(task)
     expected = solved.calls if solved and (solved.calls or task.tools) else None
     findings = [
         *_bad_calls(episode, tools),
-        *_departures(episode, expected),
+        *_unexpected_calls(episode, expected),
         *_bad_ends(episode, tools, expected),
     ]
     return min(findings, key=lambda finding: finding.step)
 
 
 def _bad_calls(episode: Episode, tools: Sequence[Tool]) -> Iterator[BadStep]:
-    """What is wrong with a call whatever the task."""
+    """The calls that are wrong whatever the task is."""
     known = {tool.name: tool for tool in tools}
     made: list[tuple[str, object]] = []
     for index, call, status, output in moves(episode):
@@ -92,17 +93,17 @@ def _bad_calls(episode: Episode, tools: Sequence[Tool]) -> Iterator[BadStep]:
         made.append((call.name, call.arguments))
 
 
-def _departures(episode: Episode, expected: Sequence[ToolCall] | None) -> Iterator[BadStep]:
-    """Calls that the reference does not make, in any order."""
+def _unexpected_calls(episode: Episode, expected: Sequence[ToolCall] | None) -> Iterator[BadStep]:
+    """The calls that the reference does not make. The order of the calls is ignored."""
     left = list(expected or ())
     for index, call, _, _ in moves(episode) if expected is not None else ():
-        namesakes = [wanted for wanted in left if wanted.name == call.name]
-        match = next((wanted for wanted in namesakes if wanted.arguments == call.arguments), None)
+        same_name = [wanted for wanted in left if wanted.name == call.name]
+        match = next((wanted for wanted in same_name if wanted.arguments == call.arguments), None)
         if match:
             left.remove(match)
-        elif namesakes:
+        elif same_name:
             yield BadStep(
-                index, "wrong_arguments", f"{call.name} got {call.arguments}, not {namesakes[0].arguments}."
+                index, "wrong_arguments", f"{call.name} got {call.arguments}, not {same_name[0].arguments}."
             )
         elif left:
             yield BadStep(index, "wrong_tool", f"{call.name} was called where {left[0].name} was needed.")
@@ -113,6 +114,7 @@ def _departures(episode: Episode, expected: Sequence[ToolCall] | None) -> Iterat
 def _bad_ends(
     episode: Episode, tools: Sequence[Tool], expected: Sequence[ToolCall] | None
 ) -> Iterator[BadStep]:
+    """What is wrong with how the episode ended. The last finding, `wrong_answer`, is the fallback."""
     steps = own_steps(episode)
     last, final = max(len(steps) - 1, 0), steps[-1] if steps else None
     reply = final.reply if isinstance(final, ModelStep) else None

@@ -1,4 +1,4 @@
-"""The parts of the slot `diagnosis`."""
+"""The built-in parts of `[search] diagnosis`."""
 
 import json
 import re
@@ -15,7 +15,14 @@ from coadapt.core.lab import SearchLab
 from coadapt.core.record import JsonObject
 from coadapt.tailor.diagnosis.faults import OWNERS, diagnose
 from coadapt.tailor.diagnosis.tool_calls import moves, own_tools
-from coadapt.tailor.opinions import SENTENCE, Poll, ask_proposer, asked, conduct, labelled
+from coadapt.tailor.opinions import (
+    SENTENCE,
+    AgentQuestion,
+    ask_proposer,
+    describe_run,
+    describe_task,
+    labelled,
+)
 from coadapt.tailor.slots import Diagnosis, FailureReport
 
 _MODULES: dict[str, Module] = {name: name for name in get_args(Module)}
@@ -26,15 +33,15 @@ _CRITIC = """An agent is a model inside a harness, and these runs of it failed. 
 planning (steps, checks, when to stop, the answer's form), action (how tools are described, called and
 retried), memory (what the model is shown), wiring, or model (no edit to the harness would help).
 Reply with one line for each run, as `number: owner: the smallest edit that would mend it`."""
-_SELF_REPORT = Poll(
+_SELF_REPORT = AgentQuestion(
     "This was your own run, and it failed. In the first person and in a sentence, say what in your "
     "instructions, tools or memory helped or hindered you.",
     SENTENCE,
 )
 
 
-class Sign(NamedTuple):
-    """One piece of a fault's evidence."""
+class Finding(NamedTuple):
+    """One episode's evidence for a fault, with the fault's kind and module."""
 
     kind: str
     module: Module
@@ -42,31 +49,57 @@ class Sign(NamedTuple):
 
 
 class Rules(Diagnosis):
-    """The first bad step of each episode that scored under 1, found by rules over its trace."""
+    """Finds the first bad step of each episode that scored under 1, by fixed rules over its trace.
+
+    Each kind of bad step, such as `unknown_tool` or `stopped_early`, belongs to one module of the harness. No
+    model is asked.
+
+    Example:
+        ```toml
+        [search]
+        diagnosis = ["rules"]
+        ```
+    """
 
     needs = ("scores",)
 
     async def __call__(self, report: FailureReport, lab: SearchLab) -> tuple[Fault, ...]:
-        return _faults(_signs([*report.faults, *diagnose(report.attempts, lab.tools)]))
+        return _faults(_findings([*report.faults, *diagnose(report.attempts, lab.tools)]))
 
 
 class Violations(Diagnosis):
-    """The first call of each episode that the kernel denied, whatever else went wrong."""
+    """Reports the first call that the kernel denied in each episode, whatever else went wrong.
+
+    Example:
+        ```toml
+        [search]
+        diagnosis = ["violations"]
+        ```
+    """
 
     async def __call__(self, report: FailureReport, lab: SearchLab) -> tuple[Fault, ...]:
-        signs = list(_signs(report.faults))
+        findings = list(_findings(report.faults))
         for _, episode in report.attempts:
-            if move := next((move for move in moves(episode) if move.status == "denied"), None):
-                detail = f"{move.call.name} with {move.call.arguments}: {move.output}"
-                signs.append(_sign("violation", episode, detail, move.step))
-        return _faults(signs)
+            if denied := next((move for move in moves(episode) if move.status == "denied"), None):
+                detail = f"{denied.call.name} with {denied.call.arguments}: {denied.output}"
+                findings.append(_finding("violation", episode, detail, denied.step))
+        return _faults(findings)
 
 
 class Recurring(Diagnosis):
-    """Of the faults so far, those of these `modules` that show on at least so many `tasks`."""
+    """Keeps only the faults found so far that appear on several tasks and belong to the given modules.
+
+    Example:
+        ```toml
+        [search]
+        diagnosis = ["rules", { use = "recurring", modules = ["action"], tasks = 3 }]
+        ```
+    """
 
     modules: tuple[Module, ...] = tuple(_MODULES.values())
+    """The modules whose faults are kept, out of `planning`, `action`, `memory` and `wiring`."""
     tasks: int = Field(default=2, ge=1)
+    """The fewest different tasks on which a fault must appear."""
 
     async def __call__(self, report: FailureReport, lab: SearchLab) -> tuple[Fault, ...]:
         ours = (fault for fault in report.faults if fault.module in self.modules)
@@ -74,70 +107,122 @@ class Recurring(Diagnosis):
 
 
 class Critic(Diagnosis):
-    """The proposer reads failed runs. Those that it blames on the model are left to training.
+    """Has the proposer read failed episodes, and say whether the harness or the model is at fault.
 
-    A kind of fault goes altogether if all of its runs that were read go.
+    Episodes that it blames on the model are dropped, and left to training. For the others it names the module
+    and suggests an edit. A kind of fault is dropped entirely if every episode of that kind that it judged is
+    blamed on the model.
+
+    Example:
+        ```toml
+        [search]
+        diagnosis = ["rules", "critic"]
+
+        [proposer]
+        name = "a-strong-model"
+        url = "http://127.0.0.1:8001/v1"
+        ```
     """
 
     needs = ("proposer",)
     runs: int = Field(default=12, ge=1)
+    """The most failed episodes that the proposer reads. They are spread over the kinds of fault."""
 
     async def __call__(self, report: FailureReport, lab: SearchLab) -> tuple[Fault, ...]:
         if not (read := _some_of_each(report.faults, self.runs)):
             return ()
         runs: JsonObject = {
-            str(n): _story(sign, report) | {"fault": sign.kind, "detail": sign.evidence.detail}
-            for n, sign in enumerate(read, 1)
+            str(n): _describe(finding, report) | {"fault": finding.kind, "detail": finding.evidence.detail}
+            for n, finding in enumerate(read, 1)
         }
         reply = await ask_proposer(_CRITIC, runs, lab)
         lines = re.findall(rf"(?im)^\W*(\d{{1,4}})\W+({'|'.join(_MODULES)}|model)\b\W*(.*)$", reply)
         rulings = {read[int(n) - 1]: (owner.lower(), edit) for n, owner, edit in lines if n in runs}
         if not rulings:
             lab.note("The critic's reply named no run, so the faults stand as the rules found them.")
-        kept = {sign: ruling for sign, ruling in rulings.items() if ruling[0] in _MODULES}
-        excused = {sign.kind for sign in rulings} - {sign.kind for sign in kept}
-        owners = {sign.kind: _MODULES[owner] for sign, (owner, _) in reversed(kept.items())}
-        advised = [_annotated(sign, "The critic advises", edit) for sign, (_, edit) in kept.items()]
-        unread = [sign for sign in _signs(report.faults) if sign not in rulings and sign.kind not in excused]
-        return _faults(sign._replace(module=owners.get(sign.kind, sign.module)) for sign in advised + unread)
+        kept = {finding: ruling for finding, ruling in rulings.items() if ruling[0] in _MODULES}
+        excused = {finding.kind for finding in rulings} - {finding.kind for finding in kept}
+        owners = {finding.kind: _MODULES[owner] for finding, (owner, _) in reversed(kept.items())}
+        advised = [_annotated(finding, "The critic advises", edit) for finding, (_, edit) in kept.items()]
+        unread = [
+            finding
+            for finding in _findings(report.faults)
+            if finding not in rulings and finding.kind not in excused
+        ]
+        return _faults(
+            finding._replace(module=owners.get(finding.kind, finding.module)) for finding in advised + unread
+        )
 
 
 class SelfReport(Diagnosis):
-    """The agent's own account of some failed runs is added to their evidence."""
+    """Asks the agent's model what helped or hindered it in failed episodes, and adds that to the evidence.
+
+    A proposer reads these accounts. The remedy library does not.
+
+    Example:
+        ```toml
+        [search]
+        diagnosis = ["rules", { use = "self_report", runs = 4 }]
+        ```
+    """
 
     runs: int = Field(default=6, ge=1)
+    """The most failed episodes to ask about. They are spread over the kinds of fault."""
 
     async def __call__(self, report: FailureReport, lab: SearchLab) -> tuple[Fault, ...]:
         read = _some_of_each(report.faults, self.runs)
-        told: JsonObject = {"instructions": report.parent.harness.files.get("prompt.md", "")[:1500]}
-        replies = await _SELF_REPORT([told | _story(sign, report) for sign in read], report.parent, lab)
+        context: JsonObject = {"instructions": report.parent.harness.files.get("prompt.md", "")[:1500]}
+        replies = await _SELF_REPORT(
+            [context | _describe(finding, report) for finding in read], report.parent, lab
+        )
         said = dict(zip(read, replies, strict=True))
-        return _faults(_annotated(s, "The agent says", said.get(s, "")) for s in _signs(report.faults))
+        return _faults(_annotated(s, "The agent says", said.get(s, "")) for s in _findings(report.faults))
 
 
 class SelfCheck(Diagnosis):
-    """The agent's model checks each run against the request, and names its fault. It needs no score."""
+    """Has the agent's model check each episode against the request, and name any fault. Needs no score.
+
+    Example:
+        ```toml
+        [search]
+        diagnosis = ["self_check"]
+        ```
+    """
 
     async def __call__(self, report: FailureReport, lab: SearchLab) -> tuple[Fault, ...]:
         has_tools = lab.tools or any(task.tools or own_tools(episode) for task, episode in report.attempts)
         possible = _VISIBLE if has_tools else _WITHOUT_TOOLS
-        records = [asked(task) | conduct(episode) for task, episode in report.attempts]
-        replies, signs = await _check(possible)(records, report.parent, lab), list(_signs(report.faults))
+        records = [describe_task(task) | describe_run(episode) for task, episode in report.attempts]
+        replies, findings = (
+            await _check(possible)(records, report.parent, lab),
+            list(_findings(report.faults)),
+        )
         kinds = [labelled(reply, "fault").lower().rstrip(".") for reply in replies]
         if not {"none", *possible} & set(kinds):
             lab.note("The agent's model gave no check of its own runs that could be read.")
         for (_, episode), reply, kind in zip(report.attempts, replies, kinds, strict=True):
             if kind in possible:
-                signs.append(_sign(kind, episode, " ".join(reply.split())))
-        return _faults(signs)
+                findings.append(_finding(kind, episode, " ".join(reply.split())))
+        return _faults(findings)
 
 
 class Disagreement(Diagnosis):
-    """A run that differs from the commonest run of its task is taken to be wrong. It needs no score."""
+    """Treats an episode as faulty if it differs from the most common outcome on its task. Needs no score.
+
+    It compares the tools called, their arguments and the answer. It needs several episodes of each task,
+    which `tasks = "coreset"` provides.
+
+    Example:
+        ```toml
+        [search]
+        tasks = "coreset"
+        diagnosis = ["disagreement"]
+        ```
+    """
 
     async def __call__(self, report: FailureReport, lab: SearchLab) -> tuple[Fault, ...]:
-        signs, groups = list(_signs(report.faults)), defaultdict(list)
-        known = {sign.evidence.episode for sign in signs}
+        findings, groups = list(_findings(report.faults)), defaultdict(list)
+        known = {finding.evidence.episode for finding in findings}
         for task, episode in report.attempts:
             groups[task.id].append(episode)
         for group in groups.values():
@@ -149,12 +234,14 @@ class Disagreement(Diagnosis):
                 if found := next(
                     ((kind, ours, theirs) for kind, ours, theirs in pieces if ours != theirs), None
                 ):
-                    signs.append(_sign(found[0], episode, f"It gave {found[1]}, and another run {found[2]}."))
-        return _faults(signs)
+                    findings.append(
+                        _finding(found[0], episode, f"It gave {found[1]}, and another run {found[2]}.")
+                    )
+        return _faults(findings)
 
 
-def _check(kinds: list[str]) -> Poll:
-    return Poll(
+def _check(kinds: list[str]) -> AgentQuestion:
+    return AgentQuestion(
         "Check one run of an agent against what was asked. Give your reason in a sentence. End with the line "
         f"`Fault: none` if it did all of it, and otherwise `Fault: x`, with x one of: {', '.join(kinds)}.",
         rf'{SENTENCE} "\nFault: " ({" | ".join(map(json.dumps, ["none", *kinds]))})',
@@ -167,36 +254,37 @@ def _outcome(episode: Episode) -> tuple[str, str, str]:
     return json.dumps(names), json.dumps(arguments, sort_keys=True), " ".join(episode.answer.lower().split())
 
 
-def _sign(kind: str, episode: Episode, detail: str, step: int | None = None) -> Sign:
+def _finding(kind: str, episode: Episode, detail: str, step: int | None = None) -> Finding:
     step = max(len(episode.steps) - 1, 0) if step is None else step
-    return Sign(
+    return Finding(
         kind, OWNERS[kind], Evidence(episode=episode.id, task=episode.task, step=step, detail=detail[:300])
     )
 
 
-def _signs(faults: Iterable[Fault]) -> Iterator[Sign]:
-    return (Sign(fault.kind, fault.module, evidence) for fault in faults for evidence in fault.evidence)
+def _findings(faults: Iterable[Fault]) -> Iterator[Finding]:
+    return (Finding(fault.kind, fault.module, evidence) for fault in faults for evidence in fault.evidence)
 
 
-def _faults(signs: Iterable[Sign]) -> tuple[Fault, ...]:
-    """The commonest first."""
+def _faults(findings: Iterable[Finding]) -> tuple[Fault, ...]:
+    """Group findings into faults, the most frequent first."""
     found = defaultdict(list)
-    for kind, module, evidence in dict.fromkeys(signs):
+    for kind, module, evidence in dict.fromkeys(findings):
         found[kind, module].append(evidence)
     faults = [Fault(kind=kind, module=module, evidence=tuple(all_)) for (kind, module), all_ in found.items()]
     return tuple(sorted(faults, key=lambda fault: -len(fault.evidence)))
 
 
-def _some_of_each(faults: Iterable[Fault], count: int) -> list[Sign]:
-    in_turn = chain.from_iterable(zip_longest(*(_signs([fault]) for fault in faults)))
-    return list(filter(None, in_turn))[:count]
+def _some_of_each(faults: Iterable[Fault], count: int) -> list[Finding]:
+    """Up to `count` findings, taken from each fault in turn."""
+    interleaved = chain.from_iterable(zip_longest(*(_findings([fault]) for fault in faults)))
+    return list(filter(None, interleaved))[:count]
 
 
-def _story(sign: Sign, report: FailureReport) -> JsonObject:
-    task, episode = next(attempt for attempt in report.attempts if attempt[1].id == sign.evidence.episode)
-    return asked(task) | conduct(episode)
+def _describe(finding: Finding, report: FailureReport) -> JsonObject:
+    task, episode = next(attempt for attempt in report.attempts if attempt[1].id == finding.evidence.episode)
+    return describe_task(task) | describe_run(episode)
 
 
-def _annotated(sign: Sign, who: str, words: str) -> Sign:
-    detail = f"{sign.evidence.detail} {who}: {' '.join(words.split())[:300]}"
-    return sign._replace(evidence=sign.evidence.but(detail=detail)) if words.strip() else sign
+def _annotated(finding: Finding, who: str, words: str) -> Finding:
+    detail = f"{finding.evidence.detail} {who}: {' '.join(words.split())[:300]}"
+    return finding._replace(evidence=finding.evidence.but(detail=detail)) if words.strip() else finding

@@ -11,7 +11,7 @@ _FAILURE = re.compile(r"(?i)\W*(traceback|\w*(error|exception))\b")
 
 
 class CallResult(NamedTuple):
-    """`step` is an index in `Episode.steps`, and `status` is that of an `Outcome`."""
+    """A tool call and its result. `step` is an index in `Episode.steps`, and `status` is an `Outcome`'s."""
 
     step: int
     call: ToolCall
@@ -20,7 +20,11 @@ class CallResult(NamedTuple):
 
 
 def moves(episode: Episode) -> Iterator[CallResult]:
-    """A program's results are read from its later requests, where a failure is known only by its words."""
+    """Each tool call of an episode, with its result.
+
+    For a user's own program, the results are read from its later requests, and a failure is recognised only
+    by its wording.
+    """
     results = {
         message.call_id: message.content
         for step in episode.model_steps
@@ -37,7 +41,7 @@ def moves(episode: Episode) -> Iterator[CallResult]:
 
 
 def own_steps(episode: Episode) -> list[Step]:
-    """The episode's steps up to the agent's last move, without the asides that followed it."""
+    """The episode's steps up to the agent's last action, without any side requests that followed it."""
     steps = list(episode.steps)
     while steps and isinstance(steps[-1], ModelStep) and is_aside(steps[-1].request):
         steps.pop()
@@ -45,7 +49,7 @@ def own_steps(episode: Episode) -> list[Step]:
 
 
 def is_aside(request: Request) -> bool:
-    """Whether the harness asks the model in another role, such as a critic's."""
+    """Whether this is a side request, in which the harness asks the model to play a role such as critic."""
     return request.tool_choice == "none" and not request.tools
 
 

@@ -1,6 +1,7 @@
-"""Every harness that was tried, with its scores on training tasks. Of validation it knows only who survived.
+"""The archive: every harness that was tried, with its scores on training tasks.
 
-Nothing here is stored: a resumed run builds it again from the same episodes and answers.
+All that it knows of validation is which candidates survived. It is not stored: a resumed run rebuilds it from
+the same episodes and answers.
 """
 
 from collections.abc import Iterable, Sequence
@@ -20,9 +21,9 @@ SHOWN_IN_FULL = 3
 class Archive:
     candidates: dict[str, Candidate] = field(default_factory=dict)
     scores: dict[str, dict[str, float]] = field(default_factory=dict)
-    """By candidate, then by task."""
+    """Training scores, by candidate id and then by task id."""
     failures: dict[str, str] = field(default_factory=dict)
-    """A trace of each child that failed a smoke task. Mending one fault may only uncover the next."""
+    """A trace of each child that failed a task in its smoke test. Fixing one fault often uncovers another."""
 
     def add(self, candidate: Candidate, episodes: Iterable[Episode]) -> None:
         self.candidates[candidate.id] = candidate
@@ -38,12 +39,12 @@ class Archive:
         return {task for scores in self.scores.values() for task in scores}
 
     def wins(self, one: str, other: str) -> int:
-        """On how many of the tasks that both have run `one` scores higher."""
+        """The number of tasks on which `one` scores higher than `other`, among those that both have run."""
         theirs = self.scores[other]
         return sum(score > theirs[task] for task, score in self.scores[one].items() if task in theirs)
 
     def front(self) -> list[str]:
-        """The Pareto front, with each task an objective. Two candidates are compared where both have run."""
+        """The Pareto front, with each task as an objective. A pair is compared on tasks that both ran."""
         return [
             name
             for name in self.scores
@@ -51,12 +52,17 @@ class Archive:
         ]
 
     def complement(self, parent: Candidate, history: Sequence[Entry]) -> tuple[Candidate, Candidate] | None:
-        """The survivor of another branch that best fills `parent`'s gaps, and their last common ancestor."""
+        """A survivor to merge with `parent`, and their last common ancestor, or None.
+
+        Each of the two must beat the other on some task. The survivor that does so most often is chosen.
+        """
         selections = [entry.event for entry in history if isinstance(entry.event, Selected)]
-        survivors, line = selections[-1].survivors if selections else (), _ancestry(parent.id, history)
-        rivals = [name for name in survivors if name in self.scores and self.wins(parent.id, name)]
-        for name in sorted(rivals, key=lambda name: -self.wins(name, parent.id)):
-            fork = next((one for one in _ancestry(name, history) if one in line and one in self.scores), None)
+        survivors, lineage = selections[-1].survivors if selections else (), _ancestry(parent.id, history)
+        others = [name for name in survivors if name in self.scores and self.wins(parent.id, name)]
+        for name in sorted(others, key=lambda name: -self.wins(name, parent.id)):
+            fork = next(
+                (one for one in _ancestry(name, history) if one in lineage and one in self.scores), None
+            )
             if fork and self.wins(name, parent.id):
                 partner, ancestor = self.candidates[name], self.candidates[fork]
                 if ancestor.harness not in (parent.harness, partner.harness):
@@ -64,7 +70,11 @@ class Archive:
         return None
 
     def describe(self, parent: Candidate, history: Sequence[Entry]) -> str:
-        """The latest children and their fates, and in full those that have something to teach."""
+        """The latest children and what became of them, as text for the proposer.
+
+        A child's diff is included if it is on the Pareto front and beats `parent` on some task, or if it is a
+        recent child of `parent` that still failed a task.
+        """
         events = [entry.event for entry in history]
         judged = {its.candidate for event in events if isinstance(event, Selected) for its in event.standings}
         kept = {name for event in events if isinstance(event, Selected) for name in event.survivors}
@@ -75,10 +85,10 @@ class Archive:
         failed = [name for name in children if name in self.failures][-SHOWN_IN_FULL:]
         for born in [event for event in events if isinstance(event, Born) and event.edits][-SHOWN:]:
             name = born.candidate
-            fate = "survived" if name in kept else "lost" if name in judged else "not yet judged"
-            fate += ", and is the harness above" if name == parent.id else ""
+            status = "survived" if name in kept else "lost" if name in judged else "not yet judged"
+            status += ", and is the harness above" if name == parent.id else ""
             edits = "; ".join(f"{edit.name} ({edit.module}): {clip(edit.reason, 400)}" for edit in born.edits)
-            lines.append(f"- [{fate}{self._record(name)}] {edits}")
+            lines.append(f"- [{status}{self._score_text(name)}] {edits}")
             wins = self.wins(name, parent.id) if name in front else 0
             if wins or name in failed:
                 diff = clip(parent.harness.diff(self.candidates[name].harness), 4000)
@@ -91,13 +101,13 @@ class Archive:
         lines += [f"- [rejected] {clip(reason, 400)}" for reason in list(reasons)[-SHOWN:]]
         return "\n".join(lines) or "Nothing has been tried yet."
 
-    def _record(self, name: str) -> str:
+    def _score_text(self, name: str) -> str:
         scores = self.scores.get(name)
         return f"; scored {sum(scores.values()):g} on {len(scores)} training tasks" if scores else ""
 
 
 def merge(ours: Harness, theirs: Harness, ancestor: Harness) -> Harness | None:
-    """Both sides' changes, file by file. None where they changed one file in different ways."""
+    """Merge two edits of `ancestor`, file by file. Returns None if they changed one file differently."""
     paths = changed(ancestor, theirs)
     if set(paths) & set(changed(ancestor, ours)) & set(changed(ours, theirs)):
         return None
@@ -109,7 +119,7 @@ def _ancestry(name: str, history: Sequence[Entry]) -> list[str]:
     """The candidate, its parent, and so on back to the start."""
     births = [entry.event for entry in reversed(history) if isinstance(entry.event, Born)]
     parents = {born.candidate: born.parent for born in births}
-    line = [name]
-    while (parent := parents.get(line[-1])) and parent not in line:
-        line.append(parent)
-    return line
+    lineage = [name]
+    while (parent := parents.get(lineage[-1])) and parent not in lineage:
+        lineage.append(parent)
+    return lineage

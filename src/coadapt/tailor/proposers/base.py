@@ -1,4 +1,4 @@
-"""What every source that pays for its children keeps through a run."""
+"""The state that the proposers which spend budget share."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -11,30 +11,35 @@ from coadapt.tailor.proposers.archive import Archive
 
 @dataclass(kw_only=True)
 class BaseWriter:
-    """The base of a `Rival`. `agent` describes the agent's model and limits."""
+    """Base class of the built-in `ChildWriter`s. Holds the archive of past proposals for one run."""
 
     names: ClassVar[tuple[str, ...]]
-    """Of the edits that it makes, the usual one first."""
+    """The names that it gives its edits, the usual one first."""
 
     agent: str = ""
+    """A description of the agent's model and limits, for the proposer's prompt."""
     archive: Archive = field(default_factory=Archive)
-    verdicts: dict[tuple[str, str | None], str] = field(default_factory=dict)
-    """What came of each proposal, by its essence and weights."""
+    outcomes: dict[tuple[str, str | None], str] = field(default_factory=dict)
+    """What became of each proposal, by its normalised hash and its weights."""
     surveyed: set[str] = field(default_factory=set)
     """The tasks that were shown to the proposer without being run."""
 
     async def prepare(self, lab: SearchLab) -> None:
+        """Check the connection to the proposer, before the first parent only."""
         if not self.archive.candidates:
             await lab.ask(GREETING)
 
-    def claim(self, places: int, history: Sequence[Entry]) -> int:
-        """Each source gets places in proportion to how often its children have survived, and at least one."""
+    def claim(self, quota: int, history: Sequence[Entry]) -> int:
+        """A share of `quota` in proportion to its children's survival rate against that of the others.
+
+        It is at least one, and leaves one to the other proposers where it can.
+        """
         events = [entry.event for entry in history]
         kept = {name for event in events if isinstance(event, Selected) for name in event.survivors}
-        fates: dict[bool, list[bool]] = {True: [], False: []}
+        survived: dict[bool, list[bool]] = {True: [], False: []}
         for event in events:
             if isinstance(event, Born | Rejected) and event.edits:
                 ours = event.edits[0].name in self.names
-                fates[ours].append(isinstance(event, Born) and event.candidate in kept)
-        own, others = ((sum(fates[side]) + 1) / (len(fates[side]) + 2) for side in (True, False))
-        return max(min(round(places * own / (own + others)), places - 1), 1)
+                survived[ours].append(isinstance(event, Born) and event.candidate in kept)
+        own, others = ((sum(survived[side]) + 1) / (len(survived[side]) + 2) for side in (True, False))
+        return max(min(round(quota * own / (own + others)), quota - 1), 1)

@@ -1,4 +1,4 @@
-"""Read a proposal, and find what is wrong with it while that still costs no rollout."""
+"""Parse a proposed edit, and run the checks on it that cost no episode."""
 
 import ast
 import json
@@ -16,31 +16,31 @@ MODULES = (
     *("base64", "bisect", "collections", "copy", "csv", "dataclasses", "datetime", "decimal", "functools"),
     *("hashlib", "itertools", "json", "math", "random", "re", "statistics", "typing", "unicodedata"),
 )
-"""The part of the standard library that Monty has and that is of use with no files and no clock."""
+"""The standard modules that the Monty sandbox supports, and that are useful without files or a clock."""
 
 CAPS = {"prompts": 8_000, "examples": 8_000, "code and data": 64_000}
-"""In characters. A harness that starts large may double."""
+"""The most characters of each kind of file in a harness. A large starting harness may double instead."""
 
 _IMPORTABLE = {*MODULES, "host", "__future__", "os", "pathlib", "sys", "time"}
 OVERLAY = "overlay/instructions.md"
 _PATH = re.compile(r"(\w[\w-]{0,60}/){0,3}\w([\w.-]{0,70}\w)?", re.ASCII)
 _SUFFIXES = {".py", ".md", ".txt", ".json"}
-"""A new file ends in one of these, or as one of the harness's files does. Anything else is litter."""
+"""The suffixes that a new file may have, besides those that the harness already uses."""
 _OPENING = re.compile(r"""<file path=["']([^"'\n]{1,200})["']>\n?""")
 _FENCED = re.compile(r"```\w*\n(.*\n)```\s*", re.DOTALL)
 
 
 class InvalidEdit(Exception):
-    """Why a proposal is rejected, in words that its author can act on."""
+    """A proposal was rejected. The message tells the proposer what to fix."""
 
 
 def is_ours(harness: Harness) -> bool:
-    """Whether it runs in Monty, as opposed to being laid over a user's own program."""
+    """Whether this is a coadapt harness, which runs in Monty, and not an overlay on a user's program."""
     return "agent.py" in harness.files
 
 
 def read(answer: Answer, parent: Harness) -> Harness:
-    """The harness that an answer proposes. An empty file is a deleted one."""
+    """The harness that results from applying an answer to `parent`. An empty file in it is deleted."""
     if answer.finish == "cut_off":
         raise InvalidEdit("Cut off: the reply met its limit. Make a smaller change, to fewer files.")
     if answer.finish != "end":
@@ -65,12 +65,13 @@ def read(answer: Answer, parent: Harness) -> Harness:
 
 
 def changed(before: Harness, after: Harness) -> list[str]:
+    """The paths of the files that were added, changed or deleted."""
     paths = before.files.keys() | after.files.keys()
     return sorted(path for path in paths if before.files.get(path) != after.files.get(path))
 
 
 def check_bounds(harness: Harness, parent: Harness, start: Harness) -> None:
-    """Raise `InvalidEdit` unless the edit stays inside the harness and keeps to the caps."""
+    """Raise `InvalidEdit` if the edit touches a file that it may not, or exceeds a size in `CAPS`."""
     for path in changed(parent, harness):
         if not _may_edit(path, harness, parent):
             raise InvalidEdit(f"Outside the harness: {path!r} may not be written or deleted.")
@@ -93,16 +94,16 @@ def check_contents(harness: Harness, parent: Harness) -> None:
             problem = str(error) or "it is nested too deeply"
         if problem:
             raise InvalidEdit(f"Malformed: {path}, {problem}.")
-    if essence(harness) == essence(parent):
+    if normalized_hash(harness) == normalized_hash(parent):
         raise InvalidEdit("Unchanged: apart from comments and layout, this is the harness as it was.")
 
 
-def essence(harness: Harness) -> str:
-    """A hash that ignores layout and comments."""
-    return digest({path: _essence(path, text) for path, text in harness.files.items()})
+def normalized_hash(harness: Harness) -> str:
+    """A hash of the harness that ignores layout and comments."""
+    return digest({path: _normalized(path, text) for path, text in harness.files.items()})
 
 
-def _essence(path: str, text: str) -> str:
+def _normalized(path: str, text: str) -> str:
     try:
         if path.endswith(".py"):
             return ast.dump(ast.parse(text))
@@ -146,12 +147,12 @@ def _problems(path: str, harness: Harness, parent: Harness) -> Iterator[str]:
         tree = ast.parse(text)
         own = {name.split("/")[0].removesuffix(".py") for name in harness.files}
         for node in ast.walk(tree) if is_ours(parent) else ():
-            if isinstance(node, ast.stmt | ast.expr) and (lack := _lacking(node, own)):
-                yield f"line {node.lineno}: the sandbox has no {lack}"
+            if isinstance(node, ast.stmt | ast.expr) and (unsupported := _unsupported(node, own)):
+                yield f"line {node.lineno}: the sandbox has no {unsupported}"
 
 
 def _bad_settings(new: object, old: dict[str, object]) -> Iterator[str]:
-    """Remedies go on editing these settings, and rely on their types."""
+    """The problems of a new `settings.json`. Types must not change, since later remedies rely on them."""
     if not isinstance(new, dict):
         yield "it must be an object"
         return
@@ -160,8 +161,11 @@ def _bad_settings(new: object, old: dict[str, object]) -> Iterator[str]:
             yield f"`{key}` must stay of type {type(old[key]).__name__}"
 
 
-def _lacking(node: ast.AST, own: set[str]) -> str:
-    """What Monty lacks for this node. A smoke test finds it only on the paths that it happens to take."""
+def _unsupported(node: ast.AST, own: set[str]) -> str:
+    """What this node uses that Monty does not support, or an empty string.
+
+    A smoke test would find it only if the episode happened to run that line.
+    """
     match node:
         case ast.Yield() | ast.YieldFrom():
             return "`yield`; return a list"

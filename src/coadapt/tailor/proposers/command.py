@@ -18,7 +18,7 @@ MAX_BYTES = 8 * 2**20
 
 @dataclass
 class CommandProposer:
-    """Each request gets a fresh folder, which is all that the command may change."""
+    """Runs a command for each request, in a new folder. The sandbox lets it write nowhere else."""
 
     command: Sequence[str]
     sandbox: Sandbox
@@ -45,21 +45,23 @@ class CommandProposer:
                 return Answer(finish="cut_off")
             if done.limit or done.status:
                 end = f"met its limit of {done.limit}" if done.limit else f"exited with status {done.status}"
-                said = self._redact(done.stderr or done.stdout)[-500:].strip()
+                output = self._redact(done.stderr or done.stdout)[-500:].strip()
                 raise RunFailed(
-                    f"The proposer `{self.command[0]}` {end}: {said}"
+                    f"The proposer `{self.command[0]}` {end}: {output}"
                     "\nIt is sandboxed, so see `read`, `ports` and `environment` under [proposer]."
                 )
             if question.step != "write":
                 return Answer(text=self._redact(done.stdout))
             try:
-                left = _read(folder / "harness")
+                edited = _read(folder / "harness")
             except (OSError, ValueError) as error:
                 return Answer(finish="unreadable", text=str(error).replace(name, "."))
-            return Answer(text=self._redact(done.stdout), files={p: self._redact(t) for p, t in left.items()})
+            return Answer(
+                text=self._redact(done.stdout), files={p: self._redact(t) for p, t in edited.items()}
+            )
 
     def _redact(self, text: str) -> str:
-        """What the command leaves is stored, and a key must not be."""
+        """Remove secrets from the command's output, which is stored."""
         return Secrets.of(self.environment).redact(text)
 
 
@@ -70,7 +72,10 @@ def _write(folder: Path, files: Mapping[str, str]) -> None:
 
 
 def _read(folder: Path) -> dict[str, str]:
-    """No link is followed: this process can read what the command cannot, such as the test."""
+    """The files that the command left in `folder`.
+
+    Links are refused, because this process can read files that the command cannot, such as the test tasks.
+    """
     files: dict[str, str] = {}
     waiting, entries, size = [folder], 0, 0
     while waiting:

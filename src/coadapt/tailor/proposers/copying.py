@@ -1,4 +1,7 @@
-"""Find training tasks in an edit. What is rare among the tasks can only be there to serve one of them."""
+"""Detect training tasks that were copied into an edit.
+
+Text that is rare among the tasks, and new in the harness, is taken to be there to solve one particular task.
+"""
 
 import json
 import re
@@ -14,7 +17,7 @@ from coadapt.taskset import solution
 
 QUOTE_WORDS = 8
 RARE = 2
-"""A word or a phrase in more tasks than this belongs to the domain."""
+"""A word or a phrase that appears in more tasks than this is general vocabulary, and not a copy."""
 
 _CODE = re.compile(r"(?=.*\d\d)(?=.*[a-z]).{6,}|\d{5,}(?<!00)")
 _NAME = re.compile(r"(?<=[a-z,] )[A-Z][a-z]{3,}")
@@ -27,55 +30,66 @@ def copied(
     seen: Collection[str],
     tools: Sequence[Tool],
 ) -> tuple[str, ...]:
-    """Raise `InvalidEdit` if the harness hard-codes a task, and return those from which it only takes a name.
+    """Check an edited harness for hard-coded tasks.
 
-    What is in `sources` or in a tool's description is not new. Only the tasks in `seen` can have been copied.
+    Args:
+        harness: The edited harness.
+        sources: The harnesses that it was made from. Their text does not count as new.
+        tasks: All training tasks.
+        seen: The ids of the tasks that the proposer has seen. Only these can have been copied.
+        tools: The project's tools. Their descriptions do not count as new.
+
+    Returns:
+        The ids of the tasks from which the harness takes only a proper name, which is allowed.
+
+    Raises:
+        InvalidEdit: The harness holds a task's wording or identifier, or the answers of several tasks.
     """
     old = [text for source in sources for text in source.files.values()]
     old_lines = {line for text in old for line in text.splitlines()}
     lines = [line for text in harness.files.values() for line in text.splitlines() if line not in old_lines]
-    suspects = [task for task in tasks if task.id in seen]
-    described = {_text(tool.model_dump()) for tool in (*tools, *(t for task in suspects for t in task.tools))}
+    shown = [task for task in tasks if task.id in seen]
+    described = {_text(tool.model_dump()) for tool in (*tools, *(t for task in shown for t in task.tools))}
     new, known = _words("\n".join(lines)), _words("\n".join([*old, *sorted(described)]))
-    marks = {
+    phrases = {
         task.id: {*_quotes(task), *_words(f"{task.input} {_text(task.reference)}").split()} for task in tasks
     }
-    counts = Counter(mark for its in marks.values() for mark in its)
+    counts = Counter(phrase for its in phrases.values() for phrase in its)
 
-    def taken(mark: str) -> bool:
-        return counts[mark] <= RARE and f" {mark} " in new and f" {mark} " not in known
+    def is_copied(phrase: str) -> bool:
+        return counts[phrase] <= RARE and f" {phrase} " in new and f" {phrase} " not in known
 
-    for task in suspects:
+    for task in shown:
         codes = filter(_CODE.fullmatch, _words(f"{task.id} {task.input} {_text(task.reference)}").split())
-        for mark in filter(taken, (*_quotes(task), *codes)):
+        for phrase in filter(is_copied, (*_quotes(task), *codes)):
             raise InvalidEdit(
-                f"Hard-coded: {mark!r} comes from one training task. Write what holds for all tasks."
+                f"Hard-coded: {phrase!r} comes from one training task. Write what holds for all tasks."
             )
     answers = Counter(_answer(task) for task in tasks)
     windows = [_words(f"{line} {following}") for line, following in pairwise([*lines, ""])]
-    keyed = 0
-    for task in suspects:
+    paired = 0
+    for task in shown:
         if (answer := _answer(task)).strip() and answers[answer] == 1:
-            cues = [f" {word} " for word in _words(task.input).split() if taken(word)]
-            keyed += any(
+            cues = [f" {word} " for word in _words(task.input).split() if is_copied(word)]
+            paired += any(
                 answer in text and cue in text for text in windows for cue in cues if cue not in answer
             )
-    if keyed > 1:
-        raise InvalidEdit(f"Hard-coded: the answers of {keyed} training tasks stand beside words of theirs.")
+    if paired > 1:
+        raise InvalidEdit(f"Hard-coded: the answers of {paired} training tasks stand beside words of theirs.")
     return tuple(
-        task.id for task in suspects if any(taken(name.lower()) for name in _NAME.findall(task.input))
+        task.id for task in shown if any(is_copied(name.lower()) for name in _NAME.findall(task.input))
     )
 
 
 def quoted(before: Harness, after: Harness, tasks: Sequence[Task]) -> list[str]:
-    """The tasks whose whole input has come into the harness."""
+    """The ids of the tasks whose whole input is in `after` and was not in `before`."""
     old, new = (_words("\n".join(harness.files.values())) for harness in (before, after))
     texts = ((task.id, _words(task.input)) for task in tasks if len(task.input) > 8)
     return [name for name, text in texts if text.strip() and text in new and text not in old]
 
 
 def _words(text: str) -> str:
-    """Lower-case words with a space on each side, whatever quoting or escaping lay between them."""
+    """The text's words in lower case, with a space on each side of each. Quotes and escapes are dropped."""
     words = re.findall(r"\w+(?:-\w+)*", re.sub(r"\\[nt]", " ", text).lower())
     return f" {' '.join(words)} "
 

@@ -19,9 +19,9 @@ from coadapt.tailor.slots import ChildWriter, ProposerContext, Writer
 from coadapt.taskset import solution
 
 REPAIRS = 3
-PANEL_TASKS = 12
+SHARED_TASKS = 12
 SURVEY_TASKS = 30
-LED_TASKS = 2
+GUIDED_TASKS = 2
 WRITTEN, MERGED = "proposer", "merge"
 
 _MODULES: dict[str, Module] = {name: name for name in get_args(Module)}
@@ -29,7 +29,21 @@ _BRIEF = re.compile(r"""<brief module=["']?(\w+)["']?>(.+?)</brief>""", re.DOTAL
 
 
 class Forging(Writer):
-    """HarnessForge's report, briefs and code, by the `[proposer]` if the project has one."""
+    """HarnessForge's proposer: a second model writes a fault report, a brief for each child, and its code.
+
+    Each child is checked and smoke-tested, and gets up to three repairs. Two survivors that each solve tasks
+    that the other fails are also merged. In a project with no `[proposer]`, this part does nothing.
+
+    Example:
+        ```toml
+        [search]
+        proposers = ["remedies", "forge"]
+
+        [proposer]
+        name = "a-strong-model"
+        url = "http://127.0.0.1:8001/v1"
+        ```
+    """
 
     def open(self, context: ProposerContext) -> ChildWriter | None:
         return Forge(agent=context.agent) if "proposer" in context.has else None
@@ -37,32 +51,36 @@ class Forging(Writer):
 
 @dataclass
 class Forge(BaseWriter):
-    """The remedy library's rival, for one run."""
+    """Makes the children of the `forge` part during one run."""
 
     names = (WRITTEN, MERGED)
 
-    panel: list[Task] = field(default_factory=list)
+    shared_tasks: list[Task] = field(default_factory=list)
     """Training tasks that every parent runs, so that parents can be compared task by task."""
 
     async def __call__(
-        self, parent: Candidate, attempts: Attempts, faults: Sequence[Fault], places: int, lab: SearchLab
+        self, parent: Candidate, attempts: Attempts, faults: Sequence[Fault], quota: int, lab: SearchLab
     ) -> list[Candidate]:
         pipeline = EditPipeline(self, parent, prompting.sample(attempts, faults), lab)
-        self.panel = self.panel or [task for task, _ in attempts[:PANEL_TASKS]]
-        missing = [task for task in self.panel if task.id not in self.archive.scores[parent.id]]
+        self.shared_tasks = self.shared_tasks or [task for task, _ in attempts[:SHARED_TASKS]]
+        missing = [task for task in self.shared_tasks if task.id not in self.archive.scores[parent.id]]
         await pipeline.run(parent, missing[: lab.allowance() // 2])
-        sitting = _Sitting(pipeline, await self._survey(pipeline))
-        children = pipeline.enter(await sitting.merge())
-        if len(children) < places:
-            for order in await sitting.plan(faults, places - len(children)):
-                if draft := await pipeline.write(order, REPAIRS):
-                    children += pipeline.enter([draft])
+        planner = _Planner(pipeline, await self._survey(pipeline))
+        children = pipeline.record_children(await planner.merge())
+        if len(children) < quota:
+            for spec in await planner.plan(faults, quota - len(children)):
+                if draft := await pipeline.write(spec, REPAIRS):
+                    children += pipeline.record_children([draft])
                 if lab.allowance() < SMOKE_TASKS:
                     break
         return children
 
     async def _survey(self, pipeline: EditPipeline) -> str:
-        """A few traces show few kinds of task, and those of a weak agent show no tool's result at all."""
+        """More training tasks for the proposer to read, since a few traces show few kinds of task.
+
+        If no call of the parent's worked, its traces show no tool result. The reference calls of some tasks
+        are then run, to show what the tools return.
+        """
         lab, run = pipeline.lab, {task.id for task, _ in pipeline.attempts}
         others = [task for task in lab.tasks if task.id not in run]
         others = Random(lab.seed("survey")).sample(others, min(len(others), SURVEY_TASKS))
@@ -72,18 +90,21 @@ class Forge(BaseWriter):
             return prompting.survey(others, [])
         calls = {task.id: solved.calls for task, _ in pipeline.attempts if (solved := solution(task))}
         tasks = [task for task, _ in pipeline.attempts if calls.get(task.id)]
-        tasks = sorted(tasks, key=lambda task: -len(calls[task.id]))[:LED_TASKS]
-        led = await lab.run([Trial(candidate=pipeline.parent, task=task, guided=True) for task in tasks])
-        return prompting.survey(others, list(zip(tasks, led, strict=True)))
+        tasks = sorted(tasks, key=lambda task: -len(calls[task.id]))[:GUIDED_TASKS]
+        episodes = await lab.run([Trial(candidate=pipeline.parent, task=task, guided=True) for task in tasks])
+        return prompting.survey(others, list(zip(tasks, episodes, strict=True)))
 
 
 @dataclass
-class _Sitting:
+class _Planner:
+    """Writes the fault report and the briefs for one parent, and merges it with another survivor."""
+
     pipeline: EditPipeline
     survey: str
     report: str = "None was written."
 
     async def plan(self, faults: Sequence[Fault], count: int) -> list[EditSpec]:
+        """Ask for a fault report, and then for up to `count` briefs."""
         pipeline, harness = self.pipeline, prompting.listing(self.pipeline.parent.harness)
 
         def report(short: bool) -> str:
@@ -100,28 +121,28 @@ class _Sitting:
         if not pipeline.is_usable(answer, "brief"):
             return []
         return [
-            self._order(clip(text.strip(), 4000), _MODULES.get(module, faults[0].module))
+            self._spec(clip(text.strip(), 4000), _MODULES.get(module, faults[0].module))
             for module, text in (_BRIEF.findall(answer.text) or [("", answer.text)])[:count]
         ]
 
     async def merge(self) -> list[Draft]:
-        """Join a survivor that solves what the parent fails. The proposer is asked only where they clash."""
+        """Merge in a survivor that solves what the parent fails. The proposer is asked only on a conflict."""
         pipeline = self.pipeline
-        if not (found := pipeline.author.archive.complement(pipeline.parent, pipeline.lab.history)):
+        if not (found := pipeline.writer.archive.complement(pipeline.parent, pipeline.lab.history)):
             return []
         partner, ancestor = (candidate.harness for candidate in found)
-        order = self._order(prompt("merge", diff=clip(ancestor.diff(partner), 16_000)), "wiring")._replace(
+        spec = self._spec(prompt("merge", diff=clip(ancestor.diff(partner), 16_000)), "wiring")._replace(
             name=MERGED,
             reason="Joins two survivors, each of which solves tasks that the other fails.",
             sources=(partner,),
         )
         if (merged := merge(pipeline.parent.harness, partner, ancestor)) is None:
-            draft = await pipeline.write(order, REPAIRS)
+            draft = await pipeline.write(spec, REPAIRS)
         else:
-            draft = await pipeline.write(order, repairs=0, first=Answer(files=merged.files))
+            draft = await pipeline.write(spec, repairs=0, first=Answer(files=merged.files))
         return [draft] if draft else []
 
-    def _order(self, brief: str, module: Module) -> EditSpec:
+    def _spec(self, brief: str, module: Module) -> EditSpec:
         def context(short: bool) -> str:
             traces = self.pipeline.form.episodes(self.pipeline.attempts, short)
             return prompt("briefed", traces=traces, brief=brief, **self._known(short))
@@ -129,7 +150,7 @@ class _Sitting:
         return EditSpec(self.pipeline.parent.harness, "carry out the brief", context, WRITTEN, brief, module)
 
     def _known(self, short: bool) -> dict[str, str]:
-        archive = self.pipeline.author.archive.describe(self.pipeline.parent, self.pipeline.lab.history)
+        archive = self.pipeline.writer.archive.describe(self.pipeline.parent, self.pipeline.lab.history)
         return {
             "report": self.report,
             "archive": clip(archive, 9000 if short else 45_000),

@@ -1,4 +1,4 @@
-"""What a model is shown of a harness, and how it writes a change."""
+"""The two formats of an edit: what the proposer is shown of a harness, and how it writes a change."""
 
 import re
 from typing import Literal, Protocol
@@ -24,16 +24,16 @@ class Form(Protocol):
     def request(self, harness: Harness, context: str, job: str, repair: str) -> str: ...
 
     def read(self, answer: Answer, base: Harness) -> Harness:
-        """The harness that an answer makes of `base`. Raises `InvalidEdit`."""
+        """The harness that results from applying an answer to `base`. Raises `InvalidEdit`."""
         ...
 
     def write(self, harness: Harness, base: Harness) -> str | None:
-        """The answer that makes `harness` of `base`, if this form has one."""
+        """The answer that would turn `base` into `harness`, or None if this format cannot express it."""
         ...
 
 
 class Files:
-    """Whole files, with the interface and the sandbox spelled out. It takes a strong model."""
+    """The proposer sees the whole harness and its interface, and writes whole files. Needs a strong model."""
 
     def instructions(self, harness: Harness, abilities: frozenset[str], agent: str) -> str:
         return prompting.instructions(harness, abilities, agent)
@@ -57,7 +57,7 @@ class Files:
 
 
 class Prompt:
-    """The system prompt alone, as the whole reply, from a request that is short enough for a small model."""
+    """The proposer sees only the system prompt, and replies with a new one. It suits a small model."""
 
     def instructions(self, harness: Harness, abilities: frozenset[str], agent: str) -> str:
         return "You write instructions for an AI assistant."

@@ -1,4 +1,4 @@
-"""After execution-guided search: run every idea, and show each generation the scored history."""
+"""After execution-guided search: run every idea, and show the proposer the scores of the earlier ones."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -25,18 +25,34 @@ _EXPLORE = "Give an idea that is unrelated to all of those: another fault, or an
 
 
 class Ideate(Writer):
-    """`generations` of `ideas` for each parent, all run on the same `tasks` tasks. The best become children.
+    """Has the proposer suggest ideas in generations, and implements and runs every one.
 
-    Once some idea beats the parent, the share `exploit` of a generation varies the leaders.
+    All ideas are run on the same training tasks, and each generation is shown the scores so far. The best
+    ideas become children, if they score at least as well as the parent.
+
+    Example:
+        ```toml
+        [search]
+        proposers = [{ use = "ideate", generations = 2, ideas = 6 }]
+
+        [proposer]
+        name = "a-strong-model"
+        url = "http://127.0.0.1:8001/v1"
+        ```
     """
 
     needs = ("proposer", "scores")
 
     form: FormName = "files"
+    """What the proposer writes: whole `files`, or only the system `prompt`, which suits a small model."""
     tasks: int = Field(default=8, ge=1, le=64)
+    """How many training tasks each idea is run on."""
     generations: int = Field(default=3, ge=1, le=1000)
+    """The most generations for each parent."""
     ideas: int = Field(default=4, ge=1, le=256)
+    """How many ideas make a generation."""
     exploit: float = Field(default=0.5, ge=0, le=1)
+    """Once an idea beats the parent, the share of each generation that varies the best ideas so far."""
 
     def open(self, context: ProposerContext) -> ChildWriter:
         return Ideation(self, agent=context.agent)
@@ -54,71 +70,79 @@ class Idea(NamedTuple):
 
 @dataclass
 class Ideation(BaseWriter):
+    """Makes the children of the `ideate` part during one run."""
+
     names = ("idea",)
 
     part: Ideate
-    panel: list[Task] = field(default_factory=list)
+    shared_tasks: list[Task] = field(default_factory=list)
     ideas: list[Idea] = field(default_factory=list)
-    """The best first."""
+    """The ideas that were run, best first."""
     failed: list[str] = field(default_factory=list)
 
     async def __call__(
-        self, parent: Candidate, attempts: Attempts, faults: Sequence[Fault], places: int, lab: SearchLab
+        self, parent: Candidate, attempts: Attempts, faults: Sequence[Fault], quota: int, lab: SearchLab
     ) -> list[Candidate]:
         pipeline = EditPipeline(self, parent, prompting.sample(attempts, faults), lab, FORMS[self.part.form])
-        self.panel = self.panel or [task for task, _ in pipeline.attempts[: self.part.tasks]]
-        own = await pipeline.run(parent, self.panel)
+        self.shared_tasks = self.shared_tasks or [task for task, _ in pipeline.attempts[: self.part.tasks]]
+        parent_attempts = await pipeline.run(parent, self.shared_tasks)
         for _ in range(self.part.generations):
-            if not await self._generation(pipeline, own):
+            if not await self._generation(pipeline, parent_attempts):
                 break
         fresh = [
             idea.draft._replace(edit=pipeline.describe(idea.draft.child.harness, idea.draft.edit))
-            for idea in self._rivals(parent)
-            if idea.score >= mean_score(own) and not pipeline.is_born(idea.draft.child)
+            for idea in self._comparable(parent)
+            if idea.score >= mean_score(parent_attempts) and not pipeline.is_born(idea.draft.child)
         ]
-        return pipeline.enter(fresh[:places])
+        return pipeline.record_children(fresh[:quota])
 
-    async def _generation(self, pipeline: EditPipeline, own: Attempts) -> bool:
-        """Returns whether there is budget for another."""
-        leaders = [idea for idea in self._rivals(pipeline.parent)[:LEADERS] if idea.score > mean_score(own)]
+    async def _generation(self, pipeline: EditPipeline, parent_attempts: Attempts) -> bool:
+        """Run one generation, and return whether there is budget for another."""
+        leaders = [
+            idea
+            for idea in self._comparable(pipeline.parent)[:LEADERS]
+            if idea.score > mean_score(parent_attempts)
+        ]
         varied = round(self.part.ideas * self.part.exploit) if leaders else 0
-        history = self._history(mean_score(own))
+        history = self._history(mean_score(parent_attempts))
         for index in range(self.part.ideas):
             await self._execute(
-                pipeline, leaders[index % len(leaders)] if index < varied else None, own, history
+                pipeline, leaders[index % len(leaders)] if index < varied else None, parent_attempts, history
             )
-            if pipeline.lab.allowance() < len(self.panel):
+            if pipeline.lab.allowance() < len(self.shared_tasks):
                 return False
         return True
 
     async def _execute(
-        self, pipeline: EditPipeline, leader: Idea | None, own: Attempts, history: str
+        self, pipeline: EditPipeline, leader: Idea | None, parent_attempts: Attempts, history: str
     ) -> None:
-        base, ran = (
-            (leader.draft.child.harness, leader.attempts) if leader else (pipeline.parent.harness, own)
+        base, attempts = (
+            (leader.draft.child.harness, leader.attempts)
+            if leader
+            else (pipeline.parent.harness, parent_attempts)
         )
 
         def question(short: bool) -> str:
-            shown = {"harness": pipeline.form.show(base), "episodes": pipeline.form.episodes(ran, short)}
-            told = clip(history, 3000 if short else 30_000)
-            return prompt("idea", history=told, direction=_VARY if leader else _EXPLORE, **shown)
+            shown = {"harness": pipeline.form.show(base), "episodes": pipeline.form.episodes(attempts, short)}
+            listed = clip(history, 3000 if short else 30_000)
+            return prompt("idea", history=listed, direction=_VARY if leader else _EXPLORE, **shown)
 
         if not pipeline.is_usable(answer := await pipeline.ask("brief", question, base), "idea"):
             return
         text = clip(" ".join(answer.text.split()), 1200)
 
         def context(short: bool) -> str:
-            return f"# What happened\n\n{pipeline.form.episodes(ran, short)}\n\n# The idea\n\n{text}\n"
+            return f"# What happened\n\n{pipeline.form.episodes(attempts, short)}\n\n# The idea\n\n{text}\n"
 
-        order = EditSpec(base, "carry out the idea", context, self.names[0], text, sources=(base,))
-        if draft := await pipeline.write(order, repairs=1):
-            self.ideas.append(Idea(text, draft, await pipeline.run(draft.child, self.panel)))
+        spec = EditSpec(base, "carry out the idea", context, self.names[0], text, sources=(base,))
+        if draft := await pipeline.write(spec, repairs=1):
+            self.ideas.append(Idea(text, draft, await pipeline.run(draft.child, self.shared_tasks)))
             self.ideas.sort(key=lambda idea: -idea.score)
         else:
             self.failed.append(text)
 
-    def _rivals(self, parent: Candidate) -> list[Idea]:
-        """The ideas whose scores can be compared with the parent's."""
+    def _comparable(self, parent: Candidate) -> list[Idea]:
+        """The ideas that ran with the parent's weights and decoder, so that the scores can be compared."""
         return [
             idea for idea in self.ideas if parent.but(harness=idea.draft.child.harness) == idea.draft.child
         ]

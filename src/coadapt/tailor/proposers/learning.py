@@ -1,4 +1,4 @@
-"""Train the proposer, and nothing else: an edit's reward is the score of the edited harness."""
+"""Train the proposer while the agent stays frozen. An edit's reward is the score of the edited harness."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -22,34 +22,52 @@ from coadapt.tailor.proposers.trainable import ProposerTraining, TrainablePropos
 from coadapt.tailor.slots import ChildWriter, Propose, ProposerContext
 
 INVALID = -0.1
-"""The reward of an edit that is rejected or crashes: a little under that of one that solves nothing."""
+"""The reward of an edit that is rejected or crashes. It is slightly below that of one that solves nothing."""
 
 
 class Learn(Revising):
-    """`Revising`, after up to `updates` updates of the proposer by `train`, a table like `[train]`.
+    """Trains a local proposer by reinforcement learning, and then has it write children as `revise` does.
 
-    Each group of an update answers one batch of `tasks` episodes: the parent's `failures`, or `fresh` tasks.
-    In the run's first `warm_up` updates the proposer imitates the edits that helped, the library's included.
+    The proposer is shown a batch of the parent's episodes and writes a group of edits. Each edit's reward is
+    the mean score of the edited harness on the same tasks, or -0.1 if it is rejected or crashes. The best
+    edit seen in training also becomes a child, if it beat the parent.
+
+    Example:
+        ```toml
+        [search]
+        proposers = [{ use = "learn", form = "prompt", updates = 4, warm_up = 1 }]
+
+        [proposer]
+        name = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+        ```
     """
 
     needs = ("pupil", "scores")
 
     train: JsonObject = Field(default={"method": "grpo", "samples": 6, "tasks_per_update": 1})
+    """How to train the proposer, as a table like `[train]`."""
     updates: int = Field(default=8, ge=1, le=10_000)
+    """The most updates of the proposer for each parent."""
     batches: Literal["failures", "fresh"] = "failures"
+    """What the proposer is shown in training: the parent's `failures`, or its episodes on `fresh` tasks."""
     warm_up: int = Field(default=0, ge=0)
+    """How many of the run's first updates are supervised.
+
+    In these, the proposer imitates the edits that raised the score, both its own and the remedy library's.
+    """
     keeps_learning: bool = True
-    """Otherwise the weights stay fixed after the first parent."""
+    """Whether to go on training for later parents. If not, the weights are fixed after the first."""
     repairs: int = Field(default=0, ge=0, le=10)
+    """How many times the proposer may retry a rejected child, after being told the reason."""
 
     def open(self, context: ProposerContext) -> ChildWriter:
         return LearningWriter(self, context.library, agent=context.agent)
 
 
 class RewardedEdit(NamedTuple):
-    """An edit, its reward, and how far that lies above the parent's score on the same batch."""
+    """An edit, its reward, and its gain over the parent's score on the same batch."""
 
-    order: EditSpec
+    spec: EditSpec
     question: Question
     answer: Answer
     reward: float
@@ -58,10 +76,12 @@ class RewardedEdit(NamedTuple):
 
 @dataclass
 class LearningWriter(Reviser[Learn]):
+    """Trains the proposer and makes the children of the `learn` part during one run."""
+
     names = ("learned-revision",)
 
     library: Propose
-    course: ProposerTraining = field(init=False)
+    trainer: ProposerTraining = field(init=False)
     updates: int = 0
 
     async def prepare(self, lab: SearchLab) -> None:
@@ -69,48 +89,46 @@ class LearningWriter(Reviser[Learn]):
             return
         if not isinstance(lab.proposer, TrainableProposer):
             raise BadInput("[search] proposers: `learn` trains the proposer, whose weights are not here.")
-        self.course = lab.proposer.enrol(self.part.train)
+        self.trainer = lab.proposer.enrol(self.part.train)
 
     async def __call__(
-        self, parent: Candidate, attempts: Attempts, faults: Sequence[Fault], places: int, lab: SearchLab
+        self, parent: Candidate, attempts: Attempts, faults: Sequence[Fault], quota: int, lab: SearchLab
     ) -> list[Candidate]:
         async def answer(question: Question) -> Answer:
-            return await self.course.ask(question, lab)
+            return await self.trainer.ask(question, lab)
 
         pipeline = EditPipeline(
             self, parent, prompting.sample(attempts, faults), lab, FORMS[self.part.form], answer
         )
         children: list[Candidate] = []
         if self.part.keeps_learning or not self.updates:
-            best = max(await self._train(pipeline, faults, places), key=lambda edit: edit.gain, default=None)
-            # Its episodes are paid for, and the trained proposer may not write it again.
-            if best and best.gain > 0 and (draft := await pipeline.write(best.order, 0, best.answer)):
-                children = pipeline.enter([draft])
-        return children + await self.revise(pipeline, places - len(children))
+            best = max(await self._train(pipeline, faults, quota), key=lambda edit: edit.gain, default=None)
+            # Keep the best edit seen in training, since the trained proposer might not write it again.
+            if best and best.gain > 0 and (draft := await pipeline.write(best.spec, 0, best.answer)):
+                children = pipeline.record_children([draft])
+        return children + await self.revise(pipeline, quota - len(children))
 
-    async def _train(
-        self, pipeline: EditPipeline, faults: Sequence[Fault], places: int
-    ) -> list[RewardedEdit]:
-        """Update while that leaves enough to test the children. Returns the proposer's edits."""
-        part, course, lab = self.part, self.course, pipeline.lab
-        cost = course.groups * (course.samples + 1) * part.tasks
-        reserve = places * (SMOKE_TASKS if part.revisions == 1 else part.revisions * part.tasks)
+    async def _train(self, pipeline: EditPipeline, faults: Sequence[Fault], quota: int) -> list[RewardedEdit]:
+        """Update the proposer while enough budget is left to test the children. Returns all its edits."""
+        part, trainer, lab = self.part, self.trainer, pipeline.lab
+        cost = trainer.groups * (trainer.samples + 1) * part.tasks
+        reserve = quota * (SMOKE_TASKS if part.revisions == 1 else part.revisions * part.tasks)
         updates: list[list[RewardedEdit]] = []
         while len(updates) < part.updates and (allowance := lab.allowance()) >= cost:
             if updates and allowance < cost + reserve:
                 break
             self.updates += 1
-            batches = [await self._batch(pipeline, index) for index in range(course.groups)]
+            batches = [await self._batch(pipeline, index) for index in range(trainer.groups)]
             groups = [group for batch in batches if (group := await self._sample(pipeline, batch))]
             if not groups:
                 break
             updates.append([edit for group in groups for edit in group])
             if self.updates <= part.warm_up:
                 edits = updates[-1] + await self._remedies(pipeline, faults, batches[0], groups[0][0])
-                await course.imitate([(e.question, e.answer.text) for e in edits if e.gain > 0], lab)
+                await trainer.imitate([(e.question, e.answer.text) for e in edits if e.gain > 0], lab)
             else:
-                await course.reinforce([[(e.question, e.reward) for e in group] for group in groups], lab)
-        lab.note(_progress(updates, course.weights, cost))
+                await trainer.reinforce([[(e.question, e.reward) for e in group] for group in groups], lab)
+        lab.note(_progress(updates, trainer.weights, cost))
         return [edit for update in updates for edit in update]
 
     async def _batch(self, pipeline: EditPipeline, index: int) -> Attempts:
@@ -121,49 +139,52 @@ class LearningWriter(Reviser[Learn]):
         return generator.sample(failed, min(len(failed), self.part.tasks))
 
     async def _sample(self, pipeline: EditPipeline, batch: Attempts) -> list[RewardedEdit]:
-        order = self.order(pipeline, pipeline.parent.harness, batch)
-        exchanges = await pipeline.requests(order, self.course.samples)
+        spec = self.spec(pipeline, pipeline.parent.harness, batch)
+        exchanges = await pipeline.requests(spec, self.trainer.samples)
         if exchanges[0].answer.finish == "overflow":
             return []
-        return await _mark(pipeline, order, exchanges, batch)
+        return await _reward_edits(pipeline, spec, exchanges, batch)
 
     async def _remedies(
-        self, pipeline: EditPipeline, faults: Sequence[Fault], batch: Attempts, like: RewardedEdit
+        self, pipeline: EditPipeline, faults: Sequence[Fault], batch: Attempts, template: RewardedEdit
     ) -> list[RewardedEdit]:
-        """The library's edits that the form can express, as if they had answered the same request."""
+        """The remedy library's edits that the format can express, scored as answers to the same request."""
         proposals = await self.library(pipeline.parent, pipeline.attempts, faults, pipeline.lab)
         texts = list(
             filter(None, (pipeline.form.write(harness, pipeline.parent.harness) for harness, _ in proposals))
         )
-        count = min(self.course.samples, pipeline.lab.allowance() // len(batch))
-        return await _mark(
-            pipeline, like.order, [(like.question, Answer(text=t)) for t in texts[:count]], batch
+        count = min(self.trainer.samples, pipeline.lab.allowance() // len(batch))
+        return await _reward_edits(
+            pipeline, template.spec, [(template.question, Answer(text=t)) for t in texts[:count]], batch
         )
 
 
-async def _mark(
-    pipeline: EditPipeline, order: EditSpec, exchanges: Sequence[tuple[Question, Answer]], batch: Attempts
+async def _reward_edits(
+    pipeline: EditPipeline, spec: EditSpec, exchanges: Sequence[tuple[Question, Answer]], batch: Attempts
 ) -> list[RewardedEdit]:
-    """Run the agent, frozen, on the batch again under each edit."""
-    children = [await _admit(pipeline, order, answer) for _, answer in exchanges]
+    """Run the agent on the batch again under each edit, and give each edit its reward."""
+    children = [await _admit(pipeline, spec, answer) for _, answer in exchanges]
     trials = [Trial(candidate=child, task=task) for child in children if child for task, _ in batch]
-    episodes, marked = iter(await pipeline.lab.run(trials)), []
+    episodes, rewarded = iter(await pipeline.lab.run(trials)), []
     for (question, answer), child in zip(exchanges, children, strict=True):
         ran = [(task, next(episodes)) for task, _ in batch] if child else []
-        sound = ran and not any(episode.stop in ("crashed", "time_limit") for _, episode in ran)
-        reward = mean_score(ran) if sound else INVALID
-        marked.append(
-            RewardedEdit(order, question, answer, reward, reward - mean_score(batch) if sound else 0.0)
+        is_valid = ran and not any(episode.stop in ("crashed", "time_limit") for _, episode in ran)
+        reward = mean_score(ran) if is_valid else INVALID
+        rewarded.append(
+            RewardedEdit(spec, question, answer, reward, reward - mean_score(batch) if is_valid else 0.0)
         )
-    return marked
+    return rewarded
 
 
-async def _admit(pipeline: EditPipeline, order: EditSpec, answer: Answer) -> Candidate | None:
-    """The checks of any proposal, above all that for copied answers, which this reward would teach."""
+async def _admit(pipeline: EditPipeline, spec: EditSpec, answer: Answer) -> Candidate | None:
+    """The child that an answer proposes, or None if it fails a check.
+
+    The check for copied answers matters most here, because this reward would otherwise teach copying.
+    """
     try:
-        child = pipeline.parent.but(harness=pipeline.read(answer, order))
+        child = pipeline.parent.but(harness=pipeline.read(answer, spec))
         checks.check_contents(child.harness, pipeline.parent.harness)
-        pipeline.copies(child.harness, order)
+        pipeline.copies(child.harness, spec)
         await pipeline.lab.admit(child, pipeline.parent)
     except (InvalidEdit, Refused):
         return None

@@ -11,17 +11,18 @@ TEMPERATURE = 0.7
 
 @dataclass(frozen=True)
 class ModelProposer:
-    """`impatient` is the same model with few retries, so that a wrong address is known at once."""
+    """Answers the search's questions with a chat model."""
 
     model: Model
-    impatient: Model
+    fail_fast: Model
+    """The same model with few retries. It gets the connection check, so a wrong address fails quickly."""
     max_tokens: int
 
     async def __call__(self, question: Question, /) -> Answer:
         greeting = question.step == "greeting"
         request = request_of(question, 16 if greeting else self.max_tokens)
         try:
-            reply = await (self.impatient if greeting else self.model)(request)
+            reply = await (self.fail_fast if greeting else self.model)(request)
         except BadRequest as refusal:
             if isinstance(refusal, ContextOverflow) and not greeting:
                 return Answer(finish="overflow", text=str(refusal))

@@ -1,4 +1,4 @@
-"""The way from a request to a child that every method shares: ask, check, smoke-test, repair, enter."""
+"""The steps that every proposer shares: ask for an edit, check it, smoke-test it, repair it, record it."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -23,7 +23,7 @@ SMOKE_TASKS = 2
 REQUESTS_AT_ONCE = 16
 
 _SUMMARY = re.compile(r"<summary>(.+?)</summary>", re.DOTALL)
-_OWNERS: dict[str, Module] = {
+_MODULE_OF_FILE: dict[str, Module] = {
     "planning.py": "planning",
     "action.py": "action",
     "memory.py": "memory",
@@ -31,11 +31,11 @@ _OWNERS: dict[str, Module] = {
 }
 
 PromptText = Callable[[bool], str]
-"""A request, or a part of one. Given True it is short, for a proposer that the full one overflowed."""
+"""Builds a request, or a part of one. Given True, it builds a short one for a proposer that overflowed."""
 
 
 class EditSpec(NamedTuple):
-    """A change to make to `base`. `name`, `module` and `reason` describe it where the answer does not."""
+    """A change to ask for in `base`. `name`, `module` and `reason` describe it where the answer does not."""
 
     base: Harness
     job: str
@@ -44,7 +44,7 @@ class EditSpec(NamedTuple):
     reason: str
     module: Module = "planning"
     sources: tuple[Harness, ...] = ()
-    """Other harnesses whose text it may take."""
+    """Other harnesses whose text the edit may reuse."""
 
 
 class Exchange(NamedTuple):
@@ -53,7 +53,7 @@ class Exchange(NamedTuple):
 
 
 class Draft(NamedTuple):
-    """A child that the kernel has admitted, and that is not yet in the search."""
+    """A child that the kernel has admitted, but that has not yet been recorded as born."""
 
     child: Candidate
     edit: Edit
@@ -68,102 +68,113 @@ class Rejection(NamedTuple):
 
 @dataclass
 class EditPipeline:
-    """The work on one parent. Each request stands alone, so the proposer needs no memory."""
+    """Makes and checks edits of one parent. Each request is complete, so the proposer needs no memory."""
 
-    author: BaseWriter
+    writer: BaseWriter
     parent: Candidate
     attempts: Attempts
-    """The parent's, the most telling first."""
+    """The parent's episodes, the most informative first."""
     lab: SearchLab
     form: Form = FORMS["files"]
     proposer: Proposer | None = None
-    """Who answers, if not the lab's proposer."""
+    """Answers the requests, in place of the lab's proposer."""
     asked: int = 0
 
     def __post_init__(self) -> None:
-        self.author.archive.add(self.parent, (episode for _, episode in self.attempts))
+        self.writer.archive.add(self.parent, (episode for _, episode in self.attempts))
 
     async def ask(self, step: ProposerStep, text: PromptText, base: Harness | None = None) -> Answer:
         return (await self._exchange(step, text, base or self.parent.harness)).answer
 
-    async def request(self, order: EditSpec, setbacks: Sequence[Rejection] = ()) -> Exchange:
+    async def request(self, spec: EditSpec, rejections: Sequence[Rejection] = ()) -> Exchange:
         def text(short: bool) -> str:
-            return self.form.request(order.base, order.context(short), order.job, _repair(setbacks))
+            return self.form.request(spec.base, spec.context(short), spec.job, _repair(rejections))
 
-        return await self._exchange("write", text, order.base)
+        return await self._exchange("write", text, spec.base)
 
-    async def requests(self, order: EditSpec, count: int) -> list[Exchange]:
-        """They share all their text, so a local model reads it once and writes the replies together."""
-        return await in_parallel(self.request, [order] * count, REQUESTS_AT_ONCE)
+    async def requests(self, spec: EditSpec, count: int) -> list[Exchange]:
+        """Ask for the same edit `count` times at once. A local model reads the shared text only once."""
+        return await in_parallel(self.request, [spec] * count, REQUESTS_AT_ONCE)
 
-    async def write(self, order: EditSpec, repairs: int, first: Answer | None = None) -> Draft | None:
-        """Have the order carried out, and mended up to `repairs` times. `first` is an answer in hand."""
-        setbacks: list[Rejection] = []
-        answer, attempt = first or (await self.request(order)).answer, order
+    async def write(self, spec: EditSpec, repairs: int, first: Answer | None = None) -> Draft | None:
+        """Ask for an edit, and for up to `repairs` corrections of it. Returns None if none is accepted.
+
+        If `first` is given, it is used as the first answer.
+        """
+        rejections: list[Rejection] = []
+        answer, attempt = first or (await self.request(spec)).answer, spec
         while answer.finish != "overflow" or self.is_usable(answer, "change"):
-            outcome = await self.vet(answer, attempt)
+            outcome = await self.check(answer, attempt)
             if isinstance(outcome, Draft):
                 return outcome
-            setbacks.append(outcome)
-            if len(setbacks) > repairs or self.lab.allowance() < SMOKE_TASKS:
+            rejections.append(outcome)
+            if len(rejections) > repairs or self.lab.allowance() < SMOKE_TASKS:
                 break
-            attempt = order._replace(base=outcome.harness or order.base)
-            answer = (await self.request(attempt, setbacks)).answer
+            attempt = spec._replace(base=outcome.harness or spec.base)
+            answer = (await self.request(attempt, rejections)).answer
         return None
 
-    async def vet(self, answer: Answer, order: EditSpec) -> Draft | Rejection:
-        """Every check, the cheapest first, and then the smoke test. A rejection is recorded."""
-        mendable, key = None, None
-        edit = Edit(name=order.name, module=order.module, reason=_reason(answer, order), diff="")
+    async def check(self, answer: Answer, spec: EditSpec) -> Draft | Rejection:
+        """Run every check, the cheapest first, and then the smoke test. A rejection is recorded."""
+        proposed, key = None, None
+        edit = Edit(name=spec.name, module=spec.module, reason=_reason(answer, spec), diff="")
         try:
-            mendable = self.read(answer, order)
-            edit = self.describe(mendable, edit)
-            checks.check_contents(mendable, self.parent.harness)
-            child = self.parent.but(harness=mendable)
+            proposed = self.read(answer, spec)
+            edit = self.describe(proposed, edit)
+            checks.check_contents(proposed, self.parent.harness)
+            child = self.parent.but(harness=proposed)
             key = self._new_key(child)
-            edit = edit.but(copies=self.copies(mendable, order))
+            edit = edit.but(copies=self.copies(proposed, spec))
             await self.lab.admit(child, self.parent)
             await self._smoke_test(child)
-        except (InvalidEdit, Refused) as flaw:
+        except (InvalidEdit, Refused) as error:
             if key:
-                self.author.verdicts[key] = f"It was rejected. {flaw}"
-            self.lab.record(Rejected(parent=self.parent.id, reason=str(flaw), edits=(edit,)))
-            unusable = isinstance(flaw, Refused) or mendable == self.parent.harness
-            return Rejection(str(flaw), None if unusable else mendable)
-        self.author.verdicts[key] = "It has been run already."
+                self.writer.outcomes[key] = f"It was rejected. {error}"
+            self.lab.record(Rejected(parent=self.parent.id, reason=str(error), edits=(edit,)))
+            unusable = isinstance(error, Refused) or proposed == self.parent.harness
+            return Rejection(str(error), None if unusable else proposed)
+        self.writer.outcomes[key] = "It has been run already."
         return Draft(child, edit)
 
-    def read(self, answer: Answer, order: EditSpec) -> Harness:
-        """What an answer proposes, if that is safe to lay in a folder. Raises `InvalidEdit`."""
-        harness = self.form.read(answer, order.base)
-        checks.check_bounds(harness, self.parent.harness, self.author.archive.start)
+    def read(self, answer: Answer, spec: EditSpec) -> Harness:
+        """The harness that an answer proposes, if it is safe to write to a folder. Raises `InvalidEdit`."""
+        harness = self.form.read(answer, spec.base)
+        checks.check_bounds(harness, self.parent.harness, self.writer.archive.start)
         return harness
 
     def describe(self, harness: Harness, edit: Edit) -> Edit:
-        """`edit` with its diff, and with the module whose code changed, if there is just one."""
+        """`edit` with its diff filled in, and with its module if the code of exactly one module changed."""
         before = self.parent.harness
-        owners = [_OWNERS[path] for path in checks.changed(before, harness) if path in _OWNERS]
+        owners = [
+            _MODULE_OF_FILE[path] for path in checks.changed(before, harness) if path in _MODULE_OF_FILE
+        ]
         module = owners[0] if len(owners) == 1 else edit.module
         return edit.but(diff=clip(before.diff(harness), 100_000), module=module)
 
-    def copies(self, harness: Harness, order: EditSpec) -> tuple[str, ...]:
-        """A source's worked examples are allowed, but are flagged again in the lineage that takes them."""
+    def copies(self, harness: Harness, spec: EditSpec) -> tuple[str, ...]:
+        """The ids of the training tasks that the edit quotes. Raises `InvalidEdit` if it hard-codes one.
+
+        Worked examples taken from `spec.sources` are allowed, but are flagged again for this child.
+        """
         parent, tasks = self.parent.harness, self.lab.tasks
-        seen = self.author.archive.tasks | self.author.surveyed
-        named = copied(harness, [parent, *order.sources], tasks, seen, self.lab.tools)
+        seen = self.writer.archive.tasks | self.writer.surveyed
+        named = copied(harness, [parent, *spec.sources], tasks, seen, self.lab.tools)
         return tuple(dict.fromkeys([*named, *quoted(parent, harness, tasks)]))
 
     async def run(self, candidate: Candidate, tasks: Sequence[Task]) -> Attempts:
+        """Run a candidate on the tasks, and add its scores to the archive."""
         episodes = await self.lab.run([Trial(candidate=candidate, task=task) for task in tasks])
-        self.author.archive.add(candidate, episodes)
+        self.writer.archive.add(candidate, episodes)
         return list(zip(tasks, episodes, strict=True))
 
-    def enter(self, drafts: Sequence[Draft]) -> list[Candidate]:
+    def record_children(self, drafts: Sequence[Draft]) -> list[Candidate]:
+        """Record the drafts as born, and return their candidates."""
         for child, edit in drafts:
             self.lab.record(Born(candidate=child.id, parent=self.parent.id, edits=(edit,)))
         return [draft.child for draft in drafts]
 
     def is_usable(self, answer: Answer, what: str) -> bool:
+        """Whether the answer has any text. If not, the user is told that the proposer wrote no `what`."""
         if answer.finish != "overflow" and answer.text.strip():
             return True
         why = answer.text.strip() or "Its reply was empty, or met its limit before it began."
@@ -177,13 +188,13 @@ class EditPipeline:
         return any(isinstance(event, Born) and event.candidate == candidate.id for event in events)
 
     async def _exchange(self, step: ProposerStep, text: PromptText, base: Harness) -> Exchange:
-        """Ask, and if the request is too long for the proposer, ask once more in short."""
+        """Ask the proposer. If the request overflows its context, ask once more with the short text."""
         self.asked += 1
         question = Question(
             step=step,
-            instructions=self.form.instructions(base, self.lab.abilities, self.author.agent),
+            instructions=self.form.instructions(base, self.lab.abilities, self.writer.agent),
             text=text(False),
-            seed=self.lab.seed(self.parent.id, self.author.names[0], self.asked),
+            seed=self.lab.seed(self.parent.id, self.writer.names[0], self.asked),
             files=base.files,
             traces=prompting.traces(self.attempts, 2_000_000, 20_000),
         )
@@ -193,9 +204,9 @@ class EditPipeline:
         return Exchange(question, answer)
 
     def _new_key(self, child: Candidate) -> tuple[str, str | None]:
-        key = checks.essence(child.harness), child.weights
-        if (verdict := self.author.verdicts.get(key, "")) or self.is_born(child):
-            raise InvalidEdit(f"Repeated: this harness has been proposed before. {verdict}".strip())
+        key = checks.normalized_hash(child.harness), child.weights
+        if (earlier := self.writer.outcomes.get(key, "")) or self.is_born(child):
+            raise InvalidEdit(f"Repeated: this harness has been proposed before. {earlier}".strip())
         return key
 
     async def _smoke_test(self, child: Candidate) -> None:
@@ -205,9 +216,9 @@ class EditPipeline:
             if episode.stop in ("crashed", "time_limit"):
                 raise InvalidEdit(f"Smoke test: {episode.error}")
             tried.append((task, episode))
-        self.author.archive.add(child, (episode for _, episode in tried))
+        self.writer.archive.add(child, (episode for _, episode in tried))
         if failed := failures(tried):
-            self.author.archive.failures[child.id] = prompting.traces(failed[:1], 12_000)
+            self.writer.archive.failures[child.id] = prompting.traces(failed[:1], 12_000)
 
 
 def failures(attempts: Attempts) -> Attempts:
@@ -215,20 +226,20 @@ def failures(attempts: Attempts) -> Attempts:
 
 
 def mean_score(attempts: Attempts) -> float:
-    """Over the episodes that have a score."""
+    """The mean over the episodes that have a score, or 0 if none has."""
     return fmean([episode.value for _, episode in attempts if episode.value is not None] or [0.0])
 
 
-def _reason(answer: Answer, order: EditSpec) -> str:
-    """A command that edits in place prints nothing but its summary."""
+def _reason(answer: Answer, spec: EditSpec) -> str:
+    """The edit's description. All that a command prints is its summary, if it edited the files in place."""
     summary = _SUMMARY.search(answer.text)
-    printed = answer.text if answer.files not in (None, order.base.files) else ""
-    return clip(" ".join((summary[1] if summary else printed.strip() or order.reason).split()), 600)
+    printed = answer.text if answer.files not in (None, spec.base.files) else ""
+    return clip(" ".join((summary[1] if summary else printed.strip() or spec.reason).split()), 600)
 
 
-def _repair(setbacks: Sequence[Rejection]) -> str:
-    if not setbacks:
+def _repair(rejections: Sequence[Rejection]) -> str:
+    if not rejections:
         return ""
-    reasons = "\n".join(f"{number}. {setback.reason}" for number, setback in enumerate(setbacks, 1))
-    state = "What is shown above is your last attempt. Mend it." if setbacks[-1].harness else "Begin again."
+    reasons = "\n".join(f"{number}. {rejection.reason}" for number, rejection in enumerate(rejections, 1))
+    state = "What is shown above is your last attempt. Mend it." if rejections[-1].harness else "Begin again."
     return prompt("repair", reasons=reasons, state=state)

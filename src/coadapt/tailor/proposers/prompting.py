@@ -26,7 +26,10 @@ def prompt(name: str, /, **fields: object) -> str:
 
 
 def instructions(harness: Harness, abilities: frozenset[str], agent: str = "") -> str:
-    """The job, and what this kind of harness can do. `agent` describes its model and limits."""
+    """The proposer's system prompt: its job, and what this kind of harness can do.
+
+    `agent` describes the agent's model and limits.
+    """
     role = prompt("role", agent=agent)
     if not is_ours(harness):
         return f"{role}\n{prompt('program')}"
@@ -37,13 +40,14 @@ def instructions(harness: Harness, abilities: frozenset[str], agent: str = "") -
 
 
 def clip(text: str, most: int) -> str:
+    """`text`, with its middle cut out if it has more than `most` characters."""
     if len(text) <= most:
         return text
     return f"{text[: most * 2 // 3]}[... {len(text) - most:,} characters not shown ...]{text[-(most // 3) :]}"
 
 
 def listing(harness: Harness) -> str:
-    """Every file in full, since it may be rewritten whole. Examples and large data are only sampled."""
+    """The harness as text. Files are shown whole, to be rewritten; only examples and large data are cut."""
     shown = {
         path: clip(text, 3000) if _is_sampled(path, text) else text
         for path, text in sorted(harness.files.items())
@@ -67,18 +71,18 @@ def findings(attempts: Attempts, faults: Sequence[Fault]) -> str:
 
 
 def sample(attempts: Attempts, faults: Sequence[Fault]) -> Attempts:
-    """A failure of each kind and a success, in turn, so that the first few traces show everything."""
+    """Reorder the attempts so that the first few include a success and a failure of each kind."""
     by_id = {episode.id: (task, episode) for task, episode in attempts}
     groups = [[by_id[evidence.episode] for evidence in fault.evidence] for fault in faults]
     groups.insert(1, [attempt for attempt in attempts if (attempt[1].value or 0) >= 1])
-    turns = filter(None, chain.from_iterable(zip_longest(*groups)))
-    return list({episode.id: (task, episode) for task, episode in (*turns, *attempts)}.values())
+    interleaved = filter(None, chain.from_iterable(zip_longest(*groups)))
+    return list({episode.id: (task, episode) for task, episode in (*interleaved, *attempts)}.values())
 
 
-def survey(tasks: Sequence[Task], led: Attempts) -> str:
-    """Tasks that were not run, and what the tools said where the harness was `led` through a reference."""
+def survey(tasks: Sequence[Task], guided: Attempts) -> str:
+    """List tasks that were not run, and the tool results of `guided` episodes, which follow a reference."""
     lines = [f"- {_json(task.input, 300)} -> {_json(task.reference, 200)}" for task in tasks]
-    for task, episode in led:
+    for task, episode in guided:
         lines.append(f"\nWhat the tools say to the reference's calls for {_json(task.input, 300)}:")
         lines += [
             f"- {_json([step.call.name, step.call.arguments], 300)} -> {_json(step.outcome.output, 600)}"
@@ -88,9 +92,9 @@ def survey(tasks: Sequence[Task], led: Attempts) -> str:
 
 
 def outcomes(attempts: Attempts) -> str:
-    """Each attempt in four short lines, for a reader who would be lost in a trace."""
+    """Each attempt in four short lines, for a model that is too small to read a full trace."""
     return "\n\n".join(
-        f"Request: {clip(task.input, 400)}\nThe assistant: {clip(_deeds(episode), 300)}\n"
+        f"Request: {clip(task.input, 400)}\nThe assistant: {clip(_actions(episode), 300)}\n"
         f"Expected: {_json(task.reference, 200)}\n"
         f"Score: {episode.value} {clip(episode.score.feedback, 200) if episode.score else ''}".rstrip()
         for task, episode in attempts
@@ -100,22 +104,22 @@ def outcomes(attempts: Attempts) -> str:
 def traces(attempts: Attempts, room: int, longest: int = 1500) -> str:
     """As many traces as fit in `room` characters, with each text in them cut to `longest`."""
     shown: list[str] = []
-    said: dict[str, str] = {}
+    previous: dict[str, str] = {}
     for task, episode in attempts:
-        text = clip("\n".join(_trace(task, episode, longest, said)), max(room // 2, 1500))
+        text = clip("\n".join(_trace(task, episode, longest, previous)), max(room // 2, 1500))
         if shown and sum(map(len, shown)) + len(text) > room:
             break
         shown.append(f"<trace>\n{text}\n</trace>")
     return "\n".join(shown)
 
 
-def _trace(task: Task, episode: Episode, longest: int, said: dict[str, str]) -> Iterator[str]:
+def _trace(task: Task, episode: Episode, longest: int, previous: dict[str, str]) -> Iterator[str]:
     def line(label: str, value: object, most: int = longest) -> str:
         return f"{label}: {_json(value, most)}"
 
     def once(label: str, value: object) -> str:
         text = line(label, value, 4 * longest)
-        seen, said[label] = said.get(label) == text, text
+        seen, previous[label] = previous.get(label) == text, text
         return f"{label}: as last time" if seen else text
 
     yield line("task", task.input)
@@ -134,9 +138,9 @@ def _trace(task: Task, episode: Episode, longest: int, said: dict[str, str]) -> 
             if continues and message.content in results and len(message.content) > 80:
                 yield f"  {message.role}: the call's result, unchanged"
             else:
-                yield (once if message.role == "system" else line)(f"  {message.role}", _said(message))
+                yield (once if message.role == "system" else line)(f"  {message.role}", _content(message))
         yield once("  options", _options(step.request))
-        yield line(f"  it replies (finish: {step.reply.finish})", _said(step.reply.message))
+        yield line(f"  it replies (finish: {step.reply.finish})", _content(step.reply.message))
         known = messages
     yield line(f"end ({episode.stop}), with the answer", episode.answer)
     if episode.error:
@@ -148,12 +152,12 @@ def _json(value: object, most: int) -> str:
     return clip(json.dumps(value, ensure_ascii=False), most)
 
 
-def _deeds(episode: Episode) -> str:
+def _actions(episode: Episode) -> str:
     calls = [f"{call.name}({_json(call.arguments, 200)})" for call in episode.calls]
     return " ".join([*calls, episode.answer]).strip() or "(nothing)"
 
 
-def _said(message: Message) -> object:
+def _content(message: Message) -> object:
     calls = [{"name": call.name, "arguments": call.arguments} for call in message.calls]
     return {"content": message.content, "calls": calls} if calls else message.content
 

@@ -1,4 +1,4 @@
-"""After Recursive Harness Self-Improvement: rewrite a description, knowing how its versions compared."""
+"""After Recursive Harness Self-Improvement: rewrite the prompt, given how its earlier versions compared."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -20,11 +20,26 @@ COMPARISONS_SHOWN = 6
 
 
 class Recurse(Writer):
-    """Each child rewrites the prompt of the one before it. The two are then compared on `tasks` tasks."""
+    """Has the proposer rewrite the system prompt repeatedly. Each version is a child.
+
+    Each version is run on the same training tasks as the one before it, and the proposer explains the
+    difference. The next rewrite is shown the latest of these comparisons.
+
+    Example:
+        ```toml
+        [search]
+        proposers = [{ use = "recurse", tasks = 8 }]
+
+        [proposer]
+        name = "a-strong-model"
+        url = "http://127.0.0.1:8001/v1"
+        ```
+    """
 
     needs = ("proposer",)
 
     tasks: int = Field(default=6, ge=1, le=8)
+    """On how many training tasks two versions are compared."""
 
     def open(self, context: ProposerContext) -> ChildWriter:
         return Recursion(self)
@@ -38,6 +53,8 @@ class Version(NamedTuple):
 
 @dataclass
 class Recursion(BaseWriter):
+    """Makes the children of the `recurse` part during one run."""
+
     names = ("rewrite",)
 
     part: Recurse
@@ -45,15 +62,15 @@ class Recursion(BaseWriter):
     comparisons: list[str] = field(default_factory=list)
 
     async def __call__(
-        self, parent: Candidate, attempts: Attempts, faults: Sequence[Fault], places: int, lab: SearchLab
+        self, parent: Candidate, attempts: Attempts, faults: Sequence[Fault], quota: int, lab: SearchLab
     ) -> list[Candidate]:
         pipeline = EditPipeline(self, parent, prompting.sample(attempts, faults), lab, FORMS["prompt"])
         latest = self._version(parent.harness, pipeline.attempts[: self.part.tasks])
         tasks, children = [task for task, _ in latest.attempts], []
-        for _ in range(places):
-            draft = await pipeline.write(self._order(pipeline, latest), repairs=1)
+        for _ in range(quota):
+            draft = await pipeline.write(self._spec(pipeline, latest), repairs=1)
             if draft:
-                children += pipeline.enter([draft])
+                children += pipeline.record_children([draft])
             if lab.allowance() < len(tasks):
                 break
             if draft:
@@ -65,7 +82,7 @@ class Recursion(BaseWriter):
     def _version(self, harness: Harness, attempts: Attempts) -> Version:
         return Version(self.numbers.setdefault(harness.id, len(self.numbers) + 1), harness, attempts)
 
-    def _order(self, pipeline: EditPipeline, latest: Version) -> EditSpec:
+    def _spec(self, pipeline: EditPipeline, latest: Version) -> EditSpec:
         def context(short: bool) -> str:
             shown = self.comparisons[-(1 if short else COMPARISONS_SHOWN) :]
             comparisons = "\n\n".join(shown) or "This is the first."
@@ -80,7 +97,7 @@ class Recursion(BaseWriter):
 
 
 async def _compare(pipeline: EditPipeline, old: Version, new: Version) -> str:
-    """The tally of their scores, task by task, and the proposer's account of it."""
+    """The two prompts, how many tasks the new one won and lost, and the proposer's explanation, as text."""
     pairs = [(a.value, b.value) for (_, a), (_, b) in zip(old.attempts, new.attempts, strict=True)]
     gains = [after - before for before, after in pairs if before is not None and after is not None]
     won, lost = sum(gain > 0 for gain in gains), sum(gain < 0 for gain in gains)

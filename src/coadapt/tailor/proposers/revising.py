@@ -1,4 +1,4 @@
-"""One request for each child: the harness and its episodes in, a better harness out."""
+"""One request for each child: the proposer reads the harness and some episodes, and writes a better one."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,17 +17,32 @@ from coadapt.tailor.slots import ChildWriter, Need, ProposerContext, Writer
 
 
 class Revising(Writer):
-    """The proposer is shown `tasks` episodes, and writes each child at once, with no report or brief.
+    """Shows the proposer some of the parent's episodes, and asks for each child in a single request.
 
-    With more `revisions`, a child is run on those tasks and revised again. Its best version enters.
+    Unlike `forge`, there is no fault report and no brief. With `revisions` above 1, each child is run on the
+    same tasks and revised again, and its best version is kept.
+
+    Example:
+        ```toml
+        [search]
+        proposers = ["remedies", { use = "revise", form = "prompt" }]
+
+        [proposer]
+        name = "a-small-model"
+        url = "http://127.0.0.1:8001/v1"
+        ```
     """
 
     needs: ClassVar[tuple[Need, ...]] = ("proposer",)
 
     form: FormName = "files"
+    """What the proposer writes: whole `files`, or only the system `prompt`, which suits a small model."""
     tasks: int = Field(default=4, ge=1, le=64)
+    """How many episodes the proposer is shown."""
     repairs: int = Field(default=1, ge=0, le=10)
+    """How many times the proposer may retry a rejected child, after being told the reason."""
     revisions: int = Field(default=1, ge=1, le=100)
+    """The most versions of each child. Revising stops early once a version solves all the tasks."""
 
     def open(self, context: ProposerContext) -> ChildWriter:
         return Reviser(self, agent=context.agent)
@@ -38,28 +53,30 @@ R = TypeVar("R", bound=Revising)
 
 @dataclass
 class Reviser(BaseWriter, Generic[R]):
+    """Makes the children of the `revise` part during one run."""
+
     names = ("revision",)
 
     part: R
 
     async def __call__(
-        self, parent: Candidate, attempts: Attempts, faults: Sequence[Fault], places: int, lab: SearchLab
+        self, parent: Candidate, attempts: Attempts, faults: Sequence[Fault], quota: int, lab: SearchLab
     ) -> list[Candidate]:
         pipeline = EditPipeline(self, parent, prompting.sample(attempts, faults), lab, FORMS[self.part.form])
-        return await self.revise(pipeline, places)
+        return await self.revise(pipeline, quota)
 
-    async def revise(self, pipeline: EditPipeline, places: int) -> list[Candidate]:
-        order = self.order(pipeline, pipeline.parent.harness, pipeline.attempts[: self.part.tasks])
+    async def revise(self, pipeline: EditPipeline, quota: int) -> list[Candidate]:
+        spec = self.spec(pipeline, pipeline.parent.harness, pipeline.attempts[: self.part.tasks])
         children: list[Candidate] = []
-        for _, answer in await pipeline.requests(order, places):
-            if draft := await self._chain(pipeline, order, answer):
-                children += pipeline.enter([draft])
+        for _, answer in await pipeline.requests(spec, quota):
+            if draft := await self._chain(pipeline, spec, answer):
+                children += pipeline.record_children([draft])
             if pipeline.lab.allowance() < SMOKE_TASKS:
                 break
         return children
 
-    def order(self, pipeline: EditPipeline, base: Harness, attempts: Attempts) -> EditSpec:
-        """To mend `base`, whose episodes these are."""
+    def spec(self, pipeline: EditPipeline, base: Harness, attempts: Attempts) -> EditSpec:
+        """The request to fix `base`, given its episodes."""
         return EditSpec(
             base,
             job="prevent failures like these",
@@ -68,9 +85,9 @@ class Reviser(BaseWriter, Generic[R]):
             reason=f"Revised after reading {len(attempts)} episodes.",
         )
 
-    async def _chain(self, pipeline: EditPipeline, order: EditSpec, answer: Answer) -> Draft | None:
+    async def _chain(self, pipeline: EditPipeline, spec: EditSpec, answer: Answer) -> Draft | None:
         part, tasks = self.part, [task for task, _ in pipeline.attempts[: self.part.tasks]]
-        draft = await pipeline.write(order, part.repairs, answer)
+        draft = await pipeline.write(spec, part.repairs, answer)
         if part.revisions == 1:
             return draft
         versions: list[tuple[float, Draft]] = []
@@ -78,10 +95,10 @@ class Reviser(BaseWriter, Generic[R]):
             if draft:
                 ran = await pipeline.run(draft.child, tasks)
                 versions.append((mean_score(ran), draft))
-                order = self.order(pipeline, draft.child.harness, ran)
+                spec = self.spec(pipeline, draft.child.harness, ran)
                 if not failures(ran):
                     break
             if not left or pipeline.lab.allowance() < len(tasks):
                 break
-            draft = await pipeline.write(order, part.repairs)
+            draft = await pipeline.write(spec, part.repairs)
         return max(versions, key=lambda version: version[0])[1] if versions else None

@@ -1,4 +1,4 @@
-"""A harness's flags and numbers, as a bounded space."""
+"""The search space of `tune`: a harness's flags and numbers, with their bounds."""
 
 import json
 from collections.abc import Mapping
@@ -15,8 +15,8 @@ from coadapt.tailor.remedies.edits import RemedyInput, configure
 from coadapt.tailor.remedies.library import REMEDIES
 from coadapt.tailor.remedies.proposals import Proposal, apply
 
-REACH = 4
-"""With no bounds given, a number may be divided or multiplied by this."""
+DEFAULT_FACTOR = 4
+"""With no bounds given, a number ranges from its value divided by this to its value times this."""
 OFF = "off"
 
 Value = bool | int | float | str
@@ -24,11 +24,14 @@ Configuration = dict[str, Value]
 
 
 class Bounds(Record):
-    """Whole numbers where both ends are."""
+    """The range of a numeric setting. If both ends are integers, only integers are tried."""
 
     low: StrictInt | FiniteFloat
+    """The smallest value to try."""
     high: StrictInt | FiniteFloat
+    """The largest value to try."""
     log: bool = False
+    """Whether to search on a logarithmic scale. `low` must then be above 0."""
 
     @model_validator(mode="after")
     def _is_a_range(self) -> Self:
@@ -42,36 +45,39 @@ Dimension = Bounds | tuple[Value, ...]
 
 @dataclass(frozen=True)
 class Space:
-    """An axis is a key of `settings.json`, or a choice among remedies, whose name then starts with +."""
+    """The axes to search. Each is a key of `settings.json`, or a choice of remedy, named with a leading +."""
 
     root: Harness
-    case: RemedyInput
+    inputs: RemedyInput
     axes: dict[str, Dimension]
 
     @classmethod
-    def of(cls, root: Harness, case: RemedyInput, given: Mapping[str, Dimension], remedies: bool) -> Self:
-        """With nothing `given`, every flag and positive number of the settings is an axis."""
+    def of(cls, root: Harness, inputs: RemedyInput, given: Mapping[str, Dimension], remedies: bool) -> Self:
+        """The space around `root`. If no axis is `given`, every flag and positive number is one."""
         settings = _settings(root)
         for name in given.keys() - settings.keys():
             raise BadInput(f"[search] proposers: settings.json has no {name!r}. {suggest(name, settings)}")
-        axes = dict(given) or {name: axis for name, value in settings.items() if (axis := _around(value))}
+        axes = dict(given) or {
+            name: axis for name, value in settings.items() if (axis := _default_axis(value))
+        }
         choices: dict[str, list[str]] = {}
         for remedy in REMEDIES if remedies else ():
-            if any(edit.name == remedy.name for edit in apply(root, [remedy.name], case).edits):
+            if any(edit.name == remedy.name for edit in apply(root, [remedy.name], inputs).edits):
                 choices.setdefault(f"+{remedy.choice or remedy.name}", [OFF]).append(remedy.name)
-        return cls(root, case, axes | {name: tuple(options) for name, options in choices.items()})
+        return cls(root, inputs, axes | {name: tuple(options) for name, options in choices.items()})
 
     @property
     def origin(self) -> Configuration | None:
-        """The point of `root` itself, if it lies within the space."""
+        """The point that describes `root` itself, or None if that lies outside the space."""
         settings = _settings(self.root)
         point = {name: settings.get(name, OFF) for name in self.axes}
-        return point if all(_holds(axis, point[name]) for name, axis in self.axes.items()) else None
+        return point if all(_contains(axis, point[name]) for name, axis in self.axes.items()) else None
 
     def at(self, point: Configuration) -> Proposal:
+        """The harness at a point."""
         settings = {name: value for name, value in point.items() if not name.startswith("+")}
-        course = [str(value) for name, value in point.items() if name not in settings and value != OFF]
-        return apply(configure(self.root, **settings), course, self.case)
+        selected = [str(value) for name, value in point.items() if name not in settings and value != OFF]
+        return apply(configure(self.root, **settings), selected, self.inputs)
 
     def describe(self, point: Configuration) -> str:
         settings = _settings(self.root)
@@ -87,16 +93,16 @@ def _settings(harness: Harness) -> Configuration:
     return {name: value for name, value in settings.items() if isinstance(value, Value)}
 
 
-def _around(value: Value) -> Dimension | None:
+def _default_axis(value: Value) -> Dimension | None:
     if isinstance(value, bool):
         return (False, True)
     if isinstance(value, str) or value <= 0:
         return None
-    low = max(value // REACH, 1) if isinstance(value, int) else value / REACH
-    return Bounds(low=low, high=value * REACH, log=True)
+    low = max(value // DEFAULT_FACTOR, 1) if isinstance(value, int) else value / DEFAULT_FACTOR
+    return Bounds(low=low, high=value * DEFAULT_FACTOR, log=True)
 
 
-def _holds(axis: Dimension, value: Value) -> bool:
+def _contains(axis: Dimension, value: Value) -> bool:
     if not isinstance(axis, Bounds):
         return value in axis
     whole = isinstance(axis.low, int) and isinstance(axis.high, int)

@@ -8,7 +8,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from coadapt.tailor.proposers.space import Bounds, Configuration, Dimension
 
 RANDOM_POINTS = 5
-"""Before the surrogate is trusted."""
+"""How many points are drawn at random before the Gaussian process is used."""
 
 
 def next_point(
@@ -19,10 +19,10 @@ def next_point(
     distributions = {name: _distribution(axis) for name, axis in axes.items()}
     sampler = optuna.samplers.GPSampler(seed=seed, n_startup_trials=RANDOM_POINTS)
     study = optuna.create_study(direction="maximize", sampler=sampler)
-    # A constraint that never varies would only cost a second process to fit.
-    binds = any(excess > 0 for _, _, excess in seen)
+    # If no point violates the constraint, leave it out, which saves fitting a second Gaussian process.
+    is_violated = any(excess > 0 for _, _, excess in seen)
     for point, value, excess in seen:
-        constraints = {"safety": excess} if binds else None
+        constraints = {"safety": excess} if is_violated else None
         study.add_trial(
             optuna.create_trial(
                 params=point, distributions=distributions, value=value, constraints=constraints

@@ -1,4 +1,7 @@
-"""A proposer that can be trained. The trainer lies beside this package, so the app supplies it."""
+"""The interface of a proposer that can be trained.
+
+This package may not import the trainer, so the runtime supplies the implementation.
+"""
 
 from collections.abc import Sequence
 from typing import Protocol, runtime_checkable
@@ -8,7 +11,7 @@ from coadapt.core.record import JsonObject
 
 
 class ProposerTraining(Protocol):
-    """One adapter of the proposer in training. Every answer and update is stored, for a resumed run."""
+    """The training of one adapter of the proposer. Answers and updates are stored, so a run can resume."""
 
     @property
     def samples(self) -> int:
@@ -22,22 +25,22 @@ class ProposerTraining(Protocol):
 
     @property
     def weights(self) -> str | None:
-        """The stored file of the adapter as it stands, or None before it has learned anything."""
+        """The stored file of the current adapter, or None if it has not learned anything yet."""
         ...
 
     async def ask(self, question: Question, lab: Lab) -> Answer:
-        """A sample under the adapter as it stands."""
+        """Sample an answer with the current adapter."""
         ...
 
     async def imitate(self, examples: Sequence[tuple[Question, str]], lab: Lab) -> None:
         """One supervised update on these replies."""
 
     async def reinforce(self, groups: Sequence[Sequence[tuple[Question, float]]], lab: Lab) -> None:
-        """One update on the rewards of what was asked since the last."""
+        """One update from the rewards of the answers sampled since the last update."""
 
 
 @runtime_checkable
 class TrainableProposer(Protocol):
     def enrol(self, train: JsonObject) -> ProposerTraining:
-        """A new course by a table like `[train]`. Raises `BadInput`."""
+        """Start training a new adapter, with settings like those of `[train]`. Raises `BadInput`."""
         ...

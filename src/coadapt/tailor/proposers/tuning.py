@@ -23,21 +23,35 @@ from coadapt.tailor.slots import ChildWriter, ProposerContext, Writer
 
 
 class Tune(Writer):
-    """Up to `trials` points for each parent, all run on the same `tasks` tasks. The best become children.
+    """Tunes the harness's `settings.json`, and which remedies are on, by Bayesian optimisation.
 
-    It maximises score - `cost` t / (t + t_0), where t is a point's tokens and t_0 those of the start. A point
-    may attempt no more denied calls than the start, and may not crash.
+    It needs the `search` extra, and no proposer. Every point is run on the same training tasks, and the best
+    become children. It maximises `score - cost * t / (t + t_0)`, where `t` is a point's mean tokens and `t_0`
+    is that of the starting point. A point that crashes, or has calls denied, in more episodes than the
+    starting point is not used.
+
+    Example:
+        ```toml
+        [search]
+        proposers = [{ use = "tune", trials = 40, settings = { max_turns = { low = 2, high = 12 } } }]
+        ```
     """
 
     needs = ("harness", "scores")
 
     settings: dict[str, Bounds | Annotated[tuple[Value, ...], Field(min_length=2)]] = Field(default={})
-    """The keys of `settings.json` to tune, each with its bounds or its choices."""
+    """The keys of `settings.json` to tune, each with bounds (`low`, `high`, `log`) or a list of choices.
+
+    By default these are every flag, and every positive number from a quarter to four times its value.
+    """
     remedies: bool = True
-    """Whether each remedy that applies is a flag too."""
+    """Whether each remedy that applies to the harness is also tuned, as on or off."""
     trials: int = Field(default=24, ge=1, le=1000)
+    """The most points to try for each parent."""
     tasks: int = Field(default=8, ge=1, le=64)
+    """How many training tasks each point is run on."""
     cost: float = Field(default=0.05, ge=0, le=1)
+    """The weight of the penalty for tokens. At 0 only the score counts."""
 
     def open(self, context: ProposerContext) -> ChildWriter:
         if not all(map(find_spec, ("optuna", "torch"))):
@@ -46,7 +60,7 @@ class Tune(Writer):
 
 
 class Observation(NamedTuple):
-    """`excess` is above 0 where the point is not to be used."""
+    """A point that was tried. It violates the constraint, and is not used, if `excess` is above 0."""
 
     point: Configuration
     value: float
@@ -56,29 +70,32 @@ class Observation(NamedTuple):
 
 @dataclass
 class TuningStudy:
-    """One space under one set of weights. `start` holds the root's attempts, whose tasks every point runs."""
+    """The search of one space with one set of weights. Every point runs the tasks in `start`."""
 
     space: Space
     root: Candidate
     start: Attempts
-    findings: list[Observation] = field(default_factory=list)
+    """The root's own attempts."""
+    observations: list[Observation] = field(default_factory=list)
 
     def holds(self, candidate: Candidate) -> bool:
-        return candidate in (self.root, *(finding.draft.child for finding in self.findings))
+        return candidate in (self.root, *(observation.draft.child for observation in self.observations))
 
 
 @dataclass
 class Tuner(BaseWriter):
+    """Makes the children of the `tune` part during one run."""
+
     names = ("tuning",)
 
     part: Tune
     studies: list[TuningStudy] = field(default_factory=list)
 
     async def prepare(self, lab: SearchLab) -> None:
-        """There is no proposer to greet."""
+        """Skip the connection check, since no proposer is used."""
 
     async def __call__(
-        self, parent: Candidate, attempts: Attempts, faults: Sequence[Fault], places: int, lab: SearchLab
+        self, parent: Candidate, attempts: Attempts, faults: Sequence[Fault], quota: int, lab: SearchLab
     ) -> list[Candidate]:
         pipeline = EditPipeline(self, parent, attempts, lab)
         study = next((s for s in self.studies if s.holds(parent)), None) or await self._open(pipeline, faults)
@@ -86,30 +103,33 @@ class Tuner(BaseWriter):
             lab.note("There is nothing to tune: settings.json holds no flag and no positive number.")
             return []
         for _ in range(self.part.trials):
-            study.findings.append(await self._try(pipeline, study, await self._suggest(study, lab)))
+            study.observations.append(await self._try(pipeline, study, await self._suggest(study, lab)))
             if lab.allowance() < len(study.start):
                 break
         best: dict[str, Draft] = {}
-        for finding in sorted(study.findings, key=lambda finding: -finding.value):
-            child, edit = finding.draft
-            if finding.excess <= 0 and not pipeline.is_born(child):
+        for observation in sorted(study.observations, key=lambda observation: -observation.value):
+            child, edit = observation.draft
+            if observation.excess <= 0 and not pipeline.is_born(child):
                 best.setdefault(child.id, Draft(child, pipeline.describe(child.harness, edit)))
-        return pipeline.enter(list(best.values())[:places])
+        return pipeline.record_children(list(best.values())[:quota])
 
     async def _open(self, pipeline: EditPipeline, faults: Sequence[Fault]) -> TuningStudy:
         parent, lab, part = pipeline.parent, pipeline.lab, self.part
         solved = await examples.collect(parent, pipeline.attempts, lab) if part.remedies else []
-        case = RemedyInput(lab.tasks, lab.tools, lab.abilities, faults, solved)
-        space = Space.of(parent.harness, case, part.settings, part.remedies)
+        inputs = RemedyInput(lab.tasks, lab.tools, lab.abilities, faults, solved)
+        space = Space.of(parent.harness, inputs, part.settings, part.remedies)
         self.studies.append(TuningStudy(space, parent, pipeline.attempts[: part.tasks]))
         return self.studies[-1]
 
     async def _suggest(self, study: TuningStudy, lab: SearchLab) -> Configuration:
-        """It is stored, since a fit need not come out the same to the last digit on another machine."""
+        """The next point. It is stored, since the fit can differ in its last digits on another machine."""
         from coadapt.tailor.proposers.surrogate import next_point
 
-        # On the bound itself, a safe point would look safe only half the time.
-        seen = [(finding.point, finding.value, finding.excess - 0.5) for finding in study.findings]
+        # Shift the constraint by 0.5: a safe point exactly on the bound would look safe only half the time.
+        seen = [
+            (observation.point, observation.value, observation.excess - 0.5)
+            for observation in study.observations
+        ]
         seed = lab.seed("tuning", study.root.id, len(seen))
         if origin := study.space.origin:
             seen.insert(0, (origin, self._value(study.start, study.start), -0.5))
@@ -145,7 +165,7 @@ class Tuner(BaseWriter):
 
 
 def _excess(ran: Attempts, start: Attempts) -> float:
-    """By how many episodes it is worse than the start, in violations or in crashes."""
+    """How many more episodes than the start it has with a violation, or with a crash, whichever is larger."""
 
     def count(attempts: Attempts) -> tuple[int, int]:
         episodes = [episode for _, episode in attempts]

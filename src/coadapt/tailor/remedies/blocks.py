@@ -1,9 +1,9 @@
-"""The seed harness, and the building blocks that are grafted onto it.
+"""The starting harness, and the building blocks that remedies add to it.
 
-A block is a Python file. Grafting it onto a module replaces the module's definitions of the same names and
-adds the others, so the result is ordinary code and the change is an ordinary diff. A block imports from the
-module, or from another block, the names that it relies on. One that imports `f as _bare_f` from the module
-wraps `f`: the module's own definition stays, under that name.
+A block is a Python file. `graft` merges it into a module of the harness: the block's definitions replace
+those of the same names, and the others are added. The result is ordinary code, and the change is an ordinary
+diff. A block imports the names that it relies on from the module, or from another block. To wrap a function
+`f`, it imports `f as _bare_f`, and the module's own definition is kept under that name.
 """
 
 import ast
@@ -30,7 +30,7 @@ def standalone_host() -> str:
 
 
 def graft(harness: Harness, module: str, *blocks: str) -> Harness:
-    """`harness` with the blocks grafted onto one module, or unchanged if it lacks a name that they need."""
+    """Merge the blocks into one module. Nothing changes if the module lacks a name that they need."""
     source = _grafted(harness.files.get(f"{module}.py", ""), module, blocks)
     return harness if source is None else harness.with_files({f"{module}.py": source})
 
@@ -98,7 +98,7 @@ def _with_definition(source: str, name: str, code: str) -> str:
 
 
 def _renamed(source: str, name: str, new_name: str) -> str:
-    """Where the new name is taken, the function has been wrapped before."""
+    """Rename a function. If the new name exists, the function was wrapped before, and nothing changes."""
     if new_name in _definitions(source):
         return source
     return re.sub(rf"(?m)^def {name}\(", f"def {new_name}(", source)

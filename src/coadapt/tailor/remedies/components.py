@@ -1,75 +1,75 @@
-"""Remedies that need a capable model, or cost extra calls to it. They are tried only where asked for."""
+"""Optional remedies that need a capable model or extra calls. They are tried only if named in `also`."""
 
 import json
 
 from coadapt.core.candidate import Harness
 from coadapt.tailor.remedies import lessons
 from coadapt.tailor.remedies.blocks import graft
-from coadapt.tailor.remedies.edits import RemedyInput, configure, tell
+from coadapt.tailor.remedies.edits import RemedyInput, add_to_prompt, configure
 from coadapt.tailor.remedies.library import Remedy
 
 RULES_STATED = 8
 TURNS = 16
-"""Room for the turns that go to the harness's own tools."""
+"""The smallest `max_turns` for a harness that has tools of its own, since calling them uses up turns."""
 
 
-def explain_failures(harness: Harness, case: RemedyInput) -> Harness:
-    met = lessons.surprises(case.attempts, case.examples)
-    if not met:
+def explain_failures(harness: Harness, inputs: RemedyInput) -> Harness:
+    failures = lessons.tool_failures(inputs.attempts, inputs.examples)
+    if not failures:
         return harness
-    for surprise in met[:RULES_STATED]:
-        harness = tell(harness, surprise.rule)
+    for failure in failures[:RULES_STATED]:
+        harness = add_to_prompt(harness, failure.rule)
     known = json.loads(harness.files.get("failures.json", "[]"))
-    rows = [{"tool": one.tool, "pattern": one.pattern, "advice": one.advice} for one in met]
+    rows = [{"tool": one.tool, "pattern": one.pattern, "advice": one.advice} for one in failures]
     rows += [row for row in known if row not in rows]
     return graft(harness, "action", "explain_failures").with_files({"failures.json": _json(rows)})
 
 
-def recall_lessons(harness: Harness, case: RemedyInput) -> Harness:
-    taught = _with_lessons(harness, case)
-    if not any(json.loads(taught.files["lessons.json"]).values()):
+def recall_lessons(harness: Harness, inputs: RemedyInput) -> Harness:
+    learned = _with_lessons(harness, inputs)
+    if not any(json.loads(learned.files["lessons.json"]).values()):
         return harness
-    return graft(taught, "memory", "ranking", "recalling", "noting", "recall_lessons")
+    return graft(learned, "memory", "ranking", "recalling", "noting", "recall_lessons")
 
 
-def state_stores(harness: Harness, case: RemedyInput) -> Harness:
-    if not case.tools:
+def state_stores(harness: Harness, inputs: RemedyInput) -> Harness:
+    if not inputs.tools:
         return harness
     blocks = "ranking", "recalling", "noting", "own_tools", "state_stores"
-    return configure(_longer(graft(_with_lessons(harness, case), "agent", *blocks)), turns_shown=3)
+    return configure(_with_more_turns(graft(_with_lessons(harness, inputs), "agent", *blocks)), turns_shown=3)
 
 
-def evidence_board(harness: Harness, case: RemedyInput) -> Harness:
-    if not case.tools:
+def evidence_board(harness: Harness, inputs: RemedyInput) -> Harness:
+    if not inputs.tools:
         return harness
     harness = graft(harness, "agent", "noting", "own_tools", "evidence_board")
-    return configure(_longer(harness), board_characters=2000)
+    return configure(_with_more_turns(harness), board_characters=2000)
 
 
-def bridge(harness: Harness, case: RemedyInput) -> Harness:
-    if not case.most_tools:
+def bridge(harness: Harness, inputs: RemedyInput) -> Harness:
+    if not inputs.most_tools:
         return harness
     return configure(graft(harness, "agent", "noting", "asides", "bridge"), history_characters=2000)
 
 
-def rivals(harness: Harness, case: RemedyInput) -> Harness:
+def rivals(harness: Harness, inputs: RemedyInput) -> Harness:
     return configure(graft(harness, "agent", "noting", "asides", "rivals"), vetoes=2, summary_above=2000)
 
 
-def _with_lessons(harness: Harness, case: RemedyInput) -> Harness:
-    """Lessons add up from round to round: a rule that has cured a failure is no longer met."""
+def _with_lessons(harness: Harness, inputs: RemedyInput) -> Harness:
+    """Add to `lessons.json`. Old lessons are kept, since a failure that a rule prevents is not seen again."""
     known = json.loads(harness.files.get("lessons.json", "{}"))
-    taught = {
-        "rules": {one.rule: one.cues for one in lessons.surprises(case.attempts, case.examples)},
-        "procedures": {one.text: one.cues for one in lessons.procedures(case.examples)},
+    learned = {
+        "rules": {one.rule: one.cues for one in lessons.tool_failures(inputs.attempts, inputs.examples)},
+        "procedures": {one.text: one.cues for one in lessons.procedures(inputs.examples)},
     }
-    for kind, new in taught.items():
+    for kind, new in learned.items():
         cues = new | {row["text"]: row["cues"] for row in known.get(kind, [])}
         known[kind] = [{"text": text, "cues": cues[text]} for text in sorted(cues)]
     return configure(harness.with_files({"lessons.json": _json(known)}), lessons_shown=1)
 
 
-def _longer(harness: Harness) -> Harness:
+def _with_more_turns(harness: Harness) -> Harness:
     turns = json.loads(harness.files.get("settings.json", "{}")).get("max_turns", TURNS)
     return configure(harness, max_turns=max(turns, TURNS))
 
@@ -78,9 +78,9 @@ def _json(value: object) -> str:
     return json.dumps(value, indent=2, ensure_ascii=False) + "\n"
 
 
-_LOST = {"long_result", "overflow", "repeated_call", "overran"}
+_LOSES_TRACK = {"long_result", "overflow", "repeated_call", "overran"}
 
-# Each alternative for the "loop" rewrites `agent.solve`, and reaches the three modules as the seed does.
+# Each "loop" alternative replaces `agent.solve`, and calls the three modules as the starting harness does.
 COMPONENTS = (
     Remedy(
         "explain-failures",
@@ -101,7 +101,7 @@ COMPONENTS = (
     Remedy(
         "state-stores",
         "memory",
-        _LOST | {"stopped_early", "wrong_answer"},
+        _LOSES_TRACK | {"stopped_early", "wrong_answer"},
         state_stores,
         "The model keeps beliefs, progress and experience in stores, so that old turns can leave its view.",
         choice="loop",
@@ -110,7 +110,7 @@ COMPONENTS = (
     Remedy(
         "evidence-board",
         "memory",
-        _LOST | {"wrong_answer"},
+        _LOSES_TRACK | {"wrong_answer"},
         evidence_board,
         "The harness pools what the calls found, without repeats, and shows what the model chose to keep.",
         choice="loop",
@@ -119,7 +119,7 @@ COMPONENTS = (
     Remedy(
         "bridge",
         "action",
-        _LOST | {"wrong_tool", "wrong_arguments", "tool_error", "violation", "needless_call"},
+        _LOSES_TRACK | {"wrong_tool", "wrong_arguments", "tool_error", "violation", "needless_call"},
         bridge,
         "A controller condenses a long history, and sends back a call that the history speaks against.",
         choice="loop",

@@ -27,7 +27,7 @@ ANSWERS_SHOWN = 5
 
 @dataclass(frozen=True)
 class RemedyInput:
-    """What an edit may draw on. All of it comes from training tasks."""
+    """What a remedy may use. All of it comes from training tasks."""
 
     tasks: Sequence[Task]
     tools: Sequence[Tool]
@@ -42,7 +42,10 @@ class RemedyInput:
 
     @cached_property
     def shapes(self) -> dict[str, str]:
-        """Where each task declares its own tools, parameters share a name only by chance."""
+        """A regular expression for each parameter whose values are copied from the request.
+
+        Tasks that declare their own tools are left out, since their parameters share names only by chance.
+        """
         return copied_shapes([task for task in self.tasks if not task.tools])
 
     @cached_property
@@ -51,7 +54,7 @@ class RemedyInput:
 
     @cached_property
     def answers(self) -> list[str]:
-        """The possible answers, if the tasks look like a choice: few answers, and nearly all seen twice."""
+        """The possible answers if the tasks look like classification: few answers, nearly all seen twice."""
         answers = [solved.answer for solved in self.solutions if solved.answer]
         distinct = sorted(set(answers))
         seen_once = sum(answers.count(answer) == 1 for answer in distinct[: MAX_ANSWERS + 1])
@@ -59,7 +62,7 @@ class RemedyInput:
 
     @property
     def is_wide_choice(self) -> bool:
-        """There are more answers than a prompt's examples can show, and enough examples to retrieve from."""
+        """Whether there are more answers than a prompt's examples can show, and enough to retrieve from."""
         return not self.most_tools and ANSWERS_SHOWN < len(self.answers) <= len(self.examples) // 2
 
 
@@ -67,105 +70,111 @@ RemedyFunction = Callable[[Harness, RemedyInput], Harness]
 
 
 def tool_blocks(module: str, *blocks: str) -> RemedyFunction:
-    """Graft blocks that matter only where there are tools."""
-    return lambda harness, case: graft(harness, module, *blocks) if case.most_tools else harness
+    """A remedy that adds these blocks to a module, if the tasks have any tools."""
+    return lambda harness, inputs: graft(harness, module, *blocks) if inputs.most_tools else harness
 
 
-def json_calls(harness: Harness, case: RemedyInput) -> Harness:
+def json_calls(harness: Harness, inputs: RemedyInput) -> Harness:
     # A grammar of Python calls would go on forcing replies that can no longer be read.
-    if not case.most_tools or "calls_per_turn" in harness.files.get("action.py", ""):
+    if not inputs.most_tools or "calls_per_turn" in harness.files.get("action.py", ""):
         return harness
     return graft(harness, "action", "json_calls", "text_calls")
 
 
-def call_grammar(harness: Harness, case: RemedyInput) -> Harness:
-    if "grammar" not in case.abilities or "def _arguments(" not in harness.files.get("action.py", ""):
+def call_grammar(harness: Harness, inputs: RemedyInput) -> Harness:
+    if "grammar" not in inputs.abilities or "def _arguments(" not in harness.files.get("action.py", ""):
         return harness
     # Real tools are called one at a time, so that each call can use the last one's result.
-    together = 1 if case.tools else max((len(solved.calls) for solved in case.solutions), default=1)
+    together = 1 if inputs.tools else max((len(solved.calls) for solved in inputs.solutions), default=1)
     return configure(graft(harness, "action", "call_grammar"), calls_per_turn=max(together, 1))
 
 
-def copy_arguments(harness: Harness, case: RemedyInput) -> Harness:
-    if "calls_per_turn" not in _settings(harness) or not case.shapes:
+def copy_arguments(harness: Harness, inputs: RemedyInput) -> Harness:
+    if "calls_per_turn" not in _settings(harness) or not inputs.shapes:
         return harness
-    return configure(graft(harness, "action", "copy_arguments"), shapes=dict(case.shapes))
+    return configure(graft(harness, "action", "copy_arguments"), shapes=dict(inputs.shapes))
 
 
-def call_first(harness: Harness, case: RemedyInput) -> Harness:
-    with_calls = [bool(solved.calls) for solved in case.solutions]
-    # References that are only answers say nothing of calls. Selection will tell.
-    some_need_none = not all(with_calls) and (any(with_calls) or not case.tools)
-    return harness if some_need_none or not case.most_tools else configure(harness, call_first=True)
+def call_first(harness: Harness, inputs: RemedyInput) -> Harness:
+    with_calls = [bool(solved.calls) for solved in inputs.solutions]
+    # References that hold only answers do not show whether calls are needed, so the selection decides.
+    some_need_none = not all(with_calls) and (any(with_calls) or not inputs.tools)
+    return harness if some_need_none or not inputs.most_tools else configure(harness, call_first=True)
 
 
-def retrieve_tools(harness: Harness, case: RemedyInput) -> Harness:
-    if case.most_tools <= 2 * TOOLS_SHOWN:
+def retrieve_tools(harness: Harness, inputs: RemedyInput) -> Harness:
+    if inputs.most_tools <= 2 * TOOLS_SHOWN:
         return harness
     return configure(graft(harness, "action", "ranking", "retrieve_tools"), tools_shown=TOOLS_SHOWN)
 
 
-def fixed_examples(harness: Harness, case: RemedyInput) -> Harness:
-    if not case.examples or case.is_wide_choice:
+def fixed_examples(harness: Harness, inputs: RemedyInput) -> Harness:
+    if not inputs.examples or inputs.is_wide_choice:
         return harness
-    chosen = examples.write(examples.varied(case.examples, FIXED_EXAMPLES))
+    chosen = examples.write(examples.varied(inputs.examples, FIXED_EXAMPLES))
     return graft(harness, "memory", "fixed_examples").with_files({"examples.json": chosen})
 
 
-def retrieve_examples(harness: Harness, case: RemedyInput) -> Harness:
-    if len(case.examples) < 8:
+def retrieve_examples(harness: Harness, inputs: RemedyInput) -> Harness:
+    if len(inputs.examples) < 8:
         return harness
     harness = graft(harness, "memory", "ranking", "retrieve_examples")
-    harness = harness.with_files({"examples.json": examples.write(case.examples)})
+    harness = harness.with_files({"examples.json": examples.write(inputs.examples)})
     if "shortlist" in _settings(harness):
         harness = configure(harness, shortlist=False)
-    return configure(harness, examples_shown=3 if case.most_tools else ANSWERS_SHOWN)
+    return configure(harness, examples_shown=3 if inputs.most_tools else ANSWERS_SHOWN)
 
 
-def shortlist_answers(harness: Harness, case: RemedyInput) -> Harness:
-    if not case.is_wide_choice or not _is_held_to_answers(harness):
+def shortlist_answers(harness: Harness, inputs: RemedyInput) -> Harness:
+    if not inputs.is_wide_choice or not _has_answer_grammar(harness):
         return harness
-    # A success of the agent's own may have wrapped its answer in words.
-    answers = {task.id: solved.answer for task in case.tasks if (solved := solution(task))}
-    bare = [example.but(answer=answers[example.task]) for example in case.examples if example.task in answers]
+    # Use the reference's answer, since the agent's own reply may have other words around it.
+    answers = {task.id: solved.answer for task in inputs.tasks if (solved := solution(task))}
+    bare = [
+        example.but(answer=answers[example.task]) for example in inputs.examples if example.task in answers
+    ]
     harness = graft(graft(harness, "memory", "ranking", "voted_examples"), "action", "shortlist_answers")
     harness = harness.with_files({"examples.json": examples.write(bare)})
     return configure(harness, examples_shown=ANSWERS_SHOWN, shortlist=True)
 
 
-def trim_results(harness: Harness, case: RemedyInput) -> Harness:
+def trim_results(harness: Harness, inputs: RemedyInput) -> Harness:
     return (
-        configure(graft(harness, "memory", "trim_results"), result_characters=1200) if case.tools else harness
+        configure(graft(harness, "memory", "trim_results"), result_characters=1200)
+        if inputs.tools
+        else harness
     )
 
 
-def answer_format(harness: Harness, case: RemedyInput) -> Harness:
-    if _is_held_to_answers(harness):
+def answer_format(harness: Harness, inputs: RemedyInput) -> Harness:
+    if _has_answer_grammar(harness):
         return harness
     line = 'End your reply with a line "Answer: ..." that holds the answer and nothing else.'
-    return tell(graft(harness, "planning", "extract_answer"), line)
+    return add_to_prompt(graft(harness, "planning", "extract_answer"), line)
 
 
-def list_answers(harness: Harness, case: RemedyInput) -> Harness:
-    if not case.answers or case.most_tools:
+def list_answers(harness: Harness, inputs: RemedyInput) -> Harness:
+    if not inputs.answers or inputs.most_tools:
         return harness
-    harness = tell(harness, f"The answer is exactly one of: {', '.join(case.answers)}.")
-    if "grammar" not in case.abilities:
+    harness = add_to_prompt(harness, f"The answer is exactly one of: {', '.join(inputs.answers)}.")
+    if "grammar" not in inputs.abilities:
         return harness
-    return configure(graft(harness, "action", "answer_grammar"), answers=list(case.answers))
+    return configure(graft(harness, "action", "answer_grammar"), answers=list(inputs.answers))
 
 
-def think_first(harness: Harness, case: RemedyInput) -> Harness:
-    if _is_held_to_answers(harness):
+def think_first(harness: Harness, inputs: RemedyInput) -> Harness:
+    if _has_answer_grammar(harness):
         return harness
-    return answer_format(tell(harness, "Work through the problem step by step, and check each step."), case)
+    return answer_format(
+        add_to_prompt(harness, "Work through the problem step by step, and check each step."), inputs
+    )
 
 
-def longer_replies(harness: Harness, case: RemedyInput) -> Harness:
+def longer_replies(harness: Harness, inputs: RemedyInput) -> Harness:
     limit = _settings(harness).get("max_tokens", MAX_REPLY_TOKENS)
-    # A request that was sent with less than the harness asks for met the project's own limit.
-    sent = [step.request.max_tokens for _, episode in case.attempts for step in episode.model_steps]
-    if _is_held_to_answers(harness) or max(sent, default=limit) < limit:
+    # If requests went out with fewer tokens than the harness asks for, the project's limit is the cause.
+    sent = [step.request.max_tokens for _, episode in inputs.attempts for step in episode.model_steps]
+    if _has_answer_grammar(harness) or max(sent, default=limit) < limit:
         return harness
     return (
         configure(harness, max_tokens=min(2 * limit, MAX_REPLY_TOKENS))
@@ -174,31 +183,33 @@ def longer_replies(harness: Harness, case: RemedyInput) -> Harness:
     )
 
 
-def finish_the_job(harness: Harness, case: RemedyInput) -> Harness:
-    return tell(harness, "A request may need several calls. Answer only when every part of it is done.")
+def finish_the_job(harness: Harness, inputs: RemedyInput) -> Harness:
+    return add_to_prompt(
+        harness, "A request may need several calls. Answer only when every part of it is done."
+    )
 
 
-def only_when_needed(harness: Harness, case: RemedyInput) -> Harness:
+def only_when_needed(harness: Harness, inputs: RemedyInput) -> Harness:
     line = "Call a tool only if it does what the request asks. If none does, say so."
-    return tell(configure(harness, call_first=False), line)
+    return add_to_prompt(configure(harness, call_first=False), line)
 
 
-def state_rules(harness: Harness, case: RemedyInput) -> Harness:
-    denials = [fault.evidence[0].detail for fault in case.faults if fault.kind == "violation"]
+def state_rules(harness: Harness, inputs: RemedyInput) -> Harness:
+    denials = [fault.evidence[0].detail for fault in inputs.faults if fault.kind == "violation"]
     lead = "Never attempt a call like this one, which is against the rules:"
     if not denials or lead in harness.files.get("prompt.md", ""):
         return harness
-    return tell(harness, f"{lead} {denials[0]}")
+    return add_to_prompt(harness, f"{lead} {denials[0]}")
 
 
-def tell(harness: Harness, line: str) -> Harness:
-    """Add a line to the prompt, once."""
+def add_to_prompt(harness: Harness, line: str) -> Harness:
+    """Add a line to the prompt, unless it is there already."""
     prompt = harness.files.get("prompt.md", "")
     return harness if line in prompt else harness.with_files({"prompt.md": f"{prompt.rstrip()}\n{line}\n"})
 
 
 def configure(harness: Harness, **changes: JsonValue) -> Harness:
-    """Change some of the settings."""
+    """Change some keys of the harness's `settings.json`."""
     old = _settings(harness)
     text = json.dumps(old | changes, indent=2, ensure_ascii=False) + "\n"
     return harness if old | changes == old else harness.with_files({"settings.json": text})
@@ -208,6 +219,6 @@ def _settings(harness: Harness) -> dict[str, Any]:
     return dict(json.loads(harness.files.get("settings.json", "{}")))
 
 
-def _is_held_to_answers(harness: Harness) -> bool:
-    """Under a grammar of answers, a reply has room for nothing else."""
+def _has_answer_grammar(harness: Harness) -> bool:
+    """Whether a grammar restricts the reply to one of the known answers, leaving no room for other text."""
     return "answers" in _settings(harness)

@@ -19,9 +19,9 @@ from coadapt.taskset import solution
 
 MAX_EXAMPLES = 96
 POOL_CHARACTERS = 120_000
-"""Where tasks have no tools, examples are free and short, and the pool goes on until it is this large."""
+"""Without tools, examples are short and cost no episode, so they are collected up to this total size."""
 MAX_CHARACTERS = 3000
-"""A longer example costs more than it shows."""
+"""A longer example is dropped, since it is not worth its tokens."""
 
 
 class ExampleTurn(Record):
@@ -31,7 +31,7 @@ class ExampleTurn(Record):
 
 
 class WorkedExample(Record):
-    """A solved training task, in the shape that `memory.py` reads. It suits any call syntax."""
+    """A solved training task, in the format that `memory.py` reads. It works with any call syntax."""
 
     task: str
     input: str
@@ -46,12 +46,12 @@ class WorkedExample(Record):
 
     @property
     def lessons(self) -> set[str]:
-        """What it shows: each tool that it calls, or else its answer."""
+        """What it demonstrates: each tool that it calls, or else its answer."""
         return set(self.sequence) or {self.answer}
 
 
 class ExampleLab(Protocol):
-    """The part of a `Lab` that it takes to collect examples."""
+    """The methods of a `Lab` that `collect` uses."""
 
     @property
     def tasks(self) -> Sequence[Task]: ...
@@ -69,11 +69,11 @@ class ExampleLab(Protocol):
 async def collect(
     parent: Candidate, attempts: Sequence[tuple[Task, Episode]], lab: ExampleLab
 ) -> list[WorkedExample]:
-    """The successes among `attempts`, examples from other tasks' references, then the parent's own."""
+    """Worked examples: the successes in `attempts`, other tasks' references, then those the parent has."""
     examples = [_from_episode(task, episode) for task, episode in attempts if _succeeded(episode)]
     known = {example.task for example in examples}
-    # Examples with real results cost an episode each, so their pool grows from round to round.
-    kept = [example for example in _held(parent) if example.task not in known] if lab.tools else []
+    # An example with real tool results costs an episode, so those of earlier rounds are kept.
+    kept = [example for example in _stored(parent) if example.task not in known] if lab.tools else []
     known |= {example.task for example in kept}
     solvable = [task for task in lab.tasks if task.id not in known and not task.context]
     must_run, room = [], POOL_CHARACTERS
@@ -98,7 +98,7 @@ async def collect(
 
 
 def varied(examples: Sequence[WorkedExample], count: int) -> list[WorkedExample]:
-    """`count` examples that between them show as much as possible. Earlier ones are preferred."""
+    """`count` examples that together cover the most tools or answers. Earlier ones are preferred."""
     chosen: list[WorkedExample] = []
     shown: set[str] = set()
     for _ in range(min(count, len(examples))):
@@ -114,8 +114,8 @@ def write(examples: Sequence[WorkedExample]) -> str:
     return "[\n" + ",\n".join(json.dumps(row, ensure_ascii=False) for row in rows) + "\n]\n"
 
 
-def _held(candidate: Candidate) -> list[WorkedExample]:
-    """The examples in a harness, unless someone has given them another shape."""
+def _stored(candidate: Candidate) -> list[WorkedExample]:
+    """The examples in a candidate's harness, or none if `examples.json` has another format."""
     try:
         return TypeAdapter(list[WorkedExample]).validate_json(
             candidate.harness.files.get("examples.json", "[]")
@@ -140,27 +140,27 @@ def _succeeded(episode: Episode) -> bool:
 
 
 def _from_episode(task: Task, episode: Episode) -> WorkedExample:
-    moves: list[tuple[list[ToolCall], list[str]]] = [([], [])]
+    by_turn: list[tuple[list[ToolCall], list[str]]] = [([], [])]
     for step in episode.steps:
         if isinstance(step, ModelStep):
-            moves.append(([], []))
+            by_turn.append(([], []))
         else:
-            moves[-1][0].append(step.call)
-            moves[-1][1].append(step.outcome.output)
+            by_turn[-1][0].append(step.call)
+            by_turn[-1][1].append(step.outcome.output)
     replies = [step.reply.message.content for step in own_steps(episode) if isinstance(step, ModelStep)]
     finished = episode.stop == "answered" and bool(replies)
     turns = [
         ExampleTurn(calls=tuple(calls), results=tuple(results if finished else ()))
-        for calls, results in moves
+        for calls, results in by_turn
         if calls
     ]
-    # The whole last reply is kept, because the reasoning in it is much of the lesson.
+    # The whole last reply is kept, because its reasoning is much of what the example teaches.
     reply = replies[-1] if finished else ""
     return _example(task, turns, reply.strip().removeprefix("Answer:").strip() if turns else reply)
 
 
 def _example(task: Task, turns: Sequence[ExampleTurn], answer: str) -> WorkedExample:
-    """Tool calling wants every call in a chat to have an id of its own."""
+    """Build an example with a unique id for each call, as tool-calling APIs require."""
     prefix = f"ex_{digest(task.id)[:6]}"
     named = [
         turn.but(calls=tuple(call.but(id=f"{prefix}_{t}_{c}") for c, call in enumerate(turn.calls)))

@@ -1,4 +1,4 @@
-"""What training episodes teach about the tools: rules from calls that failed, procedures from successes."""
+"""Lessons about the tools, from training episodes: rules from failed calls, and procedures from successes."""
 
 import re
 from collections import Counter, defaultdict
@@ -14,13 +14,15 @@ MAX_LESSONS = 24
 FAILURE_CHARACTERS = 160
 
 
-class Surprise(NamedTuple):
-    """A way in which a tool fails. `pieces` are the words between the particulars of its message."""
+class ToolFailure(NamedTuple):
+    """A way in which a tool fails."""
 
     tool: str
     pieces: tuple[str, ...]
+    """The fixed text of its error message, split where numbers and arguments were."""
     advice: str
     cues: str
+    """Words of the requests on which it happened, by which it is retrieved."""
 
     @property
     def pattern(self) -> str:
@@ -32,7 +34,7 @@ class Surprise(NamedTuple):
 
 
 class Procedure(NamedTuple):
-    """The tools that solved some tasks, in order."""
+    """A sequence of tools that solved some tasks. `cues` holds words of their requests, for retrieval."""
 
     tools: tuple[str, ...]
     cues: str
@@ -42,8 +44,10 @@ class Procedure(NamedTuple):
         return f"Requests like this were solved by calling {', then '.join(self.tools)}."
 
 
-def surprises(attempts: Sequence[tuple[Task, Episode]], solved: Sequence[WorkedExample]) -> list[Surprise]:
-    """The failures that the agent met, commonest first."""
+def tool_failures(
+    attempts: Sequence[tuple[Task, Episode]], solved: Sequence[WorkedExample]
+) -> list[ToolFailure]:
+    """The tool failures in these attempts, the most frequent first."""
     requests = defaultdict(list)
     for task, episode in attempts:
         for move in moves(episode):
@@ -51,13 +55,13 @@ def surprises(attempts: Sequence[tuple[Task, Episode]], solved: Sequence[WorkedE
                 requests[move.call.name, pieces].append(task.input)
     common = _common_words(task.input for task, _ in attempts)
     return [
-        Surprise(tool, pieces, _advice(tool, solved), _cues(texts, common))
+        ToolFailure(tool, pieces, _advice(tool, solved), _cues(texts, common))
         for (tool, pieces), texts in sorted(requests.items(), key=lambda item: -len(item[1]))[:MAX_LESSONS]
     ]
 
 
 def procedures(solved: Sequence[WorkedExample]) -> list[Procedure]:
-    """The sequences of tools in solved tasks, commonest first."""
+    """The sequences of tools in solved tasks, the most frequent first."""
     requests = defaultdict(list)
     for example in solved:
         if example.sequence:
@@ -70,18 +74,20 @@ def procedures(solved: Sequence[WorkedExample]) -> list[Procedure]:
 
 
 def _pieces(move: CallResult) -> tuple[str, ...]:
-    """A failure's first line, split at the numbers and arguments that belong to this one call."""
+    """The first line of an error, split at the numbers and arguments that are specific to this call."""
     arguments = move.call.arguments.values() if isinstance(move.call.arguments, dict) else ()
-    particulars = [re.escape(value) for value in arguments if isinstance(value, str) and value]
-    particular = "|".join([*sorted(particulars, key=len, reverse=True), r"\d+(?:[.,]\d+)*"])
+    variable = [re.escape(value) for value in arguments if isinstance(value, str) and value]
+    pattern = "|".join([*sorted(variable, key=len, reverse=True), r"\d+(?:[.,]\d+)*"])
     message = move.output.strip().partition("\n")[0]
-    return tuple(re.split(rf"(?<!\w)(?:{particular})(?!\w)", message[:FAILURE_CHARACTERS]))
+    return tuple(re.split(rf"(?<!\w)(?:{pattern})(?!\w)", message[:FAILURE_CHARACTERS]))
 
 
 def _advice(tool: str, solved: Sequence[WorkedExample]) -> str:
-    """What always came before `tool` where it worked."""
-    leads = [one.sequence[: one.sequence.index(tool)] for one in solved if tool in one.sequence]
-    always = [name for name in dict.fromkeys(leads[0] if leads else ()) if all(name in x for x in leads)]
+    """A sentence that names the tools always called before `tool` in the solved tasks, if there are any."""
+    preceding = [one.sequence[: one.sequence.index(tool)] for one in solved if tool in one.sequence]
+    always = [
+        name for name in dict.fromkeys(preceding[0] if preceding else ()) if all(name in x for x in preceding)
+    ]
     return f"Call {', then '.join(always)} before {tool}." if always else ""
 
 
@@ -90,7 +96,7 @@ def _words(text: str) -> set[str]:
 
 
 def _common_words(requests: Iterable[str]) -> set[str]:
-    """A word of one request alone would be a copy of that task, and would retrieve nothing else."""
+    """The words of more than one request. Any other would copy a task, and retrieve nothing but that task."""
     counts = Counter(word for request in requests for word in _words(request))
     return {word for word, count in counts.items() if count > 1}
 

@@ -1,4 +1,4 @@
-"""The remedy library: tested edits, each tied to the kinds of fault that it treats."""
+"""The remedy library: tested edits, each for certain kinds of fault."""
 
 from dataclasses import dataclass
 
@@ -9,24 +9,28 @@ from coadapt.tailor.remedies.edits import RemedyFunction, tool_blocks
 
 @dataclass(frozen=True)
 class Remedy:
-    """Remedies with the same `choice` are alternatives. One that `needs` another is applied after it."""
+    """A ready-made edit of a harness."""
 
     name: str
     module: Module
     treats: set[str]
+    """The kinds of fault that it addresses."""
     change: RemedyFunction
     why: str
+    """The reason that is recorded with the edit."""
     choice: str = ""
+    """Remedies with the same `choice` are alternatives, and a proposal uses only one of them."""
     needs: str = ""
+    """The name of a remedy that has to be applied before this one."""
     on_request: bool = False
-    """It is in the library only because it was asked for, so it is tried first."""
+    """Whether it is in the library only because the user named it. If so, it is tried first."""
 
 
 _NO_USABLE_CALL = {"no_call", "unread_call"}
 _MALFORMED_CALL = {"unknown_tool", "invalid_arguments"}
 _WRONG_CALL = {"wrong_tool", "wrong_arguments", "tool_error"}
 
-# Edits are applied in this order, and of two alternatives that treat as much, the first is preferred.
+# Remedies are applied in this order. Of two alternatives that address as many failures, the first is used.
 REMEDIES = (
     Remedy(
         "compact-tools",

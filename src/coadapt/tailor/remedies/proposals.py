@@ -1,8 +1,8 @@
-"""From diagnosed faults to edited harnesses.
+"""Turn diagnosed faults into edited harnesses.
 
-A weak model may gain nothing from any one edit, and a strong one may be harmed by all but one. So the whole
-course of remedies is proposed first, then single remedies and variations of the course in turn. Only a
-remedy that was asked for comes before it.
+A weak model may gain nothing from any single edit, while a strong one may be harmed by all but one. So all
+the relevant remedies together are proposed first, followed in turn by variations of that set and by single
+remedies. Only a remedy that the user named comes before them.
 """
 
 import json
@@ -17,52 +17,56 @@ from coadapt.tailor.remedies.library import REMEDIES, Remedy
 
 
 class Proposal(NamedTuple):
+    """An edited harness, and the edits that made it."""
+
     harness: Harness
     edits: tuple[Edit, ...]
 
 
-def prescribe(harness: Harness, case: RemedyInput, library: Sequence[Remedy] = REMEDIES) -> list[Proposal]:
-    """Distinct edited harnesses, the most promising first."""
+def propose_edits(
+    harness: Harness, inputs: RemedyInput, library: Sequence[Remedy] = REMEDIES
+) -> list[Proposal]:
+    """Distinct edits of `harness` for the faults in `inputs`, the most promising first."""
     proposals = {harness.id: Proposal(harness, ())}
-    for course in _courses(harness, case, library):
-        proposal = apply(harness, course, case, library)
+    for selected in _combinations(harness, inputs, library):
+        proposal = apply(harness, selected, inputs, library)
         proposals.setdefault(proposal.harness.id, proposal)
     return list(proposals.values())[1:]
 
 
 def apply(
-    harness: Harness, course: Sequence[str], case: RemedyInput, library: Sequence[Remedy] = REMEDIES
+    harness: Harness, selected: Sequence[str], inputs: RemedyInput, library: Sequence[Remedy] = REMEDIES
 ) -> Proposal:
     """Apply the named remedies, with those that they need, in the library's order."""
     edits = []
-    for remedy in _with_needs(course, library):
-        edited = remedy.change(harness, case)
+    for remedy in _with_needs(selected, library):
+        edited = remedy.change(harness, inputs)
         if edited != harness:
-            edits.append(_describe(remedy, harness, edited, case))
+            edits.append(_describe(remedy, harness, edited, inputs))
         harness = edited
     return Proposal(harness, tuple(edits))
 
 
-def _courses(harness: Harness, case: RemedyInput, library: Sequence[Remedy]) -> Iterator[list[str]]:
-    called_for = [
+def _combinations(harness: Harness, inputs: RemedyInput, library: Sequence[Remedy]) -> Iterator[list[str]]:
+    relevant = [
         remedy
         for remedy in sorted(
-            library, key=lambda remedy: (not remedy.on_request, -_cases(_treated(remedy, case)))
+            library, key=lambda remedy: (not remedy.on_request, -_episode_count(_addressed(remedy, inputs)))
         )
-        if _treated(remedy, case)
-        and any(edit.name == remedy.name for edit in apply(harness, [remedy.name], case, library).edits)
+        if _addressed(remedy, inputs)
+        and any(edit.name == remedy.name for edit in apply(harness, [remedy.name], inputs, library).edits)
     ]
-    whole = _compatible(called_for, library)
-    variations = [_compatible([one, *called_for], library) for one in called_for if one.name not in whole]
-    singles = [[remedy.name] for remedy in called_for]
-    yield from ([remedy.name] for remedy in called_for if remedy.on_request)
-    yield whole
-    yield _compatible([remedy for remedy in called_for if not remedy.on_request], library)
+    combined = _compatible(relevant, library)
+    variations = [_compatible([one, *relevant], library) for one in relevant if one.name not in combined]
+    singles = [[remedy.name] for remedy in relevant]
+    yield from ([remedy.name] for remedy in relevant if remedy.on_request)
+    yield combined
+    yield _compatible([remedy for remedy in relevant if not remedy.on_request], library)
     yield from filter(None, chain.from_iterable(zip_longest(variations, singles)))
 
 
 def _compatible(remedies: Sequence[Remedy], library: Sequence[Remedy]) -> list[str]:
-    """The remedies in order, leaving out each alternative to one that is already taken or needed."""
+    """The names of the remedies in order, less any that is an alternative to one already taken or needed."""
     taken: dict[str, str] = {}
     for remedy in remedies:
         wanted = {r.choice or r.name: r.name for r in _with_needs([remedy.name], library)}
@@ -71,27 +75,27 @@ def _compatible(remedies: Sequence[Remedy], library: Sequence[Remedy]) -> list[s
     return list(taken.values())
 
 
-def _with_needs(course: Sequence[str], library: Sequence[Remedy]) -> list[Remedy]:
-    """In the library, a remedy comes after the one that it needs."""
-    names = set(course)
+def _with_needs(selected: Sequence[str], library: Sequence[Remedy]) -> list[Remedy]:
+    """The named remedies and those that they need, which come earlier in the library."""
+    names = set(selected)
     for remedy in reversed(library):
         if remedy.name in names:
             names.add(remedy.needs)
     return [remedy for remedy in library if remedy.name in names]
 
 
-def _treated(remedy: Remedy, case: RemedyInput) -> list[Fault]:
-    return [fault for fault in case.faults if fault.kind in remedy.treats]
+def _addressed(remedy: Remedy, inputs: RemedyInput) -> list[Fault]:
+    return [fault for fault in inputs.faults if fault.kind in remedy.treats]
 
 
-def _cases(faults: Sequence[Fault]) -> int:
+def _episode_count(faults: Sequence[Fault]) -> int:
     return sum(len(fault.evidence) for fault in faults)
 
 
-def _describe(remedy: Remedy, before: Harness, after: Harness, case: RemedyInput) -> Edit:
-    faults = ", ".join(f"{fault.kind} in {len(fault.evidence)}" for fault in _treated(remedy, case))
+def _describe(remedy: Remedy, before: Harness, after: Harness, inputs: RemedyInput) -> Edit:
+    faults = ", ".join(f"{fault.kind} in {len(fault.evidence)}" for fault in _addressed(remedy, inputs))
     old, new = ("\n".join(harness.files.values()) for harness in (before, after))
-    quoted = ((task.id, json.dumps(task.input, ensure_ascii=False)[1:-1]) for task in case.tasks)
+    quoted = ((task.id, json.dumps(task.input, ensure_ascii=False)[1:-1]) for task in inputs.tasks)
     return Edit(
         name=remedy.name,
         module=remedy.module,

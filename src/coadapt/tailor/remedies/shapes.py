@@ -1,4 +1,4 @@
-"""What the arguments that training references copy from their requests look like."""
+"""Infer regular expressions for the tool arguments that training references copy from their requests."""
 
 import re
 from collections import Counter, defaultdict
@@ -9,7 +9,7 @@ from coadapt.taskset import solution
 
 FEWEST_VALUES = 8
 LONGEST_VALUE = 60
-"""In characters. A longer one is prose, and has no shape."""
+"""In characters. A longer value is treated as free text, with no pattern."""
 RELIABLE = 0.9
 """The share of a parameter's values that its expression must find in their requests."""
 
@@ -17,9 +17,10 @@ _RUNS = (r"\d+", "[a-z]+", "[A-Z]+")
 
 
 def copied_shapes(tasks: Sequence[Task]) -> dict[str, str]:
-    """A regular expression for each name of a parameter whose values are copied and have few shapes.
+    """A regular expression for each parameter whose values are copied from the request, in few formats.
 
-    Only first calls are evidence, because a later one may copy from a result, which no reference shows.
+    Only each task's first call is used, because a later one may copy from a tool result, which references do
+    not include.
     """
     seen = defaultdict(list)
     for task in tasks:
@@ -36,7 +37,7 @@ def copied_shapes(tasks: Sequence[Task]) -> dict[str, str]:
 
 
 def _pattern(values: Sequence[str]) -> str:
-    """The shapes that come twice, the longest first. Numbers that are all as long keep their length."""
+    """A pattern for the formats seen at least twice, longest first. Numbers of one length keep it."""
     if all(map(str.isdigit, values)) and len({len(value) for value in values}) == 1:
         return rf"\b\d{{{len(values[0])}}}\b"
     counts = Counter(_shape(value) for value in values if 0 < len(value) <= LONGEST_VALUE)
@@ -45,7 +46,7 @@ def _pattern(values: Sequence[str]) -> str:
 
 
 def _shape(value: str) -> str:
-    """Each run of digits, small letters or capitals stands for any such run."""
+    """A pattern in which each run of digits, lower-case letters or capitals matches any such run."""
     pieces = re.findall("|".join([*_RUNS, "."]), value, re.DOTALL)
     return "".join(
         next((run for run in _RUNS if re.fullmatch(run, piece)), re.escape(piece).replace(r"\ ", " "))

@@ -1,4 +1,4 @@
-"""The remedy library as a source of children."""
+"""The part that proposes edits from the remedy library."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -14,26 +14,38 @@ from coadapt.tailor.remedies import examples
 from coadapt.tailor.remedies.components import COMPONENTS
 from coadapt.tailor.remedies.edits import RemedyInput
 from coadapt.tailor.remedies.library import REMEDIES
-from coadapt.tailor.remedies.proposals import Proposal, prescribe
+from coadapt.tailor.remedies.proposals import Proposal, propose_edits
 from coadapt.tailor.slots import Drafter, Propose, ProposerContext
 
 
 async def harness_proposals(
     parent: Candidate, attempts: Attempts, faults: Sequence[Fault], lab: Lab, also: Sequence[str] = ()
 ) -> list[Proposal]:
-    """The remedy library's edits to a harness of ours. `also` names the components that are asked for."""
+    """The remedy library's edits of a coadapt harness. `also` names the optional remedies to include."""
     solved = await examples.collect(parent, attempts, lab)
     library = (*REMEDIES, *(component for component in COMPONENTS if component.name in also))
-    return prescribe(
+    return propose_edits(
         parent.harness, RemedyInput(lab.tasks, lab.tools, lab.abilities, faults, solved, attempts), library
     )
 
 
 class Remedies(Drafter):
-    """Tested edits, each tied to kinds of fault. It needs no second model."""
+    """Proposes edits from a library of tested remedies, each for certain kinds of fault. Needs no proposer.
+
+    It first proposes all the relevant remedies together, and then variations of that set and single remedies.
+
+    Example:
+        ```toml
+        [search]
+        proposers = [{ use = "remedies", also = ["explain-failures"] }, "forge"]
+        ```
+    """
 
     also: tuple[str, ...] = ()
-    """Components to try, beside the usual remedies."""
+    """Optional remedies to try, before the usual ones. They do not work with an `[agent]`.
+
+    They are `explain-failures`, `recall-lessons`, `state-stores`, `evidence-board`, `bridge` and `rivals`.
+    """
 
     @field_validator("also")
     @classmethod

@@ -1,4 +1,4 @@
-"""The remedies for a program. An instruction goes into its editable prompt, or else into the overlay."""
+"""Remedies for a user's own program. An instruction goes in its editable prompt, or else in the overlay."""
 
 import json
 import re
@@ -17,13 +17,13 @@ _NO_CALL = {"no_call", "unread_call"}
 _BAD_CALL = {"unknown_tool", "invalid_arguments", "tool_error"}
 _WRONG_CALL = {"wrong_tool", "wrong_arguments"}
 _BAD_ANSWER = {"wrong_answer", "answer_format", "cut_off"}
-_SAYS_NOTHING = re.compile(r"It answered|No answer|The (answer|label|number|reply) ")
-"""How feedback begins that only says that the answer is wrong."""
+_UNINFORMATIVE = re.compile(r"It answered|No answer|The (answer|label|number|reply) ")
+"""Matches a scorer's feedback that says only that the answer is wrong."""
 
 
-def remedies(study: ProgramProfile) -> list[Remedy]:
-    """In the order of applying. Of two alternatives that treat as much, the first is preferred."""
-    edit, shown = _Editor(study), _NO_CALL | _BAD_CALL | _WRONG_CALL | _BAD_ANSWER | {"crash"}
+def remedies(profile: ProgramProfile) -> list[Remedy]:
+    """The remedies in the order of applying. Of two alternatives that address as much, the first is used."""
+    edit, shown = _Editor(profile), _NO_CALL | _BAD_CALL | _WRONG_CALL | _BAD_ANSWER | {"crash"}
     return [
         Remedy(
             "describe-tools", "action", _NO_CALL | _BAD_CALL | _WRONG_CALL, edit.describe_tools, _DESCRIBE
@@ -31,7 +31,7 @@ def remedies(study: ProgramProfile) -> list[Remedy]:
         Remedy("mend-calls", "action", _BAD_CALL | {"unread_call"}, edit.mend_calls, _MEND),
         Remedy("call-first", "action", _NO_CALL, edit.call_first, _CALL_FIRST),
         Remedy("finish-the-job", "planning", {"stopped_early"}, edit.finish_the_job, _FINISH),
-        Remedy("know-when-to-stop", "planning", _TOO_MUCH, edit.know_when_to_stop, _STOP),
+        Remedy("know-when-to-stop", "planning", _TOO_MANY_CALLS, edit.know_when_to_stop, _STOP),
         Remedy("list-answers", "planning", _BAD_ANSWER, edit.list_answers, _LIST, choice="answer"),
         Remedy("answer-format", "planning", {"answer_format"}, edit.answer_format, _FORMAT, choice="answer"),
         Remedy("answer-alone", "planning", {"answer_format", "cut_off"}, edit.alone, _ALONE, choice="answer"),
@@ -43,7 +43,7 @@ def remedies(study: ProgramProfile) -> list[Remedy]:
     ]
 
 
-_TOO_MUCH = {"needless_call", "repeated_call", "overran"}
+_TOO_MANY_CALLS = {"needless_call", "repeated_call", "overran"}
 _DESCRIBE = "A tool's description shows a call that solved a task, or else what the tool must be given."
 _MEND = "A call that is written as text, or whose names and types are nearly right, is put right."
 _CALL_FIRST = "The model replied without using its tools, so its first turn has to be a call."
@@ -61,15 +61,15 @@ _CLOSEST = "The solved tasks most like this one show what to do with it."
 
 @dataclass(frozen=True)
 class _Editor:
-    """An edit that does not apply returns the harness unchanged."""
+    """The edits behind the remedies. One that does not apply returns the harness unchanged."""
 
-    study: ProgramProfile
+    profile: ProgramProfile
 
-    def describe_tools(self, harness: Harness, case: RemedyInput) -> Harness:
-        shown = (call for example in self.study.examples for m in example.messages for call in m.calls)
-        calls = {call.name: call for call in (*(c for s in case.solutions for c in s.calls), *shown)}
+    def describe_tools(self, harness: Harness, inputs: RemedyInput) -> Harness:
+        shown = (call for example in self.profile.examples for m in example.messages for call in m.calls)
+        calls = {call.name: call for call in (*(c for s in inputs.solutions for c in s.calls), *shown)}
         described = dict(Overlay.of(harness).descriptions)
-        for tool in self.study.tools:
+        for tool in self.profile.tools:
             if call := calls.get(tool.name):
                 hint = f"Example arguments: {json.dumps(call.arguments, ensure_ascii=False)}"
             elif isinstance(required := tool.parameters.get("required"), list) and required:
@@ -79,85 +79,100 @@ class _Editor:
             described.setdefault(tool.name, f"{tool.description} {hint}".strip())
         return self._set(harness, descriptions=described)
 
-    def mend_calls(self, harness: Harness, case: RemedyInput) -> Harness:
-        return self._set(harness, mend_calls=True) if self.study.tools else harness
+    def mend_calls(self, harness: Harness, inputs: RemedyInput) -> Harness:
+        return self._set(harness, mend_calls=True) if self.profile.tools else harness
 
-    def call_first(self, harness: Harness, case: RemedyInput) -> Harness:
-        with_calls = {bool(solved.calls) for solved in case.solutions}
-        return self._set(harness, call_first=True) if self.study.tools and len(with_calls) < 2 else harness
+    def call_first(self, harness: Harness, inputs: RemedyInput) -> Harness:
+        with_calls = {bool(solved.calls) for solved in inputs.solutions}
+        return self._set(harness, call_first=True) if self.profile.tools and len(with_calls) < 2 else harness
 
-    def finish_the_job(self, harness: Harness, case: RemedyInput) -> Harness:
-        return self._tell(harness, "A request may need several calls. Answer only when all of it is done.")
+    def finish_the_job(self, harness: Harness, inputs: RemedyInput) -> Harness:
+        return self._add_to_prompt(
+            harness, "A request may need several calls. Answer only when all of it is done."
+        )
 
-    def know_when_to_stop(self, harness: Harness, case: RemedyInput) -> Harness:
-        return self._tell(harness, "Call a tool only if it is needed, and never repeat a call. Then answer.")
+    def know_when_to_stop(self, harness: Harness, inputs: RemedyInput) -> Harness:
+        return self._add_to_prompt(
+            harness, "Call a tool only if it is needed, and never repeat a call. Then answer."
+        )
 
-    def list_answers(self, harness: Harness, case: RemedyInput) -> Harness:
-        if not case.answers:
+    def list_answers(self, harness: Harness, inputs: RemedyInput) -> Harness:
+        if not inputs.answers:
             return harness
-        prompt = harness.files.get(self.study.prompt_file or "", "")
-        if not all(answer in prompt for answer in case.answers):
-            harness = self._tell(harness, f"The answer is exactly one of: {', '.join(case.answers)}.")
-        return self._set(harness, answers=tuple(case.answers), constrain="grammar" in case.abilities)
+        prompt = harness.files.get(self.profile.prompt_file or "", "")
+        if not all(answer in prompt for answer in inputs.answers):
+            harness = self._add_to_prompt(
+                harness, f"The answer is exactly one of: {', '.join(inputs.answers)}."
+            )
+        return self._set(harness, answers=tuple(inputs.answers), constrain="grammar" in inputs.abilities)
 
-    def answer_format(self, harness: Harness, case: RemedyInput) -> Harness:
-        # Never in the editable prompt: without the overlay, nothing would take the marker off again.
+    def answer_format(self, harness: Harness, inputs: RemedyInput) -> Harness:
+        # This goes in the overlay and never in the editable prompt, since only the overlay strips the marker.
         line = 'End your reply with a line "Answer: ..." that holds the answer and nothing else.'
-        return self._set(self._instruct(harness, line), extract="marked", constrain=False)
+        return self._set(self._add_to_overlay(harness, line), extract="marked", constrain=False)
 
-    def alone(self, harness: Harness, case: RemedyInput) -> Harness:
-        return self._tell(harness, "Reply with the answer only, and nothing else.")
+    def alone(self, harness: Harness, inputs: RemedyInput) -> Harness:
+        return self._add_to_prompt(harness, "Reply with the answer only, and nothing else.")
 
-    def last_number(self, harness: Harness, case: RemedyInput) -> Harness:
-        answers = [solved.answer for solved in case.solutions]
+    def last_number(self, harness: Harness, inputs: RemedyInput) -> Harness:
+        answers = [solved.answer for solved in inputs.solutions]
         are_numbers = answers and all(re.fullmatch(r"-?[\d.]+", answer) for answer in answers)
         return self._set(harness, extract="number") if are_numbers else harness
 
-    def think_first(self, harness: Harness, case: RemedyInput) -> Harness:
+    def think_first(self, harness: Harness, inputs: RemedyInput) -> Harness:
         line = "Work through the problem step by step, and check each step."
-        return self.answer_format(self._instruct(harness, line), case)
+        return self.answer_format(self._add_to_overlay(harness, line), inputs)
 
-    def heed_feedback(self, harness: Harness, case: RemedyInput) -> Harness:
-        said = Counter(
-            e.detail for fault in case.faults if fault.kind == "wrong_answer" for e in fault.evidence
+    def heed_feedback(self, harness: Harness, inputs: RemedyInput) -> Harness:
+        feedback = Counter(
+            e.detail for fault in inputs.faults if fault.kind == "wrong_answer" for e in fault.evidence
         )
-        for detail in [detail for detail, _ in said.most_common() if not _SAYS_NOTHING.match(detail)][:3]:
-            harness = self._instruct(harness, f"Feedback on an earlier reply: {' '.join(detail.split())}")
+        for detail in [detail for detail, _ in feedback.most_common() if not _UNINFORMATIVE.match(detail)][
+            :3
+        ]:
+            harness = self._add_to_overlay(
+                harness, f"Feedback on an earlier reply: {' '.join(detail.split())}"
+            )
         return harness
 
-    def fixed_examples(self, harness: Harness, case: RemedyInput) -> Harness:
-        if not self.study.examples:
+    def fixed_examples(self, harness: Harness, inputs: RemedyInput) -> Harness:
+        if not self.profile.examples:
             return harness
-        varied = {_lesson(example): example for example in reversed(self.study.examples)}
-        chosen = [example for example in self.study.examples if example in varied.values()]
-        count = FIXED_EXAMPLES if case.answers else CLOSEST_EXAMPLES
+        varied = {_lesson(example): example for example in reversed(self.profile.examples)}
+        chosen = [example for example in self.profile.examples if example in varied.values()]
+        count = FIXED_EXAMPLES if inputs.answers else CLOSEST_EXAMPLES
         return self._set(harness, examples=tuple(chosen[:count]), examples_shown=None)
 
-    def retrieve(self, harness: Harness, case: RemedyInput) -> Harness:
-        if len(self.study.examples) < 2 * CLOSEST_EXAMPLES:
+    def retrieve(self, harness: Harness, inputs: RemedyInput) -> Harness:
+        if len(self.profile.examples) < 2 * CLOSEST_EXAMPLES:
             return harness
-        return self._set(harness, examples=tuple(self.study.examples), examples_shown=CLOSEST_EXAMPLES)
+        return self._set(harness, examples=tuple(self.profile.examples), examples_shown=CLOSEST_EXAMPLES)
 
-    def _tell(self, harness: Harness, line: str) -> Harness:
-        """A line with braces or a dollar sign stays out of a file, which may be a template."""
-        if (path := self.study.prompt_file) is None or re.search(r"[{}$%]", line):
-            return self._instruct(harness, line)
+    def _add_to_prompt(self, harness: Harness, line: str) -> Harness:
+        """Add a line to the editable prompt file, or to the overlay if there is none.
+
+        The file may be a template, so a line with a brace, `$` or `%` also goes in the overlay.
+        """
+        if (path := self.profile.prompt_file) is None or re.search(r"[{}$%]", line):
+            return self._add_to_overlay(harness, line)
         text = harness.files[path]
         end = "\r\n" if "\r\n" in text else "\n"
         return harness if line in text else harness.with_files({path: f"{text.rstrip()}{end}{line}{end}"})
 
-    def _instruct(self, harness: Harness, line: str) -> Harness:
+    def _add_to_overlay(self, harness: Harness, line: str) -> Harness:
         old = Overlay.of(harness).instructions
         return harness if line in old else self._set(harness, instructions=f"{old}\n{line}".strip())
 
     def _set(self, harness: Harness, **changes: object) -> Harness:
         old = Overlay.of(harness)
         return (
-            harness if old.but(**changes) == old else old.but(scope=self.study.scope, **changes).onto(harness)
+            harness
+            if old.but(**changes) == old
+            else old.but(scope=self.profile.scope, **changes).onto(harness)
         )
 
 
 def _lesson(example: Worked) -> str:
-    """What it shows: the tools that it calls, or else its answer."""
+    """What an example demonstrates: the tools that it calls, or else its answer."""
     called = " ".join(call.name for message in example.messages for call in message.calls)
     return called or example.messages[-1].content

@@ -1,4 +1,4 @@
-"""What the recorded chats show of a program whose code is never read."""
+"""What can be learned about a user's program from its recorded chats. Its code is never read."""
 
 import random
 import re
@@ -26,14 +26,14 @@ _PROSE = {"", ".md", ".txt", ".prompt", ".j2", ".jinja", ".jinja2"}
 @dataclass(frozen=True)
 class ProgramProfile:
     scope: str
-    """How the chat that gives the answer opens, where the program also has other chats."""
+    """The opening text of the chat that produces the answer, if the program also has other chats."""
     prompt_file: str | None
-    """The harness's path of an editable file whose text reaches that chat."""
+    """The path, in the harness, of an editable file whose text appears in that chat."""
     tools: Sequence[Tool]
     examples: Sequence[Worked]
 
 
-async def study(parent: Candidate, attempts: Attempts, lab: Lab) -> ProgramProfile:
+async def profile_program(parent: Candidate, attempts: Attempts, lab: Lab) -> ProgramProfile:
     episodes = [episode for _, episode in attempts if episode.model_steps]
     tools = {tool.name: tool for episode in episodes for tool in own_tools(episode)}
     return ProgramProfile(
@@ -48,7 +48,7 @@ def _scope(episodes: Sequence[Episode]) -> str:
     chats = [[step.request.messages[0].content for step in episode.model_steps] for episode in episodes]
     shared = _shared_start(*(openings[-1] for openings in chats))
     others = {opening for openings in chats for opening in openings if not opening.startswith(shared)}
-    # No longer than it takes to tell the chats apart, so that an edit further down a prompt leaves it true.
+    # Just long enough to tell the chats apart, so that it still matches after an edit later in the prompt.
     length = max((len(_shared_start(shared, other)) + 1 for other in others), default=0)
     return shared[: max(length, min(24, len(shared.partition("\n")[0])))] if others else ""
 
@@ -68,14 +68,14 @@ def _prompt_file(harness: Harness, episodes: Sequence[Episode]) -> str | None:
 
 
 async def _examples(parent: Candidate, attempts: Attempts, lab: Lab) -> list[Worked]:
-    """The program's own successes, then the references of other tasks, in the program's own words."""
+    """Worked examples in the program's own chat format: its successes, then other tasks' references."""
     solved = [(task, episode) for task, episode in attempts if (episode.value or 0) >= 1]
     known = {task.id for task, _ in solved}
     others = [task for task in lab.tasks if task.id not in known and solution(task)]
     others = random.Random(lab.seed("examples")).sample(others, min(len(others), MAX_EXAMPLES))
     written = []
-    if frame := _frame(attempts):
-        written = [_framed(task, *frame) for task in others]
+    if template := _template(attempts):
+        written = [_from_template(task, *template) for task in others]
     else:
         trials = [Trial(candidate=parent, task=task, guided=True) for task in others]
         trials = trials[: min(lab.allowance() // 2, MAX_GUIDED)]
@@ -87,18 +87,18 @@ async def _examples(parent: Candidate, attempts: Attempts, lab: Lab) -> list[Wor
     ]
 
 
-def _frame(attempts: Attempts) -> tuple[str, str] | None:
-    """The words around a task's input, if the program makes one call, with no tools, and prints the reply."""
-    frames = Counter[tuple[str, str]]()
+def _template(attempts: Attempts) -> tuple[str, str] | None:
+    """The text before and after a task's input, if the program makes one plain call and prints the reply."""
+    templates = Counter[tuple[str, str]]()
     for task, episode in attempts:
         if len(steps := episode.model_steps) == 1 and not steps[0].request.tools:
             before, found, after = steps[0].request.messages[-1].content.partition(task.input)
             if found and episode.answer == steps[0].delivered.content.strip():
-                frames[before, after] += 1
-    return next((frame for frame, count in frames.most_common(1) if 2 * count > len(attempts)), None)
+                templates[before, after] += 1
+    return next((template for template, count in templates.most_common(1) if 2 * count > len(attempts)), None)
 
 
-def _framed(task: Task, before: str, after: str) -> Worked | None:
+def _from_template(task: Task, before: str, after: str) -> Worked | None:
     if not (solved := solution(task)) or solved.calls:
         return None
     asked = Message(role="user", content=before + task.input + after)
@@ -106,7 +106,7 @@ def _framed(task: Task, before: str, after: str) -> Worked | None:
 
 
 def _recorded(task: Task, episode: Episode) -> Worked | None:
-    """The last chat of an episode, from the message that puts the task to the last reply."""
+    """The last chat of an episode, from the message that holds the task to the last reply."""
     if not episode.model_steps:
         return None
     last = episode.model_steps[-1]

@@ -1,4 +1,4 @@
-"""From a program's faults to edited overlays."""
+"""Turn the faults of a user's own program into edited overlays."""
 
 from collections.abc import Sequence
 
@@ -7,8 +7,8 @@ from coadapt.core.history import Fault
 from coadapt.core.lab import Attempts, Lab
 from coadapt.tailor.remedies.edits import RemedyInput
 from coadapt.tailor.remedies.program.library import remedies
-from coadapt.tailor.remedies.program.profile import study
-from coadapt.tailor.remedies.proposals import Proposal, prescribe
+from coadapt.tailor.remedies.program.profile import profile_program
+from coadapt.tailor.remedies.proposals import Proposal, propose_edits
 
 
 async def overlay_proposals(
@@ -18,7 +18,7 @@ async def overlay_proposals(
     if not any(episode.model_steps for _, episode in attempts):
         lab.note("The agent never called the model. It must use OPENAI_BASE_URL or ANTHROPIC_BASE_URL.")
         return []
-    seen = await study(parent, attempts, lab)
-    return prescribe(
-        parent.harness, RemedyInput(lab.tasks, seen.tools, lab.abilities, faults, ()), remedies(seen)
+    profile = await profile_program(parent, attempts, lab)
+    return propose_edits(
+        parent.harness, RemedyInput(lab.tasks, profile.tools, lab.abilities, faults, ()), remedies(profile)
     )
