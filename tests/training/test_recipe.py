@@ -9,7 +9,6 @@ from support.training import episode, turn
 from torch.testing import assert_close
 
 from coadapt.core.errors import BadInput
-from coadapt.training.manual import page
 from coadapt.training.parts.averages import EpisodeMean, TaskMean, TokenMean
 from coadapt.training.parts.losses import Clip, Likelihood, SquaredError
 from coadapt.training.parts.penalties import KL
@@ -206,8 +205,3 @@ def test_the_manuals_example_loads_and_its_part_works(tmp_path):
 
     assert (example.loss, example.penalties) == (Clip(high=0.28), (KL(beta=0.02),))
     assert rewards(example, episode(1, turn([1], [3] * 50))) == [0.9]
-
-
-def test_the_table_of_methods_is_what_the_recipes_say():
-    written = (Path(__file__).parents[2] / "docs" / "training-methods.md").read_text()
-    assert written == page() + "\n", "run python -m coadapt.training.manual > docs/training-methods.md"

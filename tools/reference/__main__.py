@@ -1,0 +1,6 @@
+"""Write the generated pages. `make reference` runs this."""
+
+from tools.reference import pages
+
+for path, text in pages().items():
+    path.write_text(text, encoding="utf-8")
