@@ -2,14 +2,14 @@ PYTHON ?= python3
 SEED ?= 0
 BIN := .venv/bin
 
-.PHONY: demo test test-gpu lint
+.PHONY: demo test test-gpu lint docs reference
 
 demo: .venv/installed-train
 	test -f demo/seed-$(SEED)/coadapt.toml || $(BIN)/coadapt init demo/seed-$(SEED) --example support-desk --seed $(SEED)
 	$(BIN)/coadapt evolve demo/seed-$(SEED)
 	$(BIN)/coadapt kernel verify demo/seed-$(SEED)
 
-test: lint
+test: lint docs
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 8 --dist loadgroup
 
 test-gpu: .venv/installed-dev
@@ -22,6 +22,12 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check
 	$(BIN)/lint-imports
 	$(BIN)/mypy
+
+docs: .venv/installed-dev
+	$(BIN)/mkdocs build --strict
+
+reference: .venv/installed-dev
+	$(BIN)/python -m tools.reference
 
 .venv/installed-%: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
