@@ -27,7 +27,7 @@ docs: .venv/installed-dev
 	$(BIN)/mkdocs build --strict
 
 reference: .venv/installed-dev
-	$(BIN)/python -m tools.reference
+	$(BIN)/python -m tools.reference docs/reference
 
 .venv/installed-%: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

@@ -65,6 +65,9 @@ nav:
       - models/protocols.md
   - Safety:
       - safety/index.md
+      - safety/rules.md
+      - safety/log.md
+      - safety/standalone.md
   - Reference:
       - reference/index.md
       - reference/commands.md

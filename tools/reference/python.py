@@ -35,7 +35,7 @@ _WIDTH = 100
 
 
 def api_page() -> Iterator[str]:
-    values = {name: getattr(coadapt, name) for name in sorted(coadapt.__all__)}
+    values = {name: getattr(coadapt, name) for name in sorted(_public_names("coadapt"))}
     public = {name: find(f"{value.__module__}.{value.__qualname__}") for name, value in values.items()}
     held = sorted(_held_by(values.values()) - set(values.values()), key=lambda kind: kind.__qualname__)
     groups = {
@@ -85,7 +85,7 @@ def _held_by(values: Iterable[object]) -> set[type[BaseModel]]:
 
 def _entry(heading: str, definition: griffe.Object) -> Iterator[str]:
     yield heading
-    yield f"```python\n{_declaration(definition)}\n```"
+    yield f"```pyi\n{_declaration(definition)}\n```"
     yield describe(definition)
     if not isinstance(definition, griffe.Class):
         return

@@ -1,0 +1,66 @@
+"""Every TOML example in the manual can be copied into a project file as it is."""
+
+import re
+import shutil
+import string
+import tomllib
+
+import pytest
+from support.manual import PAGES, ROOT, blocks
+
+from coadapt.core import method
+from coadapt.core.part import build, built_in_parts
+from coadapt.guard.checks import Check
+from coadapt.loop import recipe as search
+from coadapt.project.settings import read_settings
+from coadapt.training import recipe as training
+
+OWN_PARTS = "\n".join(
+    block.text
+    for page in PAGES
+    for block in blocks(page, "python")
+    if re.search(r"from coadapt\.\S+\.(slots|checks) import", block.text)
+)
+EXAMPLES = [pytest.param(block.text, id=block.name) for page in PAGES for block in blocks(page, "toml")]
+
+
+def read_as_project(text, folder):
+    """`text`, with any required keys that it leaves out, and with the files that it names."""
+    table = tomllib.loads(text)
+    needed = {"tasks": 'tasks = "tasks.csv"\n', "model": 'model.name = "a-model"\n'}
+    (folder / "coadapt.toml").write_text(
+        "".join(line for key, line in needed.items() if key not in table) + text
+    )
+    for name in re.findall(r'"(\w+\.py):[A-Z]', text):
+        (folder / name).write_text(OWN_PARTS)
+    for name in re.findall(r'"([\w-]+\.(?:jsonl|csv|npz))"', text):
+        (folder / name).touch()
+    for name in re.findall(r'adapter = "([\w/-]+)"', text):
+        (folder / name).mkdir(parents=True, exist_ok=True)
+        (folder / name / training.PEFT_WEIGHTS).touch()
+    settings = read_settings(folder)
+    training.load_recipe(settings.train.method, settings.train.model_extra, folder, acts=False)
+    search.load_recipe(settings.search, folder)
+    settings.decoding.check(folder, local=True)
+    for check in settings.kernel.checks:
+        build(check, Check, built_in_parts("kernel.checks"), "[kernel] checks", folder)
+    return settings
+
+
+@pytest.mark.parametrize("text", EXAMPLES)
+def test_every_toml_example_is_a_valid_project_file_or_method(text, tmp_path, monkeypatch):
+    if found := re.match(r"# src/coadapt/methods/(training/(\S+)\.toml)", text):
+        monkeypatch.setattr(method, "CATALOGUE", shutil.copytree(method.CATALOGUE, tmp_path / "methods"))
+        (method.CATALOGUE / found[1]).write_text(text)
+        text = f'train.method = "{found[2]}"'
+
+    assert read_as_project(text, tmp_path).model_fields_set >= tomllib.loads(text).keys()
+
+
+def test_each_setting_that_a_new_project_has_as_a_comment_is_valid(tmp_path):
+    template = string.Template((ROOT / "src" / "coadapt" / "project" / "template.toml").read_text())
+    text = template.substitute(tasks='"t.csv"', scorer='"exact"', tools="", seed=0, model='"m"', url="")
+
+    settings = read_as_project(re.sub(r"(?m)^# (\[\w+\]$|\w+ = )", r"\1", text), tmp_path)
+
+    assert settings.model.server and settings.proposer and settings.agent and settings.decoding.choose
