@@ -1,6 +1,8 @@
 """The pages of the Python API, and of the other modules that the manual shows."""
 
+import ast
 import importlib
+import re
 from collections.abc import Iterable, Iterator
 
 import griffe
@@ -60,7 +62,24 @@ def modules_page() -> Iterator[str]:
         yield f"## `{module}`"
         yield describe(find(module))
         for name in names or _public_names(module):
-            yield from _entry(f"### `{name}`", find(f"{module}.{name}"))
+            blocks = _entry(f"### `{name}`", find(f"{module}.{name}"))
+            yield from (_with_imports(block, module) for block in blocks)
+
+
+def _with_imports(block: str, module: str) -> str:
+    """A docstring's example may take its own module's names for granted. A reader has to import them."""
+
+    def complete(example: re.Match[str]) -> str:
+        code = example[0]
+        nodes = list(ast.walk(ast.parse(code)))
+        used = {node.id for node in nodes if isinstance(node, ast.Name)}
+        bound = {node.name for node in nodes if isinstance(node, ast.alias | ast.ClassDef | ast.FunctionDef)}
+        if not (missing := sorted(used.intersection(_public_names(module)) - bound)):
+            return code
+        gap = "\n" if code.startswith(("from ", "import ")) else "\n\n\n"
+        return f"from {module} import {', '.join(missing)}{gap}{code}"
+
+    return re.sub(r"(?ms)(?<=^```python\n).*?(?=^```$)", complete, block)
 
 
 def _public_names(module: str) -> list[str]:
