@@ -15,24 +15,25 @@ from coadapt.loop import recipe as search
 from coadapt.project.settings import read_settings
 from coadapt.training import recipe as training
 
-OWN_PARTS = "\n".join(
-    block.text
-    for page in PAGES
-    for block in blocks(page, "python")
-    if re.search(r"from coadapt\.\S+\.(slots|checks) import", block.text)
-)
-EXAMPLES = [pytest.param(block.text, id=block.name) for page in PAGES for block in blocks(page, "toml")]
+PYTHON = [block for page in PAGES for block in blocks(page, "python")]
+EXAMPLES = [pytest.param(block, id=block.name) for page in PAGES for block in blocks(page, "toml")]
+
+
+def write_own_parts(example, folder):
+    """Each `"file.py:Name"` is a class in one of the manual's examples, on the same page if it has one."""
+    nearest_first = sorted(PYTHON, key=lambda block: block.page != example.page)
+    for file, name in re.findall(r'"(\w+\.py):([A-Z]\w*)"', example.text):
+        with (folder / file).open("a") as stream:
+            stream.write(next((block.text for block in nearest_first if f"class {name}(" in block.text), ""))
 
 
 def read_as_project(text, folder):
-    """`text`, with any required keys that it leaves out, and with the files that it names."""
+    """`text`, with any required keys that it leaves out, and with the data files that it names."""
     table = tomllib.loads(text)
     needed = {"tasks": 'tasks = "tasks.csv"\n', "model": 'model.name = "a-model"\n'}
     (folder / "coadapt.toml").write_text(
         "".join(line for key, line in needed.items() if key not in table) + text
     )
-    for name in re.findall(r'"(\w+\.py):[A-Z]', text):
-        (folder / name).write_text(OWN_PARTS)
     for name in re.findall(r'"([\w-]+\.(?:jsonl|csv|npz))"', text):
         (folder / name).touch()
     for name in re.findall(r'adapter = "([\w/-]+)"', text):
@@ -47,8 +48,10 @@ def read_as_project(text, folder):
     return settings
 
 
-@pytest.mark.parametrize("text", EXAMPLES)
-def test_every_toml_example_is_a_valid_project_file_or_method(text, tmp_path, monkeypatch):
+@pytest.mark.parametrize("example", EXAMPLES)
+def test_every_toml_example_is_a_valid_project_file_or_method(example, tmp_path, monkeypatch):
+    write_own_parts(example, tmp_path)
+    text = example.text
     if found := re.match(r"# src/coadapt/methods/(training/(\S+)\.toml)", text):
         monkeypatch.setattr(method, "CATALOGUE", shutil.copytree(method.CATALOGUE, tmp_path / "methods"))
         (method.CATALOGUE / found[1]).write_text(text)
