@@ -1,0 +1,1 @@
+"""The generator of the pages of `docs/reference/` that come from the code."""
