@@ -16,7 +16,7 @@ from coadapt.training.compute.frozen import TeacherModel
 from coadapt.training.compute.lora import Lora
 from coadapt.training.compute.trace import Tracer
 from coadapt.training.learner import Learner
-from coadapt.training.recipe import Merge
+from coadapt.training.settings import Merge
 
 LAYER = "model.layers.0.mlp.up_proj"
 

@@ -53,7 +53,7 @@ def sit(network, tmp_path):
 
 
 async def sample(desk, step=0):
-    return (await RolloutSampler(desk, None, None)(START, step))[0]
+    return (await RolloutSampler(desk.recipe, desk, None, None)(START, step))[0]
 
 
 def answers(groups):

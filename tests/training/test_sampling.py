@@ -26,13 +26,13 @@ class Lab:
     seed = staticmethod(derive_seed)
 
     def __init__(self):
-        self.trials, self._deck = [], itertools.cycle(self.tasks)
+        self.trials, self._task_order = [], itertools.cycle(self.tasks)
 
     def allowance(self):
         return 1000
 
     def draw(self, count):
-        return list(itertools.islice(self._deck, count))
+        return list(itertools.islice(self._task_order, count))
 
     async def run(self, trials):
         self.trials += trials
@@ -42,20 +42,20 @@ class Lab:
         ]
 
 
-def desk(settings, lab):
-    return RolloutContext(lab, settings, None, START, START)
+def sampler_for(settings, lab, pairs=None):
+    return RolloutSampler(settings, RolloutContext(lab, settings, None, START, START), None, pairs)
 
 
 async def test_depo_stops_paying_for_a_task_that_is_always_solved():
     settings = recipe("depo", Path(), samples=10, tasks_per_update=2, keep={"learnable": {"explore": 0}})
-    sampler = RolloutSampler(desk(settings, Lab()), None, None)
+    sampler = sampler_for(settings, Lab())
     drawn = [[group[0].task for group in (await sampler(START, step))[0]] for step in range(2)]
     assert drawn == [["easy", "fair"], ["fair"]]
 
 
 async def test_a_baseline_is_rolled_out_once_and_by_the_starting_weights():
     lab = Lab()
-    sampler = RolloutSampler(desk(recipe("pvpo", Path(), samples=2, tasks_per_update=2), lab), None, None)
+    sampler = sampler_for(recipe("pvpo", Path(), samples=2, tasks_per_update=2), lab)
     for step in range(2):
         groups, _ = await sampler(LATER, step)
     assert [{one.candidate for one in group.baseline} for group in groups] == [{START.id}] * 2
@@ -65,9 +65,7 @@ async def test_a_baseline_is_rolled_out_once_and_by_the_starting_weights():
 async def test_simplemix_adds_a_given_pair_for_each_that_the_model_made(tmp_path):
     write_givens(tmp_path)
     given = [episode(1), episode(0)]
-    sampler = RolloutSampler(
-        desk(recipe("simplemix", tmp_path, tasks_per_update=2), Lab()), None, itertools.repeat(given)
-    )
+    sampler = sampler_for(recipe("simplemix", tmp_path, tasks_per_update=2), Lab(), itertools.repeat(given))
     groups, rewards = await sampler(START, 0)
     assert (groups[2:], len(rewards)) == ([given], 8)
 

@@ -76,8 +76,9 @@ class Training:
         async with AsyncExitStack() as stack:
             if self.recipe.declares("asks_teacher"):
                 context.teacher = await self._teacher(lab, stack)
-            sampler = overlapped(RolloutSampler(context, demonstrations, pairs), self.recipe.staleness)
-            return await self.learn(context.candidate, lab, await stack.enter_async_context(sampler))
+            sampler = RolloutSampler(self.recipe, context, demonstrations, pairs)
+            source = await stack.enter_async_context(overlapped(sampler, self.recipe.staleness))
+            return await self.learn(context.candidate, lab, source)
 
     async def learn(self, parent: Candidate, lab: Lab, source: SampleSource) -> list[Candidate]:
         """`source` gives the data for a candidate's next update. No groups means the end."""

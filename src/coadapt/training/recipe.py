@@ -7,16 +7,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import Field, FiniteFloat, JsonValue, model_validator
+from pydantic import JsonValue, model_validator
 
 from coadapt.core.chat import Tokens
 from coadapt.core.episode import Episode
 from coadapt.core.errors import BadInput
 from coadapt.core.method import method as find_method
 from coadapt.core.part import validate
-from coadapt.core.record import Record, digest
+from coadapt.core.record import digest
 from coadapt.core.slots import Slot, fill, fingerprint
 from coadapt.training.batch import Attempt, Compared, Group
+from coadapt.training.settings import PEFT_WEIGHTS, Reference, Teacher, TrainSettings
 from coadapt.training.slots import (
     Advantage,
     Credit,
@@ -30,8 +31,6 @@ from coadapt.training.slots import (
     Term,
 )
 
-PEFT_WEIGHTS = "adapter_model.safetensors"
-
 SLOTS = {
     "revise": Slot(Revise, "train.revise", chain=True),
     "rewards": Slot(Reward, "train.rewards", chain=True),
@@ -44,30 +43,7 @@ SLOTS = {
 }
 
 
-class Teacher(Record):
-    """Another `model` with the same vocabulary, or ours; under a PEFT `adapter`; told some `context`."""
-
-    model: str | None = None
-    adapter: Path | None = None
-    context: str = ""
-
-
-class Reference(Record):
-    """The base model under a PEFT `adapter`. It moves `rate` of the way to the policy `every` few updates."""
-
-    adapter: Path | None = None
-    rate: float = Field(default=0.0, ge=0, le=1)
-    every: int = Field(default=1, ge=1)
-
-
-class Merge(Record):
-    """Make two runs of `updates` from one start, and move that start `step` of the way to their merger."""
-
-    updates: int = Field(default=4, ge=1)
-    step: float = Field(default=0.3, gt=0, le=1)
-
-
-class TrainRecipe(Record):
+class TrainRecipe(TrainSettings):
     """One update rolls out `tasks_per_update` tasks `samples` times each, and makes `epochs` passes.
 
     Each pass takes an optimiser step for every `minibatch_tasks` groups, or one for all where that is None.
@@ -81,29 +57,6 @@ class TrainRecipe(Record):
     loss: Loss
     penalties: tuple[Penalty, ...] = ()
     reduce: Reduce
-
-    reference: Reference = Reference()
-    teacher: Teacher = Teacher()
-    merge: Merge | None = None
-    mix: Path | None = None
-    """A file of preference pairs. Each update takes as many from it as it made itself."""
-
-    samples: int = Field(default=8, ge=1)
-    tasks_per_update: int = Field(default=8, ge=1)
-    temperature: FiniteFloat = Field(default=0.8, gt=0)
-    staleness: int = Field(default=0, ge=0, le=8)
-    """How many updates behind the weights that sample may be. Sampling then overlaps with updates."""
-    epochs: int = Field(default=1, ge=1)
-    minibatch_tasks: int | None = Field(default=None, ge=1)
-    learning_rate: FiniteFloat = Field(default=3e-4, gt=0)
-    critic_learning_rate: FiniteFloat = Field(default=1e-3, gt=0)
-    max_grad_norm: FiniteFloat = Field(default=1.0, gt=0)
-    max_drift: FiniteFloat | None = Field(default=None, gt=0)
-    """An update that ends with a larger mean |log(pi / ref)| of a token has diverged."""
-    rank: int = Field(default=16, ge=1, le=1024)
-    alpha: FiniteFloat = Field(default=32.0, gt=0)
-    memory_gb: FiniteFloat = Field(default=1.5, gt=0)
-    """The cap on activations. It changes how a step is split up, and not the gradient."""
 
     @model_validator(mode="after")
     def _can_learn(self) -> Self:

@@ -11,6 +11,7 @@ from coadapt.core.lab import Trial
 from coadapt.core.task import Task
 from coadapt.training.batch import Compared
 from coadapt.training.data.demonstrations import Demonstrations
+from coadapt.training.recipe import TrainRecipe
 from coadapt.training.revisions.context import RolloutContext
 from coadapt.training.slots import Rollouts
 
@@ -26,16 +27,13 @@ class RolloutSampler:
 
     def __init__(
         self,
+        recipe: TrainRecipe,
         context: RolloutContext,
         demonstrations: Demonstrations | None,
         pairs: Iterator[list[Episode]] | None,
     ) -> None:
-        self._context, self._recipe, self._lab, self._start = (
-            context,
-            context.recipe,
-            context.lab,
-            context.candidate,
-        )
+        self._recipe, self._context = recipe, context
+        self._lab, self._start = context.lab, context.candidate
         self._demonstrations, self._pairs = demonstrations, pairs
         self._past: dict[str, list[list[float]]] = defaultdict(list)
         self._baselines: dict[str, list[Episode]] = {}

@@ -15,11 +15,10 @@ from typing import TYPE_CHECKING, ClassVar, Self
 from coadapt.core.episode import Episode
 from coadapt.core.part import Part
 from coadapt.training.batch import Attempt, Batch, Group
+from coadapt.training.revisions.context import RolloutContext
 
 if TYPE_CHECKING:
     from torch import Tensor
-
-    from coadapt.training.revisions.context import RolloutContext
 
 __all__ = [
     "Advantage",
@@ -33,6 +32,7 @@ __all__ = [
     "Reduce",
     "Revise",
     "Reward",
+    "RolloutContext",
     "Rollouts",
 ]
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from coadapt.models.local.adapter import Adapter, Factors
 from coadapt.training.compute.lora import Lora
-from coadapt.training.recipe import Merge
+from coadapt.training.settings import Merge
 
 Sum = Sequence[tuple[float, Adapter]]
 """A weighted sum of changes."""

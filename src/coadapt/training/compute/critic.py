@@ -10,11 +10,11 @@ from coadapt.training.compute.lora import Lora
 from coadapt.training.compute.policy import Policy
 from coadapt.training.compute.scalar import with_head
 from coadapt.training.compute.trace import Trace
-from coadapt.training.recipe import TrainRecipe
+from coadapt.training.settings import TrainSettings
 
 
 class ValueNetwork:
-    def __init__(self, network: Network, recipe: TrainRecipe, seed: int) -> None:
+    def __init__(self, network: Network, recipe: TrainSettings, seed: int) -> None:
         start = with_head(Adapter.fresh(network, recipe.rank, recipe.alpha, seed), network, seed)
         self._lora = Lora(start, network.device)
         self.tensors = {

@@ -17,7 +17,7 @@ from coadapt.training.compute.blending import blend
 from coadapt.training.compute.lora import Lora
 from coadapt.training.compute.policy import Policy
 from coadapt.training.compute.trace import Tracer
-from coadapt.training.recipe import PEFT_WEIGHTS, Teacher, TrainRecipe
+from coadapt.training.settings import PEFT_WEIGHTS, Teacher, TrainSettings
 
 MOVING_RANKS = 4
 """An average of adapters has a higher rank than each. A moving reference has this many times theirs."""
@@ -26,7 +26,7 @@ MOVING_RANKS = 4
 class ReferenceModel:
     """The reference: the base model, a given adapter, or a moving average of the policy."""
 
-    def __init__(self, network: Network, recipe: TrainRecipe, policy: Adapter) -> None:
+    def __init__(self, network: Network, recipe: TrainSettings, policy: Adapter) -> None:
         self._settings, self._policy = recipe.reference, policy
         given = recipe.reference.adapter and read_peft(recipe.reference.adapter, network)
         self._lora = Lora(given, network.device) if given else None
@@ -52,7 +52,7 @@ class ReferenceModel:
 class TeacherModel:
     """Scores the student's replies as the recipe's `teacher` would."""
 
-    def __init__(self, student: Network, recipe: TrainRecipe) -> None:
+    def __init__(self, student: Network, recipe: TrainSettings) -> None:
         self._teacher = recipe.teacher
         self._network, adapter = load_teacher(student, recipe.teacher)
         lora = Lora(adapter, self._network.device) if adapter else None

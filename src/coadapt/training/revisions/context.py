@@ -16,10 +16,10 @@ from coadapt.core.record import JsonObject
 from coadapt.core.task import Task
 from coadapt.taskset import solution
 from coadapt.training.data.demonstrations import with_tokens
+from coadapt.training.settings import TrainSettings
 
 if TYPE_CHECKING:
     from coadapt.models.local.network import Network
-    from coadapt.training.recipe import TrainRecipe
 
 QUESTIONS_AT_ONCE = 16
 VERDICT_TOKENS = 512
@@ -30,7 +30,7 @@ class RolloutContext:
     """One spell of training, in which `candidate` is about to get update number `step`, counted from 0."""
 
     lab: SearchLab
-    recipe: TrainRecipe
+    recipe: TrainSettings
     network: Network
     parent: Candidate
     """As the search handed it over."""
