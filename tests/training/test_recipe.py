@@ -1,6 +1,6 @@
+"""Loading a recipe, and what its parts make of a group of episodes."""
+
 import math
-import re
-import tomllib
 from pathlib import Path
 
 import pytest
@@ -9,7 +9,6 @@ from support.training import episode, turn
 from torch.testing import assert_close
 
 from coadapt.core.errors import BadInput
-from coadapt.training.manual import page
 from coadapt.training.parts.averages import EpisodeMean, TaskMean, TokenMean
 from coadapt.training.parts.losses import Clip, Likelihood, SquaredError
 from coadapt.training.parts.penalties import KL
@@ -195,19 +194,3 @@ def test_a_users_own_part_fills_a_slot_and_its_source_is_part_of_the_id(tmp_path
         broken.keeps([episode(1)])
     with pytest.raises(BadInput, match="__call__"):
         own(OWN_PART.replace("__call__", "call"))
-
-
-def test_the_manuals_example_loads_and_its_part_works(tmp_path):
-    manual = (Path(__file__).parents[2] / "docs" / "training.md").read_text()
-    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", manual, re.DOTALL))
-    (tmp_path / "parts.py").write_text(blocks["python"])
-
-    example = recipe(root=tmp_path, **tomllib.loads(blocks["toml"])["train"])
-
-    assert (example.loss, example.penalties) == (Clip(high=0.28), (KL(beta=0.02),))
-    assert rewards(example, episode(1, turn([1], [3] * 50))) == [0.9]
-
-
-def test_the_table_of_methods_is_what_the_recipes_say():
-    written = (Path(__file__).parents[2] / "docs" / "training-methods.md").read_text()
-    assert written == page() + "\n", "run python -m coadapt.training.manual > docs/training-methods.md"

@@ -2,6 +2,7 @@
 
 import json
 import math
+import textwrap
 from dataclasses import replace
 from itertools import combinations, product
 
@@ -30,10 +31,22 @@ from coadapt.training.recipe import load_recipe
 from coadapt.training.revisions.context import RolloutContext
 from coadapt.training.revisions.harnesses import covering
 from coadapt.training.sampling import RolloutSampler
+from coadapt.training.slots import Revise
 
 START = Candidate(harness=Harness(files={"prompt.md": "lower"}))
 SIBLING = Candidate(harness=Harness(files={"prompt.md": "upper"}))
 TASK = Task(id="t", input="hello", reference="yes")
+FIRST_RELEASE_EXAMPLE = """
+class SecondChance(Revise):
+    def cost(self, samples):
+        return 1
+
+    async def __call__(self, groups, desk):
+        stuck = [group for group in groups if not any(episode.value for episode in group)]
+        again = await desk.run([desk.trial(group[0].task, "again") for group in stuck])
+        return [group + [e for e in again if e and e.task == group[0].task] for group in groups]
+"""
+DOCSTRING_EXAMPLE = textwrap.dedent(Revise.__doc__.split("```python")[1].split("```")[0])
 
 
 async def exact(task, episode):
@@ -115,9 +128,11 @@ async def test_a_revision_stays_within_the_allowance(sit):
     assert len(desk.lab.played) == 5
 
 
-async def test_the_manual_s_own_part_works(sit, tmp_path):
-    manual = (COUNTDOWN.parents[1] / "docs" / "training-data.md").read_text(encoding="utf-8")
-    (tmp_path / "parts.py").write_text(manual.split("```python")[1].split("```")[0])
+@pytest.mark.parametrize(
+    "code", [FIRST_RELEASE_EXAMPLE, DOCSTRING_EXAMPLE], ids=["first release", "docstring"]
+)
+async def test_a_user_s_own_revision_runs_more_episodes(sit, tmp_path, code):
+    (tmp_path / "parts.py").write_text(f"from coadapt.training.slots import Revise\n{code}")
     said = iter(["no", "no", "yes"])
     desk = sit("grpo", lambda request: next(said), revise="parts.py:SecondChance")
     assert answers(await sample(desk)) == [["no", "no", "yes"]]

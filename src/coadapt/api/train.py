@@ -86,7 +86,7 @@ def train(
     """
     chosen = validate(Options, options, "train")
     recipe = load_recipe(chosen.method, settings or {}, Path(), acts=False)
-    if recipe.declares("asks_proposer"):
+    if recipe.flags.asks_proposer:
         raise BadInput("`train` has no proposer to be this method's expert. Use `coadapt evolve`.")
     job = _Job(_read(Path(data), recipe, chosen), str(model), Path(to), recipe, chosen)
     require_torch()
@@ -104,7 +104,7 @@ class _Job:
 
 def _read(path: Path, recipe: TrainRecipe, options: Options) -> Examples | list[Task]:
     """Chats are imitated by a method that imitates, and are tasks to any other."""
-    examples, paired, method = read_examples(path), recipe.declares("uses_pairs"), options.method
+    examples, paired, method = read_examples(path), recipe.flags.uses_pairs, options.method
     imitates = recipe.advantage.imitates and not recipe.advantage.needs_demonstrations
     if recipe.loss.scores and not (examples and examples.kind == "pairs"):
         raise BadInput(f"{path}: {method} needs pairs. Give the file `chosen` and `rejected` columns.")
@@ -112,8 +112,9 @@ def _read(path: Path, recipe: TrainRecipe, options: Options) -> Examples | list[
         return read_tasks(path, own_scorer=is_own_scorer(options.scorer or ""))
     if paired and examples.kind != "pairs":
         raise BadInput(f"{path} holds single replies, and {method} compares pairs. Try `kto` or `rft`.")
-    samples = recipe.revise or recipe.credit or recipe.mix or recipe.declares("uses_old", "uses_baseline")
-    if samples or not (paired or imitates or recipe.declares("uses_mismatched")):
+    flags = recipe.flags
+    samples = recipe.revise or recipe.credit or recipe.mix or flags.uses_old or flags.uses_baseline
+    if samples or not (paired or imitates or flags.uses_mismatched):
         raise BadInput(
             f"{path} holds given replies, and {method} learns from the model's own. Give it a file of "
             f"tasks, or try {'`dpo`, ' * (examples.kind == 'pairs')}`kto` or `rft`."

@@ -123,7 +123,7 @@ def plan_phases(project: Project, only: str | None) -> SearchPlan:
     has = _facts(project, recipe, trains=local and only != "harness")
     recipe.check(settings.search.method, has)
     courses = _courses(project, recipe) if "weights" in has else ()
-    asks, proposer = any(course.recipe.declares("asks_proposer") for course in courses), settings.proposer
+    asks, proposer = any(course.recipe.flags.asks_proposer for course in courses), settings.proposer
     if asks and not proposer:
         raise BadInput("[train]: the expert of this method is the proposer. Add [proposer] to coadapt.toml.")
     context = ProposerContext(kind_of(project).propose, has, project.root, describe_agent(project))

@@ -39,7 +39,7 @@ class LocalTrainableProposer:
             recipe = load_recipe(table.method, table.model_extra or {}, self.root)
         except BadInput as error:
             raise BadInput(str(error).replace("[train]", _WHERE, 1)) from None
-        if recipe.mix or recipe.staleness or recipe.declares("uses_baseline", "needs_demonstrations"):
+        if recipe.mix or recipe.staleness or recipe.flags.uses_baseline or recipe.flags.needs_demonstrations:
             raise BadInput(
                 f"{_WHERE}: a proposer learns from fresh samples and their rewards alone. Try grpo."
             )

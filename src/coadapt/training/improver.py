@@ -60,21 +60,21 @@ class Training:
     def __post_init__(self) -> None:
         """Whatever the recipe names is tried now, before any episode is paid for."""
         recipe = self.recipe
-        if recipe.taught or recipe.reference.adapter or not self.network.linears:
+        if recipe.needs_teacher or recipe.reference.adapter or not self.network.linears:
             Learner(self.network, recipe, seed=0)
         if recipe.mix:
             next(self._pairs(recipe.mix, seed=0))
-        if recipe.declares("needs_demonstrations") and not self.demonstrations:
+        if recipe.flags.needs_demonstrations and not self.demonstrations:
             raise BadInput(f"[train]: {self.method} learns from references. Remove `references = false`.")
 
     async def __call__(self, parent: Candidate, lab: Lab, /) -> list[Candidate]:
         demonstrations = self.demonstrations if self.recipe.advantage.imitates else None
         pairs = self._pairs(self.recipe.mix, lab.seed("mix")) if self.recipe.mix else None
         context = RolloutContext(cast(SearchLab, lab), self.recipe, self.network, parent, parent, self.judge)
-        if self.recipe.declares("strips_harness"):
+        if self.recipe.flags.strips_harness:
             context.candidate = await _stripped(parent, context.lab)
         async with AsyncExitStack() as stack:
-            if self.recipe.declares("asks_teacher"):
+            if self.recipe.flags.asks_teacher:
                 context.teacher = await self._teacher(lab, stack)
             sampler = RolloutSampler(self.recipe, context, demonstrations, pairs)
             source = await stack.enter_async_context(overlapped(sampler, self.recipe.staleness))

@@ -54,12 +54,10 @@ class Learner:
     ) -> None:
         self._network, self._recipe, self._seed, self._team = network, recipe, seed, team or Team()
         self._lora = lora = Lora(_start(network, recipe, seed, weights), network.device)
-        self._reference = ReferenceModel(network, recipe, lora.adapter) if recipe.uses_reference else None
-        self._teacher = TeacherModel(network, recipe) if recipe.taught else None
+        self._reference = ReferenceModel(network, recipe, lora.adapter) if recipe.needs_reference else None
+        self._teacher = TeacherModel(network, recipe) if recipe.needs_teacher else None
         self._critic = (
-            ValueNetwork(network, recipe, derive_seed(seed, "critic"))
-            if recipe.declares("uses_values")
-            else None
+            ValueNetwork(network, recipe, derive_seed(seed, "critic")) if recipe.flags.uses_values else None
         )
         self._rounds = Rounds(lora, recipe.merge) if recipe.merge else None
         self._warned = False
@@ -119,7 +117,7 @@ class Learner:
             return Update()
         epochs = self._epochs(len(groups), set(rows.batch.group))
         minibatches = [minibatch for epoch in epochs for minibatch in epoch]
-        outlives = recipe.declares("uses_old") and (len(minibatches) > 1 or recipe.declares("enforces"))
+        outlives = recipe.flags.uses_old and (len(minibatches) > 1 or recipe.flags.enforces)
         if not rows.looked and (outlives or recipe.staleness):
             rows = rows.seen_by(self._policy)
 
@@ -154,7 +152,7 @@ class Learner:
             rows = rows.but(logp_ref=self._reference.logp(rows.traces))
         if self._teacher:
             rows = rows.but(logp_teacher=(taught := self._teacher.logp(rows.batch.attempts)))
-            if recipe.declares("uses_gain"):
+            if recipe.flags.uses_gain:
                 rows = rows.but(gain=taught - self._teacher.logp(rows.batch.attempts, adapted=False))
         if self._critic:
             rows = rows.but(value=self._critic.values(rows.traces))
@@ -188,7 +186,7 @@ class Learner:
         weight = rows.batch.logp.new_tensor(
             [[weights[at]] for at in zip(rows.batch.group, rows.members, strict=True)]
         )
-        stale = self._recipe.staleness and rows.looked and not self._recipe.declares("uses_pairs")
+        stale = self._recipe.staleness and rows.looked and not self._recipe.flags.uses_pairs
         return weight * importance(rows) if stale else weight
 
     def _step(self, terms: Sequence[Term], rows: Rows, weight: Tensor) -> tuple[Update, Tensor]:
@@ -209,7 +207,7 @@ class Learner:
 
     def _with_mismatched(self, rows: Rows) -> Rows:
         """Each first prompt is followed by the first reply of the row one group's length before it."""
-        if not (self._reference and self._recipe.declares("uses_mismatched")):
+        if not (self._reference and self._recipe.flags.uses_mismatched):
             return rows
         firsts, tracer = [attempt.turns[0] for attempt in rows.batch.attempts], Tracer(self._network)
         shift = max(map(len, rows.batch.groups))

@@ -17,6 +17,7 @@ from coadapt.core.part import validate
 from coadapt.core.record import digest
 from coadapt.core.slots import Slot, fill, fingerprint
 from coadapt.training.batch import Attempt, Compared, Group
+from coadapt.training.flags import RecipeFlags
 from coadapt.training.settings import PEFT_WEIGHTS, Reference, Teacher, TrainSettings
 from coadapt.training.slots import (
     Advantage,
@@ -65,29 +66,30 @@ class TrainRecipe(TrainSettings):
         return self
 
     def _impossibilities(self) -> Iterator[str]:
-        taught, paired = self.taught, self.declares("uses_pairs")
-        if self.samples == 1 and self.declares("compares"):
+        flags = self.flags
+        if self.samples == 1 and flags.compares:
             yield (
                 "this method compares the samples of one task, so it learns nothing from `samples = 1`. "
                 'Raise `samples`, or use `method = "rft"`'
             )
-        if paired and not (self.keep and self.keep[-1].pairs):
+        if flags.uses_pairs and not (self.keep and self.keep[-1].pairs):
             yield "this loss compares a chosen reply with a rejected one. End `keep` with `best_and_worst`"
-        if paired and self.credit:
+        if flags.uses_pairs and self.credit:
             yield "a loss on pairs reads no advantages, so `credit` would do nothing. Remove it"
-        if self.mix and not paired:
+        if self.mix and not flags.uses_pairs:
             yield "`mix` adds preference pairs, so it needs a loss on pairs, such as `dpo`"
-        if self.declares("uses_gain") and not self.teacher.adapter:
+        if flags.uses_gain and not self.teacher.adapter:
             yield "this method learns from what an adapter changed. Name one as `teacher.adapter`"
-        if self.declares("adds_replies") and any(term.uses_old for term in self.terms):
+        if flags.adds_replies and any(term.uses_old for term in self.terms):
             yield 'this loss would ignore the replies that `revise` adds. Try `loss = "likelihood"`'
-        if taught and self.teacher == Teacher() and not self.declares("instructs_teacher"):
+        if self.needs_teacher and self.teacher == Teacher() and not flags.instructs_teacher:
             yield "this method needs a teacher. Give `teacher` a `model`, an `adapter` or a `context`"
-        if not taught and (self.teacher != Teacher() or self.declares("asks_teacher", "instructs_teacher")):
+        expects_teacher = self.teacher != Teacher() or flags.asks_teacher or flags.instructs_teacher
+        if expects_teacher and not self.needs_teacher:
             yield "no part of this method listens to a `teacher`. Remove it, or try `on-policy-distill`"
-        if not self.uses_reference and self.reference != Reference():
+        if not self.needs_reference and self.reference != Reference():
             yield "no part of this method reads the `reference`. Remove it, or add the `kl` penalty"
-        if self.loss.scores and (self.uses_reference or self.merge or self.penalties):
+        if self.loss.scores and (self.needs_reference or self.merge or self.penalties):
             yield "a reward model takes no `penalties`, `max_drift` or `merge`. Remove them"
 
     @property
@@ -105,21 +107,21 @@ class TrainRecipe(TrainSettings):
         return (*early, self.advantage, *self.credit, *self.terms, self.reduce)
 
     @property
-    def taught(self) -> bool:
-        return self.declares("uses_teacher", "uses_gain")
+    def flags(self) -> RecipeFlags:
+        return RecipeFlags.of(self.parts)
 
     @property
-    def uses_reference(self) -> bool:
-        return self.declares("uses_reference") or self.max_drift is not None
+    def needs_teacher(self) -> bool:
+        return self.flags.uses_teacher or self.flags.uses_gain
+
+    @property
+    def needs_reference(self) -> bool:
+        return self.flags.uses_reference or self.max_drift is not None
 
     @property
     def refills(self) -> bool:
         """Whether to draw more tasks in place of those that `keeps` turns down."""
         return any(part.refill for part in self.keep)
-
-    def declares(self, *flags: str) -> bool:
-        """Whether any part sets any of these flags."""
-        return any(getattr(part, flag, False) for part in self.parts for flag in flags)
 
     def with_parts(self, change: Callable[[Any], Stage]) -> Self:
         """This recipe with `change` made to each of `parts`, in their order."""
@@ -167,7 +169,7 @@ class TrainRecipe(TrainSettings):
 
     def _attempts(self, episodes: Sequence[Episode]) -> Group:
         baseline = self._scored(episodes.baseline, ()) if isinstance(episodes, Compared) else ()
-        return self._scored(episodes, baseline) if baseline or not self.declares("uses_baseline") else ()
+        return self._scored(episodes, baseline) if baseline or not self.flags.uses_baseline else ()
 
     def _scored(self, episodes: Sequence[Episode], baseline: Group) -> Group:
         attempts = []

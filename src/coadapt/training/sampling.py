@@ -62,7 +62,7 @@ class RolloutSampler:
 
     async def _groups(self, candidate: Candidate, step: int) -> Rollouts:
         """One group of episodes for each task. If the recipe refills, more tasks replace those it drops."""
-        recipe, compared = self._recipe, self._recipe.declares("uses_baseline")
+        recipe, compared = self._recipe, self._recipe.flags.uses_baseline
         cost = recipe.samples * (1 + compared) + bool(self._demonstrations)
         cost += sum(part.cost(recipe.samples) for part in recipe.revise)
         groups: Rollouts = []

@@ -42,7 +42,7 @@ class Rows:
                 if (recipe.credit or recipe.moves(advantage))
                 and (trace := tracer(retold(network, a, a.instruction) if a.instruction else a.turns))
             ]
-            found += rows if len(rows) == 2 or not recipe.declares("uses_pairs") else []
+            found += rows if len(rows) == 2 or not recipe.flags.uses_pairs else []
         if not found:
             return None
         indices, members, attempts, advantages, traces = map(list, zip(*found, strict=True))
