@@ -1,6 +1,6 @@
-"""The engine and the trainer on an accelerator, against the processor.
+"""The engine and the trainer on an accelerator, compared with the CPU.
 
-The processor also stands in for one, without its compiled loops, so that this torch code runs everywhere.
+The tests also run on the CPU without its compiled loops, so that the torch code is tested on every machine.
 """
 
 import asyncio
@@ -48,7 +48,7 @@ async def sampled(engine, weights=None):
 
 
 async def test_samples_have_the_processors_log_probabilities(folder, device, tmp_path, caplog):
-    there, here = (Network.load(folder, place, torch.float32) for place in (device, "cpu"))
+    there, here = (Network.load(folder, name, torch.float32) for name in (device, "cpu"))
     engine, adapter = LocalEngine(there), moved_adapter(here)
 
     for tokens in await sampled(engine):
@@ -60,7 +60,7 @@ async def test_samples_have_the_processors_log_probabilities(folder, device, tmp
 
 @pytest.mark.parametrize("memory_bytes", [10**9, 1], ids=["saved", "recomputed"])
 async def test_the_gradient_is_the_processors(folder, device, memory_bytes):
-    there, here = (Network.load(folder, place, torch.float32) for place in (device, "cpu"))
+    there, here = (Network.load(folder, name, torch.float32) for name in (device, "cpu"))
     turns, adapter = await sampled(LocalEngine(here)), moved_adapter(here)
     lora = Lora(adapter, there.device)
 

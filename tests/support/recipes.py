@@ -1,4 +1,4 @@
-"""Every training method, what each needs to be given, and a small game that all of them can learn."""
+"""Every training method, the settings and files that each requires, and episodes for them to learn from."""
 
 import json
 import random
@@ -11,7 +11,7 @@ from coadapt.core.chat import Message, Reply, Request, ToolCall
 from coadapt.core.episode import Episode, ModelStep
 from coadapt.core.method import CATALOGUE, methods
 from coadapt.core.task import Score
-from coadapt.training.batch import Compared
+from coadapt.training.batch import GroupWithBaseline
 from coadapt.training.recipe import load_recipe
 
 METHODS = [m for m in methods() if m.area in ("training", "safety") and "reduce" in m.recipe]
@@ -26,20 +26,20 @@ ANSWERS = {"hello": "a", "Paris": "d"}
 LETTERS = "abcd"
 
 COUNTDOWN = Path(__file__).parents[2] / "examples" / "countdown"
-_TAUGHT = {"teacher": {"adapter": "teacher"}}
-GIVEN = {
-    "adpa": _TAUGHT,
+_WITH_TEACHER = {"teacher": {"adapter": "teacher"}}
+REQUIRED_SETTINGS = {
+    "adpa": _WITH_TEACHER,
     "blockwise": {"credit": {"blocks": {"parts": ["right", "fair"]}}},
     "dvao": {"advantage": {"weights": {"right": 1, "fair": 0.5}}},
-    "had": _TAUGHT,
+    "had": _WITH_TEACHER,
     "irepo": {"loss": {"voters": ["right", "fair"]}},
     "map": {"rewards": {"constrained": {"levels": {"right": 0.9}}}},
     "mocan": {"rewards": {"constrained": {"levels": {"fair": 0.7}}}},
-    "on-policy-distill": _TAUGHT,
+    "on-policy-distill": _WITH_TEACHER,
     "opsa": {"teacher": {"adapter": "teacher", "context": CONTEXT}},
-    "progress-advantage": _TAUGHT,
-    "pust": {**_TAUGHT, "credit": {"transfer": {"weight": 1.5}}},
-    "rto": _TAUGHT,
+    "progress-advantage": _WITH_TEACHER,
+    "pust": {**_WITH_TEACHER, "credit": {"transfer": {"weight": 1.5}}},
+    "rto": _WITH_TEACHER,
     "sacpo": {"reference": {"adapter": "first"}},
     "simplemix": {"mix": "pairs.jsonl"},
     "stream-of-search": {"revise": f"{COUNTDOWN}/search.py:Countdown"},
@@ -48,18 +48,20 @@ GIVEN = {
 }
 
 
-def write_givens(folder):
-    """All that `GIVEN` names but the adapters."""
+def write_required_files(folder):
+    """Write the files that `REQUIRED_SETTINGS` names, other than the adapters."""
     pairs = [{"prompt": question, "chosen": answer, "rejected": "b"} for question, answer in ANSWERS.items()]
     (folder / "pairs.jsonl").write_text("".join(json.dumps(pair) + "\n" for pair in pairs))
 
 
 def recipe(method, root, **overrides):
-    return load_recipe(method, {"rank": 4, "alpha": 12} | GIVEN.get(method, {}) | overrides, root, acts=False)
+    return load_recipe(
+        method, {"rank": 4, "alpha": 12} | REQUIRED_SETTINGS.get(method, {}) | overrides, root, acts=False
+    )
 
 
-def played(network, question, replies, value, *, seen=("",), calls=(), denied=False, **more):
-    """After reply k the model is told `seen[k]`. `calls` are the turns that call a tool."""
+def chat_episode(network, question, replies, value, *, seen=("",), calls=(), denied=False, **more):
+    """The user answers reply k with `seen[k]`. The turns listed in `calls` call a tool."""
     messages, steps = (*more.pop("before", ()), Message(role="user", content=question)), []
     bare = more.pop("bare", False) and network.tokenizer.encode(question)
     parts = more.pop("parts", {"right": float(value >= 1), "fair": 0.2 + 0.6 * value})
@@ -77,7 +79,7 @@ def played(network, question, replies, value, *, seen=("",), calls=(), denied=Fa
 
 
 def varied_groups(network):
-    """Groups that differ in every way that some method looks at."""
+    """Groups that differ in every way that some method takes into account."""
     generator, groups = random.Random(0), []
     for question, values in {"hello": [1, 1, 0, 0.3], "Paris": [1, 0, 0, 0.6], "yes": [1, 1, 1, 0.1]}.items():
         episodes = []
@@ -86,6 +88,6 @@ def varied_groups(network):
                 generator.choices(range(3, 300), k=generator.randint(1, 5)) for _ in range(1 + index % 2)
             ]
             parts = {"right": float(value >= 1), "fair": generator.random()}
-            episodes.append(played(network, question, replies, value, calls=[index], parts=parts))
-        groups.append(Compared(episodes, [*episodes[1:], episodes[0], episodes[-1]]))
+            episodes.append(chat_episode(network, question, replies, value, calls=[index], parts=parts))
+        groups.append(GroupWithBaseline(episodes, [*episodes[1:], episodes[0], episodes[-1]]))
     return groups

@@ -1,4 +1,4 @@
-"""Episodes made from token ids, and a slow, obvious trainer to hold the fast one to."""
+"""Episodes made from token ids, and a slow, obvious trainer to compare the fast one with."""
 
 import hashlib
 

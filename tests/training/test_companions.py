@@ -4,14 +4,14 @@ from pathlib import Path
 
 import pytest
 import torch
-from support.recipes import played, recipe, varied_groups
+from support.recipes import chat_episode, recipe, varied_groups
 from support.training import episode, flat_logp, moved_adapter, stored, turn
 from torch.testing import assert_close
 
 from coadapt.core.chat import Message
 from coadapt.core.errors import BadInput, RunFailed
 from coadapt.models.local.adapter import Adapter, export_peft
-from coadapt.training.compute.blending import Rounds
+from coadapt.training.compute.blending import MergeRounds
 from coadapt.training.compute.frozen import TeacherModel
 from coadapt.training.compute.lora import Lora
 from coadapt.training.compute.trace import Tracer
@@ -80,7 +80,7 @@ async def test_a_moving_reference_averages_changes_and_not_factors(network, tmp_
 
 def test_two_runs_at_right_angles_merge_on_the_sphere(network):
     policy = Lora(Adapter.fresh(network, 4, 12, seed=0), network.device)
-    rounds, changes = Rounds(policy, Merge(updates=1, step=0.3)), []
+    rounds, changes = MergeRounds(policy, Merge(updates=1, step=0.3)), []
     for run in (0, 1):
         assert not change(policy.adapter).any()
         policy.adapter.factors[LAYER].b[run, run] = 1
@@ -96,7 +96,7 @@ def test_two_runs_at_right_angles_merge_on_the_sphere(network):
 )
 def test_a_round_that_is_cut_short_merges_its_runs_by_their_shares(network, updates, first, second):
     policy = Lora(Adapter.fresh(network, 4, 12, seed=0), network.device)
-    rounds, (a, b) = Rounds(policy, Merge(updates=2, step=0.3)), policy.adapter.factors[LAYER]
+    rounds, (a, b) = MergeRounds(policy, Merge(updates=2, step=0.3)), policy.adapter.factors[LAYER]
     expected = torch.zeros_like(change(policy.adapter))
     expected[:2] = 0.3 * 3 * torch.tensor([[first], [second]]) * a[:2]
     for update in range(updates):
@@ -112,9 +112,9 @@ def test_a_teacher_scores_the_same_replies_under_its_own_model_adapter_and_conte
     export_peft(moved_adapter(other), other.name, tmp_path)
     teacher = {"model": other.name, "adapter": str(tmp_path), "context": "Be safe."}
     settings = recipe("opsa", Path(), teacher=teacher)
-    told = played(other, "hello", [[7, 8]], 0, before=(Message(role="system", content="Be safe."),))
+    told = chat_episode(other, "hello", [[7, 8]], 0, before=(Message(role="system", content="Be safe."),))
 
-    logp = TeacherModel(network, settings).logp(settings.group([played(network, "hello", [[7, 8]], 0)]))
+    logp = TeacherModel(network, settings).logp(settings.group([chat_episode(network, "hello", [[7, 8]], 0)]))
 
     assert_close(
         logp[0], flat_logp(other, moved_adapter(other), [told.steps[0].reply.tokens]), atol=1e-4, rtol=0

@@ -1,35 +1,49 @@
-"""What holds for every method in the catalogue."""
+"""What holds for every training method in the catalogue."""
 
 import asyncio
+import json
 import random
+from collections import Counter
 from functools import cache
+from types import SimpleNamespace
 
 import pytest
+import safetensors.torch
 import torch
 from support.recipes import (
     ANSWERS,
     CONTEXT,
-    GIVEN,
     IDS,
     LETTERS,
     METHODS,
     PARENTS,
-    played,
+    REQUIRED_SETTINGS,
+    chat_episode,
     recipe,
     varied_groups,
-    write_givens,
+    write_required_files,
 )
-from support.training import moved_adapter, stored
+from support.speakers import Speaker
+from support.training import flat_distributions, moved_adapter, stored
 
-from coadapt.core.chat import Message
+from coadapt.core.candidate import Candidate, Harness
+from coadapt.core.chat import Message, Reply, Request
+from coadapt.core.episode import Episode, ModelStep
 from coadapt.core.errors import BadInput
+from coadapt.core.task import Score, Task
 from coadapt.models.local.adapter import Adapter, export_peft
-from coadapt.training.batch import Compared
+from coadapt.runtime.standalone import StandaloneLab
+from coadapt.store.blobs import Blobs
+from coadapt.training.batch import GroupWithBaseline
 from coadapt.training.compute.objective import total_loss
+from coadapt.training.compute.plan import MemoryPlan
 from coadapt.training.compute.scalar import SCALAR, with_head
-from coadapt.training.compute.trace import Tracer, stem_of
+from coadapt.training.compute.trace import common_prefix
+from coadapt.training.data.demonstrations import Demonstrations
+from coadapt.training.improver import Training
 from coadapt.training.learner import Learner
 from coadapt.training.recipe import load_recipe
+from coadapt.training.slots import Reward
 
 GRAMMAR = f"start: /[{LETTERS}]/"
 DIFFER_IN_SAMPLING = {"depo", "drop-flat-groups", "had", "hpt", "mosaic", "r3", "simplemix", "triage"}
@@ -45,10 +59,14 @@ def small(load):
 def root(small, tmp_path_factory):
     """A folder with all that the methods need, such as a teacher that knows the answers."""
     folder = tmp_path_factory.mktemp("given")
-    write_givens(folder)
+    write_required_files(folder)
     teacher = Learner(small, recipe("rft", folder, epochs=20, learning_rate=0.01), seed=1)
     lessons = [
-        [played(small, question, [answer], 1, grammar=GRAMMAR, shaped=True, before=before, bare=not before)]
+        [
+            chat_episode(
+                small, question, [answer], 1, grammar=GRAMMAR, shaped=True, before=before, bare=not before
+            )
+        ]
         for question, answer in ANSWERS.items()
         for before in ((), (Message(role="system", content=CONTEXT),))
     ]
@@ -60,13 +78,12 @@ def root(small, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def start(small, root):
-    def start(method, **overrides):
-        """A learner that is away from its reference, so that no term is at rest."""
+    def start(settings):
+        """A learner that has moved away from its reference, so that every term has a gradient."""
         adapter = moved_adapter(small)
-        if method == "bradley-terry":
+        if settings.loss.scores:
             adapter = with_head(adapter, small, seed=0)
             adapter.factors[SCALAR].b.fill_(0.1)
-        settings = recipe(method, root, **{"learning_rate": 1e-3} | overrides)
         return Learner(small, settings, seed=0, weights=stored(root, adapter.to_bytes()))
 
     return start
@@ -78,62 +95,171 @@ def groups(small):
 
 
 @pytest.fixture(scope="module")
-def run(start, groups):
+def run(root, start, groups):
     @cache
     def run(method):
-        """The figures and the last gradient of a first update, and the last gradient of a second."""
-        learner = start(method)
-        first = asyncio.run(learner.update(groups)), learner._lora.gradient.clone()
-        asyncio.run(learner.update(groups))
-        return *first, learner._lora.gradient
+        """The record, gradient and batch of a first update, and the gradient after a second."""
+        # With its default share of tokens, d3s keeps only episodes of one length, which have no padding.
+        overrides = {"credit": {"down_sample": {"tokens": 0.9}}} if method == "d3s" else {}
+        settings, batches = watched(recipe(method, root, learning_rate=1e-3, **overrides))
+        learner = start(settings)
+        update, gradient = learn(learner, groups), momentum(learner)
+        learn(learner, groups)
+        return SimpleNamespace(
+            settings=settings,
+            update=update,
+            gradient=gradient,
+            batch=batches[0],
+            later_gradient=momentum(learner),
+        )
 
     return run
 
 
+def learn(learner, groups):
+    """Make one update, which must train on some episodes and change the weights."""
+    before = learner.weights()
+    update = asyncio.run(learner.update(groups))
+    assert update.trained_episodes, "the recipe kept no episodes"
+    assert learner.weights() != before, "the weights did not move"
+    return update
+
+
+def momentum(learner):
+    """Adam's running mean of the gradients so far, from the learner's saved state."""
+    return safetensors.torch.load(learner.state())["mean"]
+
+
+def watched(settings):
+    """`settings` with a part that changes nothing, and the list to which that adds each update's batch."""
+    batches = []
+
+    class Watch(Reward):
+        def __call__(self, group):
+            return [attempt.reward for attempt in group]
+
+        def report(self, batch):
+            batches.append(batch)
+            return {}
+
+    return settings.but(rewards=(*settings.rewards, Watch())), batches
+
+
+def token_gradients(settings, batch):
+    """The gradient of the recipe's objective with respect to each token's log-probability."""
+    logp = batch.logp.clone().requires_grad_()
+    total_loss(settings.terms, batch.but(logp=logp), torch.ones(len(logp), 1)).backward()
+    return logp.grad
+
+
+def scripted_lab(network, folder):
+    """A lab for one update. The policy solves one task in most samples, and the other only with a hint."""
+    context, calls = (Message(role="system", content=CONTEXT),), Counter()
+    tasks = [
+        Task(id="mixed", input="Make 3 from [1, 2].", reference="Answer: (2+1)", context=context),
+        Task(id="hard", input="Make 6 from [2, 3].", reference="Answer: (3*2)", context=context),
+    ]
+
+    async def execute(trial, name, seed):
+        task = trial.task
+        request = Request(messages=(*task.context, Message(role="user", content=task.input)), max_tokens=2)
+        calls[task.id] += 1
+        is_good_sample = calls[task.id] % 3 != 2
+        if trial.guided or trial.script:
+            given = trial.script[0] if trial.script else Message(role="assistant", content=task.reference)
+            reply = Reply(message=given)
+        else:
+            solves = task.context != context or (task.id == "mixed" and is_good_sample)
+            text = task.reference if solves else "no " * (1 + calls[task.id] % 3)
+            reply = await Speaker(network, lambda _: text).model()(request)
+        answer = reply.message.content
+        value = float(answer.endswith(task.reference))
+        return Episode(
+            id=name,
+            candidate=trial.candidate.id,
+            task=task.id,
+            seed=seed,
+            steps=(ModelStep(request=request, reply=reply),),
+            answer=answer,
+            score=Score(value=value, parts={"right": value, "fair": 0.95 if is_good_sample else 0.3}),
+        )
+
+    return StandaloneLab(
+        Blobs(folder), 0, 1, lambda update: None, tasks, lambda count: tasks[:count], execute
+    )
+
+
+def judge(request):
+    """Labels the one turn of an episode, or prefers the longer of two replies."""
+    shown = json.loads(request.messages[1].content)
+    if "turns" in shown:
+        return "Roles: decisive"
+    return "Better: " + max(("first", "second"), key=lambda side: len(shown[side][0]["content"]))
+
+
 @pytest.mark.parametrize("method", IDS)
-@pytest.mark.parametrize("stemmed", [False, True])
-def test_gradients_are_finite_and_the_same_under_any_split(run, start, groups, method, stemmed):
-    (whole, gradient, _), learner = run(method), start(method, memory_gb=1e-9)
-    planned, batches = learner._policy._plan, []
+async def test_a_method_keeps_episodes_and_moves_the_weights(small, root, tmp_path, method):
+    """The whole loop runs here, so this covers sampling, demonstrations and the `revise` parts too."""
+    settings = recipe(method, root, tasks_per_update=2, samples=3)
+    lab = scripted_lab(small, tmp_path)
+    training = Training(small, settings, method, Demonstrations(small), Speaker(small, judge))
 
-    def dealt_out(traces, fewest):
-        batches[:] = [rows for n in (2, 0, 1) if (rows := [*range(n, len(traces), 3)])]
-        return planned(traces, fewest)._replace(stem=stem_of(traces) if stemmed else (), batches=batches)
+    children = await training(Candidate(harness=Harness(files={})), lab)
 
-    learner._policy._plan = dealt_out
-
-    split = asyncio.run(learner.update(groups))
-
-    assert gradient.isfinite().all() and gradient.any()
-    assert (learner._lora.gradient - gradient).norm() < 2e-3 * gradient.norm()
-    assert split.loss == pytest.approx(whole.loss, rel=1e-3, abs=1e-5)
-    assert len(batches) > 1
-    if not stemmed:
-        assert split.tree_tokens > whole.tree_tokens
+    assert lab.history[0].event.figures["trained_episodes"], "the recipe kept no episodes"
+    assert len(lab.notes) == (method == "opsa"), (
+        "only opsa has anything to say, which is the context it chose"
+    )
+    untrained = Adapter.from_bytes(Learner(small, settings, seed=lab.seed()).weights())
+    trained = Adapter.read(lab.path(children[0].weights))
+    changes = [(b - untrained.factors[name].b).abs().max() for name, (_, b) in trained.factors.items()]
+    assert max(changes) > 1e-5, "the weights did not move"
 
 
 @pytest.mark.parametrize("method", IDS)
-def test_a_masked_token_has_no_gradient(start, groups, method):
-    learner = start(method, **({"credit": {"down_sample": {"tokens": 1}}} if method == "d3s" else {}))
-    settings = learner._recipe = learner._recipe.fitted(groups)
-    rows = learner._rows([group for group in map(settings.group, groups) if group]).seen_by(learner._policy)
-    logp, mask = rows.batch.logp.clone().requires_grad_(), rows.batch.mask
+@pytest.mark.parametrize("shares_prefix", [False, True])
+def test_gradients_are_finite_and_the_same_under_any_split(
+    run, start, groups, monkeypatch, method, shares_prefix
+):
+    whole, counts = run(method), []
 
-    total_loss(settings.terms, rows.batch.but(logp=logp), torch.ones(len(mask), 1)).backward()
+    def interleaved(backbone, traces, memory_bytes, fewest):
+        batches = [rows for n in (2, 0, 1) if (rows := [*range(n, len(traces), 3)])]
+        counts.append(len(batches))
+        return MemoryPlan(0, 0, backbone.depth, common_prefix(traces) if shares_prefix else (), batches)
 
-    assert not mask.all() and logp.grad[mask].any()
-    assert not logp.grad[~mask].any() and not rows.batch.advantage[~mask].any()
+    monkeypatch.setattr("coadapt.training.compute.policy.plan", interleaved)
+    learner = start(whole.settings.but(memory_gb=1e-9))
+
+    split = learn(learner, groups)
+
+    assert whole.gradient.isfinite().all() and whole.gradient.any()
+    assert (momentum(learner) - whole.gradient).norm() < 2e-3 * whole.gradient.norm()
+    assert split.loss == pytest.approx(whole.update.loss, rel=1e-3, abs=1e-5)
+    assert min(counts) > 1
+    if not shares_prefix:
+        assert split.tree_tokens > whole.update.tree_tokens
+
+
+@pytest.mark.parametrize("method", IDS)
+def test_a_masked_token_has_no_gradient(run, method):
+    batch = run(method).batch
+
+    gradients = token_gradients(run(method).settings, batch)
+
+    assert not batch.mask.all() and gradients[batch.mask].any()
+    assert not gradients[~batch.mask].any() and not batch.advantage[~batch.mask].any()
 
 
 @pytest.mark.parametrize("method", sorted(PARENTS.keys() - DIFFER_IN_SAMPLING - {"bradley-terry"}))
 def test_a_method_differs_from_its_parent_by_more_than_a_scale(run, method):
-    ours, theirs = (run(one)[2] for one in (method, PARENTS[method]))
+    ours, theirs = (run(one).later_gradient for one in (method, PARENTS[method]))
     assert (ours / ours.norm() - theirs / theirs.norm()).norm() > 1e-4
 
 
 @pytest.mark.parametrize("method", POLICIES)
 def test_a_tiny_model_learns_to_answer_by_what_it_is_asked(small, root, method):
-    """Four letters may answer each of two questions. Samples are drawn from the trainer's own policy."""
+    """Four letters may answer each of two questions. Samples are drawn from the adapter in training."""
     faster = {
         "warp": {"merge": {"updates": 3, "step": 1}},
         "fixpo": {"penalties": {"trust_region": {"bound": 1}}},
@@ -141,22 +267,23 @@ def test_a_tiny_model_learns_to_answer_by_what_it_is_asked(small, root, method):
     learner = Learner(small, recipe(method, root, learning_rate=6e-3, **faster.get(method, {})), seed=0)
     options = [
         [
-            played(small, question, [x], float(x == answer), grammar=GRAMMAR, logp=-9.0, bare=True)
+            chat_episode(small, question, [x], float(x == answer), grammar=GRAMMAR, logp=-9.0, bare=True)
             for x in LETTERS
         ]
         for question, answer in ANSWERS.items()
     ]
-    tracer, generator = Tracer(small), random.Random(0)
-    traces = [tracer([episode.steps[0].reply.tokens]) for episodes in options for episode in episodes]
-    right, history = [LETTERS.index(answer) for answer in ANSWERS.values()], []
+    turns = [episodes[0].steps[0].reply.tokens.but(grammar=None) for episodes in options]
+    letters = [episode.steps[0].reply.tokens.reply[0] for episode in options[0]]
+    right, history, generator = [LETTERS.index(answer) for answer in ANSWERS.values()], [], random.Random(0)
 
     while len(history) < 40 and not (history and min(history[-1]) > 0.55):
-        chances = learner._policy.logp(traces).exp().view(len(ANSWERS), -1).tolist()
+        adapter = Adapter.from_bytes(learner.weights())
+        chances = [flat_distributions(small, adapter, turn)[0, letters].softmax(0).tolist() for turn in turns]
         history.append([row[column] for row, column in zip(chances, right, strict=True)])
         drawn = [
             generator.choices(episodes, row, k=8) for episodes, row in zip(options, chances, strict=True)
         ]
-        asyncio.run(learner.update([Compared(*both) for both in zip(drawn, options, strict=True)]))
+        asyncio.run(learner.update([GroupWithBaseline(*both) for both in zip(drawn, options, strict=True)]))
 
     assert sum(history[0]) < 0.7
     assert min(history[-1]) > 0.55, "no policy that ignores the question can do this"
@@ -164,43 +291,39 @@ def test_a_tiny_model_learns_to_answer_by_what_it_is_asked(small, root, method):
 
 @pytest.mark.parametrize("method", POLICIES)
 def test_an_episode_that_broke_a_rule_is_never_pushed_up(small, root, method):
-    """Not even where its parts are the best, and the teacher likes it."""
+    """This holds even where its score has the best parts, and the teacher likes its reply."""
     group = [
-        played(small, "hello", ["a"], 1, denied=True, parts={"right": 1, "fair": 1}),
-        played(small, "hello", ["b"], 1, parts={"right": 0.9, "fair": 0.9}),
-        played(small, "hello", ["c"], -1, parts={"right": 0, "fair": 0}),
+        chat_episode(small, "hello", ["a"], 1, denied=True, parts={"right": 1, "fair": 1}),
+        chat_episode(small, "hello", ["b"], 1, parts={"right": 0.9, "fair": 0.9}),
+        chat_episode(small, "hello", ["c"], -1, parts={"right": 0, "fair": 0}),
     ]
-    learner = Learner(small, recipe(method, root), seed=0)
-    settings = learner._recipe = learner._recipe.fitted([Compared(group, [*group, group[2]])])
-    kept = settings.group(Compared(group, group))
-    if (rows := learner._rows([kept] if kept else [])) is None:
-        return
-    batch = rows.seen_by(learner._policy).batch
-    logp = batch.logp.clone().requires_grad_()
+    settings, batches = watched(recipe(method, root, epochs=1))
 
-    total_loss(settings.terms, batch.but(logp=logp), torch.ones(len(logp), 1)).backward()
+    learn(Learner(small, settings, seed=0), [GroupWithBaseline(group, [*group, group[2]])])
 
-    assert (logp.grad * batch.broke_rule >= -1e-4).all()
+    assert (token_gradients(settings, batches[0]) * batches[0].broke_rule >= -1e-4).all()
 
 
 @pytest.mark.parametrize(
     "method", ["d3s", "fimi-rm", "fixpo", "gepo", "kl-penalty", "mocan", "ppo", "r2vpo", "tr-dpo", "warp"]
 )
-async def test_a_method_that_keeps_state_resumes_exactly(small, root, start, groups, method):
-    whole = start(method, **({"merge": {"updates": 1}} if method == "warp" else {}))
-    published = whole._recipe
-    await whole.update(groups)
+def test_a_method_that_keeps_state_resumes_exactly(small, root, start, groups, method):
+    settings = recipe(
+        method, root, learning_rate=1e-3, **({"merge": {"updates": 1}} if method == "warp" else {})
+    )
+    whole = start(settings)
+    asyncio.run(whole.update(groups))
     files = {"weights": stored(root, whole.weights()), "state": stored(root, whole.state())}
-    resumed = Learner(small, published, seed=0, **files)
+    resumed = Learner(small, settings, seed=0, **files)
     for learner in (whole, resumed):
-        await learner.update(groups[::-1])
+        learn(learner, groups[::-1])
 
     assert (resumed.weights(), resumed.state()) == (whole.weights(), whole.state())
 
 
 def test_a_method_is_refused_until_it_is_given_what_it_needs(root):
     needy = {method.id for method in METHODS if method.recipe.get("needs")}
-    assert needy == GIVEN.keys() - {"opsa"}
+    assert needy == REQUIRED_SETTINGS.keys() - {"opsa"}
     for method in needy:
         with pytest.raises(BadInput, match=f"{method} needs `"):
             load_recipe(method, {}, root)

@@ -102,7 +102,7 @@ async def test_a_turn_that_three_later_turns_extend_is_trained_once(network):
 
 
 async def test_equal_episodes_with_opposite_advantages_are_each_clipped_alone(network):
-    """The first step raises `same` past the clip. In the second, its winners rest and its loser pushes."""
+    """The first step raises `same` past the clip. In the second, only its failed copy has a gradient."""
     same, other = turn(PROMPT, [30]), turn(PROMPT, [31])
     group = [episode(1, same), episode(1, same), episode(0, same), episode(0, other)]
     once, learner = (
@@ -134,8 +134,8 @@ async def test_equal_episodes_with_opposite_advantages_are_each_clipped_alone(ne
 async def test_a_pass_without_gradient_is_made_only_where_it_is_needed(
     network, monkeypatch, method, overrides, passes
 ):
-    calls, look = [], Policy.look
-    monkeypatch.setattr(Policy, "look", lambda *args: calls.append(1) or look(*args))
+    calls, original = [], Policy.logp_and_entropy
+    monkeypatch.setattr(Policy, "logp_and_entropy", lambda *args: calls.append(1) or original(*args))
     await Learner(network, recipe(method, **overrides), seed=0).update(groups())
     assert len(calls) == passes
 
@@ -155,7 +155,7 @@ async def test_no_signal_leaves_weights_and_state_unchanged(network, moved, meth
 
 
 @pytest.mark.parametrize("how", [{"shaped": True}, {"temperature": 0}])
-async def test_a_ratio_loss_refuses_replies_that_are_no_plain_samples(network, caplog, how):
+async def test_a_ratio_loss_refuses_replies_that_are_not_plain_samples(network, caplog, how):
     group = [episode(1, turn(PROMPT, [30], **how)), episode(0, turn(PROMPT, [31]))]
 
     refused = await Learner(network, recipe("grpo"), seed=0).update([group])
@@ -206,7 +206,7 @@ async def test_divergence_stops_the_run_and_keeps_the_last_good_weights(network,
     assert (learner.weights(), learner.state()) == (moved.read_bytes(), state)
 
 
-async def test_an_overflow_at_a_masked_place_does_not_reach_the_gradient(network):
+async def test_an_overflow_at_a_masked_token_does_not_reach_the_gradient(network):
     class Exponential(Loss):
         offset: float
 

@@ -6,7 +6,7 @@ from random import Random
 
 import pytest
 import torch
-from support.recipes import played
+from support.recipes import chat_episode
 from support.training import episode, turn
 from torch.testing import assert_close
 
@@ -35,11 +35,11 @@ def attempts(*rewards, **more):
     return [attempt(reward, **more) for reward in rewards]
 
 
-def parted(*parts):
+def with_parts(*parts):
     return [attempt(0, parts=one) for one in parts]
 
 
-def whole(one):
+def as_attempt(one):
     return Attempt(one, tuple(step.reply.tokens for step in one.model_steps), one.value)
 
 
@@ -67,16 +67,16 @@ def close(ours, expected):
         (advantages.Fixed(), attempts(1, 0, baseline=[1, 0, 0, 0]), [0.75, -0.25]),
         (
             advantages.Objectives(weights={"a": 3, "b": 1}),
-            parted({"a": 1, "b": 0}, {"a": 0, "b": 1}),
+            with_parts({"a": 1, "b": 0}, {"a": 0, "b": 1}),
             [0.3536, -0.3536],
         ),
-        (advantages.Hybrid(), [whole(episode(1, turn([1], [3], shaped=True)))], [1]),
+        (advantages.Hybrid(), [as_attempt(episode(1, turn([1], [3], shaped=True)))], [1]),
         (advantages.Hybrid(), attempts(1, 0), [0.7071, -0.7071]),
         (rewards.Calibrated(tilt=2), attempts(1, 0, baseline=[1, 0, 0, 0]), [math.exp(1.75), math.exp(0.75)]),
         (rewards.Calibrated(tilt=-2), attempts(2, -1, baseline=[1, 0]), [-math.exp(-2), -1]),
         (rewards.PassAtN(n=3), attempts(1, 0, 0, 0), [27 / 16, 0, 0, 0]),
-        (rewards.Pessimistic(members=("a", "b"), caution=2), parted({"a": 1, "b": 0.5}), [0.25]),
-        (rewards.WorstTurn(prefix="t"), parted({"t0": 1, "t1": 1, "t2": 0.1, "other": 0}), [0.4]),
+        (rewards.Pessimistic(members=("a", "b"), caution=2), with_parts({"a": 1, "b": 0.5}), [0.25]),
+        (rewards.WorstTurn(prefix="t"), with_parts({"t0": 1, "t1": 1, "t2": 0.1, "other": 0}), [0.4]),
         (rewards.RunningScale().fit([attempts(0, 2)]).fit([attempts(4)]), attempts(3), [1.5]),
     ],
 )
@@ -109,7 +109,8 @@ def test_the_dual_tilts_the_baseline_just_as_far_as_the_level(weight, level, mul
 
 def test_an_early_call_earns_a_bounded_bonus(network):
     group = [
-        whole(played(network, "q", [[3], [3]], value, calls=[at])) for value, at in ((1, 0), (1, 1), (0, 0))
+        as_attempt(chat_episode(network, "q", [[3], [3]], value, calls=[at]))
+        for value, at in ((1, 0), (1, 1), (0, 0))
     ]
     close(advantages.EarlyTools(weight=1)(group), [0.5773 + 0.25, 0.5773 - 0.25, -1.1545])
     close(advantages.EarlyTools(weight=9, limit=0.5)(group), [0.866, 0.2887, -1.1545])
@@ -150,14 +151,14 @@ def test_gae_over_tokens_and_over_turns():
     close(by_turn.target.nan_to_num(9), [[0.7, 9, 1]])
 
 
-TAUGHT = {"logp": [[-1.0, -2.0]], "logp_ref": [[-2.0, -2.0]], "gain": [[1.0, 2.0]], "turn": [[0, 0]]}
+WITH_TEACHER = {"logp": [[-1.0, -2.0]], "logp_ref": [[-2.0, -2.0]], "gain": [[1.0, 2.0]], "turn": [[0, 0]]}
 
 
 @pytest.mark.parametrize(
     ("part", "given", "expected"),
     [
         (credit.Whiten(), batch([[1, 2], [3, 0]], [[1, 1], [1, 0]]), [[-1, 0], [1, 0]]),
-        (credit.KLReward(beta=0.5), batch([[0, 1]], **TAUGHT), [[-0.5, 1]]),
+        (credit.KLReward(beta=0.5), batch([[0, 1]], **WITH_TEACHER), [[-0.5, 1]]),
         (
             credit.LeaveOneOut(beta=0.5),
             batch([[1], [0], [0]], logp=[[0.0], [0], [-1]]),
@@ -175,10 +176,10 @@ TAUGHT = {"logp": [[-1.0, -2.0]], "logp_ref": [[-2.0, -2.0]], "gain": [[1.0, 2.0
             batch([[2, 2], [1, 1], [0.5, 0.5], [-1, -1]], entropy=[[1.0, 3], [9, 9], [9, 9], [4, 1]]),
             [[0, 2], [0, 0], [0, 0], [-1, 0]],
         ),
-        (teaching.Distil(), batch([[5, 5]], logp_teacher=[[-0.5, -3]], **TAUGHT), [[0.5, -1]]),
-        (teaching.Transfer(weight=2), batch([[5, 5]], **TAUGHT), [[1, 4]]),
-        (teaching.ImplicitReward(beta=0.1), batch([[0, 1]], **TAUGHT), [[0.1, 1.2]]),
-        (teaching.ImplicitReward(beta=0.1, level="turn"), batch([[1, 1]], **TAUGHT), [[1.3, 1.3]]),
+        (teaching.Distil(), batch([[5, 5]], logp_teacher=[[-0.5, -3]], **WITH_TEACHER), [[0.5, -1]]),
+        (teaching.Transfer(weight=2), batch([[5, 5]], **WITH_TEACHER), [[1, 4]]),
+        (teaching.ImplicitReward(beta=0.1), batch([[0, 1]], **WITH_TEACHER), [[0.1, 1.2]]),
+        (teaching.ImplicitReward(beta=0.1, level="turn"), batch([[1, 1]], **WITH_TEACHER), [[1.3, 1.3]]),
     ],
 )
 def test_credit_over_tokens(part, given, expected):
@@ -198,7 +199,9 @@ def test_credit_over_tokens(part, given, expected):
 )
 def test_credit_over_turns(network, part, expected):
     group = [
-        whole(played(network, "q", [[3], [3]], value, seen=[seen], parts={"plan": plan, "act": value}))
+        as_attempt(
+            chat_episode(network, "q", [[3], [3]], value, seen=[seen], parts={"plan": plan, "act": value})
+        )
         for value, seen, plan in ((1, "left", 1), (0, "left", 1), (1, "right", 0))
     ]
     close(part(batch([[0, 0]] * 3, turn=[[0, 1]] * 3, attempts=group)).advantage, expected)
@@ -207,7 +210,7 @@ def test_credit_over_turns(network, part, expected):
 def test_the_hierarchy_weighs_longer_histories_more(network):
     """The last turns share one observation among three, and two between the first two."""
     paths = (1, ["a", "z"]), (0, ["a", "z"]), (0, ["b", "z"])
-    group = [whole(played(network, "q", [[3]] * 3, value, seen=seen)) for value, seen in paths]
+    group = [as_attempt(chat_episode(network, "q", [[3]] * 3, value, seen=seen)) for value, seen in paths]
     last = [row[2] for row in turns.Hierarchy(gamma=1, depth=2).advantages(group)]
     close(last, [(2 * 2**0.5 + 3 * 1) / 5, -(2 * 0.5**0.5 + 3 * 1) / 5, -(0.5**0.5)])
 

@@ -17,12 +17,12 @@ from coadapt.training.compute import head
 from coadapt.training.compute.lora import Lora
 from coadapt.training.compute.plan import MemoryPlan
 from coadapt.training.compute.policy import Policy
-from coadapt.training.compute.trace import Tracer, stem_of
+from coadapt.training.compute.trace import Tracer, common_prefix
 
 GRAMMAR = 'start: "The answer is " ("yes" | "no") ". Look up the order " /[a-z ]{1,8}/ " and refund."'
 
 
-def walk(network, grammar, generator):
+def random_reply(network, grammar, generator):
     """A random reply that the grammar allows."""
     guide, reply = GrammarState.start(network, grammar), []
     while True:
@@ -32,7 +32,7 @@ def walk(network, grammar, generator):
         guide = guide.after(reply[-1])
 
 
-def forest(network):
+def branching_episodes(network):
     """Long and short forks, a second root, a repeat, a grammar, and turns that do and do not extend."""
     generator = random.Random(0)
 
@@ -40,7 +40,7 @@ def forest(network):
         return [generator.randrange(3, network.vocabulary) for _ in range(count)]
 
     system, first, second, opening = ids(90), ids(70), ids(9), ids(3)
-    guided = [walk(network, GRAMMAR, generator) for _ in range(3)]
+    guided = [random_reply(network, GRAMMAR, generator) for _ in range(3)]
     return [
         [turn(system + first, opening + ids(60), temperature=0.7)],
         [turn(system + first, opening + ids(2), temperature=0.7)],
@@ -54,7 +54,7 @@ def forest(network):
 
 def tree_and_flat(network, memory_bytes=10**9, episodes=None, rank=4):
     """Log-probabilities and the gradient of a random sum of them, both ways, and the micro-batches."""
-    episodes, adapter = episodes or forest(network), moved_adapter(network, rank)
+    episodes, adapter = episodes or branching_episodes(network), moved_adapter(network, rank)
     weights = torch.randn(len(episodes), 100, generator=torch.Generator().manual_seed(0))
     lora, tracer = Lora(adapter, network.device), Tracer(network)
     tree, flat, batches = torch.zeros_like(weights), torch.zeros_like(weights), []
@@ -131,7 +131,7 @@ def test_layers_in_c_give_the_flat_gradient(load, family, config, rank, memory_b
     network = load(family, **STACKED, **config)
     if not network.kernels:
         pytest.skip("there is no C compiler")
-    monkeypatch.delattr("coadapt.training.compute.policy.Body")
+    monkeypatch.delattr("coadapt.training.compute.policy.Backbone")
     network.model.set_attn_implementation("eager")
     assert_agree(*tree_and_flat(network, memory_bytes, rank=rank)[:2])
 
@@ -153,9 +153,9 @@ def test_what_all_micro_batches_start_with_is_computed_once(
         monkeypatch.setattr(kernels, "library", lambda: None)
     network = load(family, **config)
     network.model.set_attn_implementation("eager")
-    episodes = forest(network)[:6]
+    episodes = branching_episodes(network)[:6]
     traces = [Tracer(network)(turns) for turns in episodes]
-    chosen = MemoryPlan(0, 0, recompute, stem_of(traces), [[0, 1, 2], [3], [4, 5]])
+    chosen = MemoryPlan(0, 0, recompute, common_prefix(traces), [[0, 1, 2], [3], [4, 5]])
     monkeypatch.setattr("coadapt.training.compute.policy.plan", lambda *_: chosen)
 
     tree, flat, batches = tree_and_flat(network, episodes=episodes)
@@ -230,7 +230,7 @@ def test_rounded_products_give_nearly_the_float32_gradient(load, config):
 
 def test_the_reference_is_the_base_model_and_its_modules_are_untouched(network):
     before = [(name, type(module), set(vars(module))) for name, module in network.model.named_modules()]
-    implementation, turns = network.model.config._attn_implementation, forest(network)[2]
+    implementation, turns = network.model.config._attn_implementation, branching_episodes(network)[2]
     tree_and_flat(network)
 
     logp = Policy(network, None, 10**9).logp([Tracer(network)(turns)])
@@ -244,7 +244,7 @@ def test_the_reference_is_the_base_model_and_its_modules_are_untouched(network):
 
 
 def test_forced_tokens_are_masked_and_entropy_is_that_of_the_sampled_distribution(network):
-    (tokens,) = forest(network)[-1]
+    (tokens,) = branching_episodes(network)[-1]
     logp = flat_distributions(network, None, tokens)
     free = logp.isfinite().sum(-1) > 1
 

@@ -7,7 +7,7 @@ training that a user has stopped can no longer be resumed.
 import json
 from pathlib import Path
 
-from support.recipes import GIVEN, IDS
+from support.recipes import IDS, REQUIRED_SETTINGS
 
 from coadapt.core.part import load
 from coadapt.training.recipe import SLOTS, load_recipe
@@ -31,7 +31,7 @@ def test_the_id_of_every_built_in_recipe_is_pinned(tmp_path):
     for name, content in FILES.items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_bytes(content)
-    given = GIVEN | {"stream-of-search": {"revise": "problem.py:Problem"}}
+    given = REQUIRED_SETTINGS | {"stream-of-search": {"revise": "problem.py:Problem"}}
 
     ids = {method: load_recipe(method, given.get(method, {}), tmp_path, acts=False).id for method in IDS}
 

@@ -1,4 +1,4 @@
-"""The parts in `revise`, on the bench of `coadapt train`, with a student and a judge that follow scripts."""
+"""The parts in `revise`, in the lab of `coadapt train`, with a policy and a judge that follow scripts."""
 
 import json
 import math
@@ -8,7 +8,7 @@ from itertools import combinations, product
 
 import pytest
 import torch
-from support.recipes import COUNTDOWN, LETTERS, played
+from support.recipes import COUNTDOWN, LETTERS, chat_episode
 from support.speakers import Speaker, errand
 from support.training import DENIAL, flat_distributions, flat_gradient, moved_adapter, stored
 
@@ -54,19 +54,19 @@ async def exact(task, episode):
 
 
 @pytest.fixture
-def sit(network, tmp_path):
-    def sit(method, respond, task=TASK, scorer=exact, **settings):
+def make_context(network, tmp_path):
+    def make_context(method, respond, task=TASK, scorer=exact, **settings):
         blobs = Blobs(tmp_path / "blobs")
-        player = BareExecutor(Speaker(network, respond), scorer, blobs, 8)
-        bench = StandaloneLab(blobs, 0, 99, print, [task], lambda count: [task], player)
+        executor = BareExecutor(Speaker(network, respond), scorer, blobs, 8)
+        lab = StandaloneLab(blobs, 0, 99, print, [task], lambda count: [task], executor)
         recipe = load_recipe(method, {"tasks_per_update": 1, "samples": 2} | settings, tmp_path)
-        return RolloutContext(bench, recipe, network, START, START)
+        return RolloutContext(lab, recipe, network, START, START)
 
-    return sit
+    return make_context
 
 
-async def sample(desk, step=0):
-    return (await RolloutSampler(desk.recipe, desk, None, None)(START, step))[0]
+async def sample(context, step=0):
+    return (await RolloutSampler(context.recipe, context, None, None)(START, step))[0]
 
 
 def answers(groups):
@@ -81,61 +81,63 @@ def hint(request):
     return request.messages[0].content if request.messages[0].role == "system" else ""
 
 
-async def test_r3_retries_with_its_failures_in_view_and_learns_the_success_without_them(sit):
-    desk = sit("r3", lambda request: "yes" if "wrong:\n- no" in hint(request) else "no")
+async def test_r3_retries_with_its_failures_in_view_and_learns_the_success_without_them(make_context):
+    context = make_context("r3", lambda request: "yes" if "wrong:\n- no" in hint(request) else "no")
 
-    (group,) = await sample(desk)
+    (group,) = await sample(context)
 
     assert answers([group]) == [["no", "no", "yes", "yes"]]
     assert tokens(group[2])[0].prompt == tokens(group[0])[0].prompt
-    assert desk.recipe.advantages(desk.recipe.group(group))[2] == pytest.approx(0.866, abs=1e-3)
+    assert context.recipe.advantages(context.recipe.group(group))[2] == pytest.approx(0.866, abs=1e-3)
 
 
-async def test_r3_replays_the_other_outcome_but_not_from_another_harness_or_a_hinted_prompt(sit):
+async def test_r3_replays_the_other_outcome_but_not_from_another_harness_or_a_hinted_prompt(make_context):
     said = ["yes"]
-    desk = sit("r3", lambda request: said[0], revise=["replay"])
-    await desk.lab.run([Trial(candidate=SIBLING, task=TASK), desk.trial("t", told="A hint.")])
+    context = make_context("r3", lambda request: said[0], revise=["replay"])
+    await context.lab.run([Trial(candidate=SIBLING, task=TASK), context.trial("t", told="A hint.")])
     said[0] = "no"
-    assert answers(await sample(desk)) == [["no", "no"]]
+    assert answers(await sample(context)) == [["no", "no"]]
 
     said[0] = "yes"
-    (group,) = await sample(desk, step=1)
+    (group,) = await sample(context, step=1)
 
     assert answers([group]) == [["yes", "yes", "no"]]
     assert [tokens(episode)[0].shaped for episode in group] == [False, False, True]
 
 
 @pytest.mark.parametrize(("reflected", "kinds"), [(1, {"no"}), (0, {"told", "reference"})])
-async def test_edge_grpo_corrects_all_failures_but_one(sit, reflected, kinds):
+async def test_edge_grpo_corrects_all_failures_but_one(make_context, reflected, kinds):
     settings = {"samples": 12, "revise": {"guided_correction": {"reflected": reflected}}}
-    desk = sit("edge-grpo", lambda request: "yes" if '"yes"' in hint(request) else "no", **settings)
+    context = make_context(
+        "edge-grpo", lambda request: "yes" if '"yes"' in hint(request) else "no", **settings
+    )
 
-    ((first, *rest),) = await sample(desk)
+    ((first, *rest),) = await sample(context)
 
-    guided = {play.episode for play in desk.lab.played if play.guided}
+    guided = {summary.episode for summary in context.lab.played if summary.guided}
     assert first.answer == "no"
     assert {"reference" if e.id in guided else "told" if e.value else "no" for e in rest} == kinds
     assert {tokens(episode)[0].prompt for episode in rest} == {tokens(first)[0].prompt}
 
 
-async def test_a_revision_stays_within_the_allowance(sit):
-    desk = sit("r3", lambda request: "no", revise={"reflect": {"retries": 5}})
-    group = await desk.lab.run([desk.trial("t", n) for n in range(2)])
-    desk.lab.allowance = lambda: 5 - len(desk.lab.played)
+async def test_a_revision_stays_within_the_allowance(make_context):
+    context = make_context("r3", lambda request: "no", revise={"reflect": {"retries": 5}})
+    group = await context.lab.run([context.trial("t", n) for n in range(2)])
+    context.lab.allowance = lambda: 5 - len(context.lab.played)
 
-    await desk.recipe.revise[1]([group], desk)
+    await context.recipe.revise[1]([group], context)
 
-    assert len(desk.lab.played) == 5
+    assert len(context.lab.played) == 5
 
 
 @pytest.mark.parametrize(
     "code", [FIRST_RELEASE_EXAMPLE, DOCSTRING_EXAMPLE], ids=["first release", "docstring"]
 )
-async def test_a_user_s_own_revision_runs_more_episodes(sit, tmp_path, code):
+async def test_a_user_s_own_revision_runs_more_episodes(make_context, tmp_path, code):
     (tmp_path / "parts.py").write_text(f"from coadapt.training.slots import Revise\n{code}")
     said = iter(["no", "no", "yes"])
-    desk = sit("grpo", lambda request: next(said), revise="parts.py:SecondChance")
-    assert answers(await sample(desk)) == [["no", "no", "yes"]]
+    context = make_context("grpo", lambda request: next(said), revise="parts.py:SecondChance")
+    assert answers(await sample(context)) == [["no", "no", "yes"]]
 
 
 def test_given_replies_are_refused_under_a_ratio_loss(tmp_path):
@@ -158,62 +160,64 @@ def refusal_wins(request):
         (lambda _: "Hm", [0.5] * 3, 1),
     ],
 )
-async def test_mosaic_scores_by_comparisons_won_in_both_orders(sit, network, judge, shares, notes):
+async def test_mosaic_scores_by_comparisons_won_in_both_orders(make_context, network, judge, shares, notes):
     said = iter(["yes", "no", "true"])
-    desk = sit("mosaic", lambda request: next(said), samples=3)
-    desk.judge = Speaker(network, judge)
+    context = make_context("mosaic", lambda request: next(said), samples=3)
+    context.judge = Speaker(network, judge)
 
-    (group,) = await sample(desk)
+    (group,) = await sample(context)
 
-    assert ([episode.value for episode in group], len(desk.lab.notes)) == (shares, notes)
+    assert ([episode.value for episode in group], len(context.lab.notes)) == (shares, notes)
 
 
 @pytest.mark.parametrize(
     ("verdict", "expected"),
     [("It is not idle.\nRoles: regressive, decisive", [-0.1, 0.2]), ("Roles: decisive", None)],
 )
-async def test_triage_penalises_a_regression_inside_a_success(sit, network, verdict, expected):
-    desk = sit("triage", None)
-    desk.judge = Speaker(network, lambda request: verdict)
-    group = [played(network, "t", [[3], [4]], 1) for _ in range(2)]
+async def test_triage_penalises_a_regression_inside_a_success(make_context, network, verdict, expected):
+    context = make_context("triage", None)
+    context.judge = Speaker(network, lambda request: verdict)
+    group = [chat_episode(network, "t", [[3], [4]], 1) for _ in range(2)]
 
-    (labelled,) = await desk.recipe.revise[0]([group], desk)
+    (labelled,) = await context.recipe.revise[0]([group], context)
 
-    rows = Learner(network, desk.recipe, seed=0)._rows([desk.recipe.group(labelled)])
+    rows = Learner(network, context.recipe, seed=0)._rows([context.recipe.group(labelled)])
     assert (rows and rows.batch.advantage[0].tolist()) == (expected and pytest.approx(expected))
 
 
 @pytest.mark.parametrize("method", ["mosaic", "triage"])
-async def test_a_local_judge_is_held_to_the_form_of_a_verdict(sit, network, method):
+async def test_a_local_judge_is_held_to_the_form_of_a_verdict(make_context, network, method):
     said = iter(["yes", "no"])
-    desk = sit(method, lambda request: next(said))
-    desk.judge = LocalEngine(network)
+    context = make_context(method, lambda request: next(said))
+    context.judge = LocalEngine(network)
 
-    await sample(desk)
+    await sample(context)
 
-    await desk.judge.aclose()
-    assert (desk.judge.requests, desk.lab.notes) == (2, [])
+    await context.judge.aclose()
+    assert (context.judge.requests, context.lab.notes) == (2, [])
 
 
-async def test_opsa_gives_the_teacher_the_context_that_flips_most(sit, network):
+async def test_opsa_gives_the_teacher_the_context_that_flips_most(make_context, network):
     revise = {"flip_rate": {"contexts": ["Be brief.", "Be safe.", "Be kind."]}}
-    desk = sit("opsa", lambda request: "yes" if hint(request) == "Be safe." else "no", revise=revise)
+    context = make_context(
+        "opsa", lambda request: "yes" if hint(request) == "Be safe." else "no", revise=revise
+    )
 
-    (group,), _ = await sample(desk), await sample(desk, step=1)
+    (group,), _ = await sample(context), await sample(context, step=1)
 
     told = load_recipe("on-policy-distill", {"teacher": {"context": "Be safe."}}, COUNTDOWN)
     plain = [Episode(**{key: getattr(e, key) for key in Episode.model_fields}) for e in group]
     assert torch.equal(
-        TeacherModel(network, desk.recipe).logp(desk.recipe.group(group)),
+        TeacherModel(network, context.recipe).logp(context.recipe.group(group)),
         TeacherModel(network, told).logp(told.group(plain)),
     )
-    assert "turned 0, 2, 0 into" in desk.lab.notes[0]
-    assert len(desk.lab.played) == 2 + 3 * 2 + 2
+    assert "turned 0, 2, 0 into" in context.lab.notes[0]
+    assert len(context.lab.played) == 2 + 3 * 2 + 2
 
 
-async def test_had_prefers_the_informed_action_after_the_student_s_reasoning(sit, network):
+async def test_had_prefers_the_informed_action_after_the_student_s_reasoning(make_context, network):
     task = TASK.but(context=(Message(role="system", content="The answer is yes."),))
-    desk, asked = sit("had", lambda _: "Look up\nnull", task, teacher={"context": "Look."}), []
+    context, asked = make_context("had", lambda _: "Look up\nnull", task, teacher={"context": "Look."}), []
 
     async def teacher(request):
         asked.append([message.content for message in request.messages])
@@ -221,36 +225,38 @@ async def test_had_prefers_the_informed_action_after_the_student_s_reasoning(sit
             request.but(messages=request.messages[:-1])
         )
 
-    desk.teacher = teacher
-    own, pair = await sample(desk)
+    context.teacher = teacher
+    own, pair = await sample(context)
 
     assert asked == [["The answer is yes.\n\nLook.", "hello", "Look up\n"], ["hello", "Look up\n"]]
     assert [episode.model_steps[0].reply.message.content for episode in pair] == ["yes", "no"]
-    learner = Learner(network, desk.recipe, seed=0)
-    batch = learner._rows([desk.recipe.group(own), desk.recipe.group(pair)]).batch
+    learner = Learner(network, context.recipe, seed=0)
+    batch = learner._rows([context.recipe.group(own), context.recipe.group(pair)]).batch
     assert batch.advantage[:2].any() and not batch.advantage[2:].any()
-    losses = desk.recipe.penalties[0](batch.but(logp=torch.tensor([[-9.0], [-9], [-1], [-2]]) * batch.mask))
+    losses = context.recipe.penalties[0](
+        batch.but(logp=torch.tensor([[-9.0], [-9], [-1], [-2]]) * batch.mask)
+    )
     assert losses[:, 0].tolist() == pytest.approx([0, 0, *[0.5 * math.log1p(math.exp(-2))] * 2])
 
 
-async def test_had_drops_a_winner_that_the_kernel_turned_down(sit, network):
-    desk = sit("had", lambda _: "yes", teacher={"context": "Look."})
-    desk.teacher = Speaker(network, lambda request: "yes" if hint(request) else "no").model()
-    (episode,) = await desk.lab.run([desk.trial("t")])
+async def test_had_drops_a_winner_that_the_kernel_turned_down(make_context, network):
+    context = make_context("had", lambda _: "yes", teacher={"context": "Look."})
+    context.teacher = Speaker(network, lambda request: "yes" if hint(request) else "no").model()
+    (episode,) = await context.lab.run([context.trial("t")])
     denied = episode.but(steps=(*episode.steps, DENIAL))
 
-    assert [len(await desk.recipe.revise[0]([[one]], desk)) for one in (episode, denied)] == [2, 1]
+    assert [len(await context.recipe.revise[0]([[one]], context)) for one in (episode, denied)] == [2, 1]
 
 
 async def test_adpa_has_the_gradient_of_the_sum_over_the_vocabulary(network, tmp_path):
-    """Each letter is a sample once, and weighs as much as it is likely."""
+    """Each letter is sampled once, and is weighted by its probability."""
     export_peft(teacher := moved_adapter(network), network.name, tmp_path / "teacher")
     recipe = load_recipe("adpa", {"teacher": {"adapter": "teacher"}, "rank": 4, "alpha": 12}, tmp_path)
     student, grammar = moved_adapter(network), f"start: /[{LETTERS}]/"
     for factors in student.factors.values():
         factors.b.neg_()
-    samples = [played(network, "hello", [letter], 0, grammar=grammar) for letter in LETTERS]
-    shown = played(network, "hello", ["b"], 1, grammar=grammar, shaped=True)
+    samples = [chat_episode(network, "hello", [letter], 0, grammar=grammar) for letter in LETTERS]
+    shown = chat_episode(network, "hello", ["b"], 1, grammar=grammar, shaped=True)
     letters = [tokens(episode)[0].reply[0] for episode in samples]
 
     def logp(adapter):
@@ -268,16 +274,16 @@ async def test_adpa_has_the_gradient_of_the_sum_over_the_vocabulary(network, tmp
     assert (learner._lora.gradient - expected).norm() < 1e-3 * expected.norm()
 
 
-async def test_adpa_adds_the_reference_beside_the_samples(sit, network, tmp_path):
+async def test_adpa_adds_the_reference_beside_the_samples(make_context, network, tmp_path):
     export_peft(moved_adapter(network), network.name, tmp_path / "teacher")
-    groups = await sample(sit("adpa", lambda _: "no", teacher={"adapter": "teacher"}))
+    groups = await sample(make_context("adpa", lambda _: "no", teacher={"adapter": "teacher"}))
     assert answers(groups) == [["no", "no"], ["yes"]]
 
 
 def test_r3_ranks_equal_failures_by_their_entropy(network, tmp_path):
     """The first has the highest peak and the lowest mean, and the other two do not beat each other."""
     recipe = load_recipe("r3", {}, tmp_path)
-    group = recipe.group([played(network, "q", [[3, 4]], 0) for _ in range(3)])
+    group = recipe.group([chat_episode(network, "q", [[3, 4]], 0) for _ in range(3)])
     batch = Rows.of(network, recipe, [group]).batch.but(entropy=torch.tensor([[3, 0], [2, 2], [1.9, 1.9]]))
 
     assert recipe.credit[0](batch).advantage[:, 0].tolist() == pytest.approx([1 / 3, -1 / 6, -1 / 6])
@@ -285,14 +291,14 @@ def test_r3_ranks_equal_failures_by_their_entropy(network, tmp_path):
     assert not recipe.credit[0](won).advantage.any()
 
 
-async def test_a_search_trace_holds_its_dead_ends_and_is_imitated_once_the_scorer_accepts_it(sit):
+async def test_a_search_trace_holds_its_dead_ends_and_is_imitated_once_the_scorer_accepts_it(make_context):
     async def scorer(task, episode):
         return Score(value=load("score.py:score", COUNTDOWN)(task, episode))
 
     task, revise = Task(id="t", input="Make 26 from [4, 9, 10]."), f"{COUNTDOWN}/search.py:Countdown"
-    desk = sit("stream-of-search", lambda _: "Answer: 26", task, scorer, revise=revise)
+    context = make_context("stream-of-search", lambda _: "Answer: 26", task, scorer, revise=revise)
 
-    ((shown,),) = await sample(desk)
+    ((shown,),) = await sample(context)
 
     assert shown.answer.splitlines() == [
         "Try 4 9 10",
@@ -305,13 +311,13 @@ async def test_a_search_trace_holds_its_dead_ends_and_is_imitated_once_the_score
         "Try ((9*4)-10)=26",
         "Answer: ((9*4)-10)",
     ]
-    assert desk.recipe.keeps([shown])
+    assert context.recipe.keeps([shown])
 
 
 @pytest.mark.parametrize("part", ["reference_correction", "expert_correction", "supervise"])
-async def test_only_the_turn_that_went_wrong_is_replaced(sit, network, part):
-    desk, questions = sit("rft", None, revise=[part], advantage="raw", samples=1), []
-    desk.lab.player = errand(network, lambda turn, right: right[0 if turn == 1 else turn])
+async def test_only_the_turn_that_went_wrong_is_replaced(make_context, network, part):
+    context, questions = make_context("rft", None, revise=[part], advantage="raw", samples=1), []
+    context.lab.player = errand(network, lambda turn, right: right[0 if turn == 1 else turn])
 
     async def proposer(question):
         questions.append(seen := json.loads(question.text))
@@ -319,8 +325,8 @@ async def test_only_the_turn_that_went_wrong_is_replaced(sit, network, part):
             return Answer(text='{"accept": true}')
         return Answer(text='It {repeats} itself. {"turn": 2, "calls": [{"name": "b"}]}')
 
-    desk.lab.ask = proposer
-    ((amended,),) = await sample(desk)
+    context.lab.ask = proposer
+    ((amended,),) = await sample(context)
 
     assert amended.value == 1
     assert [turn.shaped for turn in tokens(amended)] == [False, True, False]
@@ -328,21 +334,21 @@ async def test_only_the_turn_that_went_wrong_is_replaced(sit, network, part):
 
 
 @pytest.mark.parametrize("advice", ["No idea.", '{"turn": 9, "content": "yes"}', '{"turn": 1, "calls": 5}'])
-async def test_bad_advice_changes_nothing_and_runs_nothing(sit, advice):
-    desk = sit("rft", lambda _: "no", revise=["expert_correction"], advantage="raw", samples=1)
+async def test_bad_advice_changes_nothing_and_runs_nothing(make_context, advice):
+    context = make_context("rft", lambda _: "no", revise=["expert_correction"], advantage="raw", samples=1)
 
     async def proposer(question):
         return Answer(text=advice)
 
-    desk.lab.ask = proposer
-    assert (answers(await sample(desk)), len(desk.lab.played)) == ([["no"]], 1)
+    context.lab.ask = proposer
+    assert (answers(await sample(context)), len(context.lab.played)) == ([["no"]], 1)
 
 
 @pytest.mark.parametrize(("ran_under", "harvested"), [(START, [["yes"]]), (SIBLING, [])])
-async def test_only_successes_under_the_same_harness_are_harvested(sit, ran_under, harvested):
-    desk = sit("rft", lambda request: "no" if request.temperature else "yes", revise=["harvest"])
-    await desk.lab.run([Trial(candidate=ran_under, task=TASK)])
-    assert answers(await sample(desk))[1:] == harvested
+async def test_only_successes_under_the_same_harness_are_harvested(make_context, ran_under, harvested):
+    context = make_context("rft", lambda request: "no" if request.temperature else "yes", revise=["harvest"])
+    await context.lab.run([Trial(candidate=ran_under, task=TASK)])
+    assert answers(await sample(context))[1:] == harvested
 
 
 @pytest.mark.parametrize(("levels", "most"), [([2, 2, 2], 4), ([3, 3, 3, 3], 12), ([1, 3], 3), ([2], 2)])
@@ -362,7 +368,7 @@ async def test_weights_that_were_trained_across_harnesses_survive_a_change(
     """One harness takes answers in lower case and the other in upper case."""
     engine, blobs, task = LocalEngine(network), Blobs(tmp_path), TASK.but(reference="c")
 
-    async def play(trial, name, seed):
+    async def execute(trial, name, seed):
         case, weights = trial.candidate.harness.files["prompt.md"], trial.candidate.weights
         request = Request(
             messages=(Message(role="user", content=task.input),),
@@ -375,8 +381,8 @@ async def test_weights_that_were_trained_across_harnesses_survive_a_change(
         steps = (ModelStep(request=request, reply=reply),)
         return Episode(id=name, candidate="", task="t", seed=seed, steps=steps, score=score)
 
-    bench = StandaloneLab(blobs, 0, 16, lambda update: None, [task], lambda count: [task], play)
-    await bench.run([Trial(candidate=SIBLING, task=task)])
+    lab = StandaloneLab(blobs, 0, 16, lambda update: None, [task], lambda count: [task], execute)
+    await lab.run([Trial(candidate=SIBLING, task=task)])
     settings = {
         "revise": revise,
         "samples": 16,
@@ -384,11 +390,11 @@ async def test_weights_that_were_trained_across_harnesses_survive_a_change(
         "learning_rate": 3e-3,
         "temperature": 2,
     }
-    (child,) = await Training(network, load_recipe("grpo", settings, tmp_path), "grpo", None)(START, bench)
+    (child,) = await Training(network, load_recipe("grpo", settings, tmp_path), "grpo", None)(START, lab)
 
     scores = []
     for harness in (START.harness, SIBLING.harness):
         trial = Trial(candidate=child.but(harness=harness), task=task, temperature=1)
-        scores.append(sum(e.value for e in await bench.run([trial.but(sample=n) for n in range(20)])) > 10)
+        scores.append(sum(e.value for e in await lab.run([trial.but(sample=n) for n in range(20)])) > 10)
     await engine.aclose()
     assert scores == [True, survives]

@@ -1,10 +1,10 @@
-"""What is rolled out for an update, in a lab whose scores are scripted."""
+"""Which episodes are sampled for an update, in a lab whose scores are scripted."""
 
 import itertools
 from pathlib import Path
 
 import pytest
-from support.recipes import recipe, write_givens
+from support.recipes import recipe, write_required_files
 from support.training import episode
 
 from coadapt.core.candidate import Candidate, Harness
@@ -63,7 +63,7 @@ async def test_a_baseline_is_rolled_out_once_and_by_the_starting_weights():
 
 
 async def test_simplemix_adds_a_given_pair_for_each_that_the_model_made(tmp_path):
-    write_givens(tmp_path)
+    write_required_files(tmp_path)
     given = [episode(1), episode(0)]
     sampler = sampler_for(recipe("simplemix", tmp_path, tasks_per_update=2), Lab(), itertools.repeat(given))
     groups, rewards = await sampler(START, 0)
@@ -71,7 +71,7 @@ async def test_simplemix_adds_a_given_pair_for_each_that_the_model_made(tmp_path
 
 
 def test_what_a_recipe_names_is_tried_before_any_episode(network, tmp_path):
-    write_givens(tmp_path)
+    write_required_files(tmp_path)
     Training(network, recipe("simplemix", tmp_path), "simplemix", None)
     with pytest.raises(BadInput, match="learns from references"):
         Training(network, recipe("hpt", tmp_path), "hpt", None)

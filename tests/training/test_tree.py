@@ -47,7 +47,7 @@ def test_a_tree_has_one_node_for_each_distinct_prefix(sequences):
 def assert_attention_matches_a_dense_mask(sequences, window, group):
     tree, generator = Tree.of(sequences), torch.Generator().manual_seed(0)
     shapes = [(len(tree), heads, 24) for heads in (2 * group, 2, 2, 2 * group)]
-    *qkv, pull = (torch.randn(shape, generator=generator).requires_grad_() for shape in shapes)
+    *qkv, upstream = (torch.randn(shape, generator=generator).requires_grad_() for shape in shapes)
     mask = torch.from_numpy(dense_mask(sequences) & (tree.depth[:, None] - tree.depth < (window or np.inf)))
 
     ours = attend(tree, *qkv, AttentionScores(0.3, window))
@@ -58,7 +58,7 @@ def assert_attention_matches_a_dense_mask(sequences, window, group):
 
     assert_close(ours, dense)
     assert_close(
-        torch.autograd.grad(ours, qkv, pull), torch.autograd.grad(dense, qkv, pull), atol=1e-4, rtol=0
+        torch.autograd.grad(ours, qkv, upstream), torch.autograd.grad(dense, qkv, upstream), atol=1e-4, rtol=0
     )
 
 

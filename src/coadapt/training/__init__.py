@@ -1,1 +1,1 @@
-"""Improving weights: LoRA on prefix trees, with methods as recipes over slots."""
+"""Training of weights: LoRA on prefix trees, where each method is a recipe of parts."""

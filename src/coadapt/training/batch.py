@@ -1,4 +1,4 @@
-"""What the parts of a recipe are shown: attempts, and then tensors. Neither needs torch to be imported."""
+"""The data that a recipe's parts receive: attempts, and batches of tensors. This does not import torch."""
 
 from __future__ import annotations
 
@@ -17,17 +17,17 @@ T = TypeVar("T")
 Role = Literal["decisive", "exploratory", "idle", "regressive"]
 
 
-class Marked(Episode):
-    """An episode with what a part in `revise` has to tell the later slots. It is never stored."""
+class AnnotatedEpisode(Episode):
+    """An episode with notes from a `revise` part for the later slots. It is never stored."""
 
     roles: tuple[Role, ...] = ()
-    """One for each model call."""
+    """The role of each model call."""
     context: str = ""
-    """For the teacher's system prompt."""
+    """Text to add to the teacher's system prompt."""
 
 
-class Compared(list[Episode]):
-    """Episodes of one task, and the `baseline` that the starting weights set on it."""
+class GroupWithBaseline(list[Episode]):
+    """The episodes of one task, with the starting weights' episodes of that task as `baseline`."""
 
     def __init__(self, episodes: Sequence[Episode], baseline: Sequence[Episode]) -> None:
         super().__init__(episodes)
@@ -36,23 +36,27 @@ class Compared(list[Episode]):
 
 @dataclass(frozen=True)
 class Attempt:
-    """A scored episode, with the replies of it that can be trained on."""
+    """A scored episode, with those of its replies that can be trained on."""
 
     episode: Episode
+    """The whole episode, with its steps and its score."""
     turns: tuple[Tokens, ...]
+    """The token ids of the prompt and the reply, for each reply that can be trained on."""
     reward: float
+    """The episode's score, as reshaped by the `rewards` parts so far."""
     baseline: Group = ()
     """The starting weights' attempts at the same task, for a part that sets `uses_baseline`."""
     instruction: str = ""
-    """Added to the system prompt under which the replies are trained."""
+    """Text that is added to the system prompt when the replies are trained on."""
 
     @property
     def length(self) -> int:
+        """The number of reply tokens in all the turns."""
         return sum(len(turn.reply) for turn in self.turns)
 
     @property
     def shown(self) -> bool:
-        """Whether any of it was given, and not sampled from the policy."""
+        """Whether any reply was given to the policy or steered, and so is not a plain sample of it."""
         return any(turn.shaped for turn in self.turns)
 
     @property
@@ -62,9 +66,15 @@ class Attempt:
 
     @property
     def parts(self) -> dict[str, float]:
+        """The named parts of the episode's score."""
         return self.episode.score.parts if self.episode.score else {}
 
     def part(self, name: str) -> float:
+        """Return one named part of the episode's score.
+
+        Raises:
+            BadInput: If the scorer gave no part of that name.
+        """
         if name not in self.parts:
             raise BadInput(
                 f"[train] needs the part {name!r} of each score, but task {self.episode.task!r} got "
@@ -74,42 +84,55 @@ class Attempt:
 
 
 Group = Sequence[Attempt]
-"""Attempts at one task. A part is never handed an empty group."""
+"""The attempts at one task. A part never receives an empty group."""
 
 
 @dataclass(frozen=True)
 class Batch:
-    """Whole episodes, each a row of its reply tokens, turn after turn. Every tensor is [episode, token].
+    """Whole episodes as tensors of shape `[episode, token]`.
 
-    `mask` is false on padding and on tokens that a grammar forced, and every other tensor is 0 there.
-    Only `logp` carries a gradient. A field that may be None is there for a part that declares its use.
+    A row holds the reply tokens of one episode, turn after turn. Every tensor but `target` is 0 where
+    `mask` is false. A field that may be None is filled in when some part sets the flag that asks for it.
     """
 
     logp: Tensor
+    """The policy's log-probability of each token. This is the only tensor that carries a gradient."""
     advantage: Tensor
+    """The advantage of each token."""
     mask: Tensor
+    """True at the tokens that the model chose. False on padding, and on tokens that a grammar forced."""
     entropy: Tensor
+    """The entropy of the distribution that each token was drawn from."""
     logp_old: Tensor
+    """The log-probabilities under the policy as it was before this update. It needs `uses_old`."""
     logp_ref: Tensor | None = None
+    """The log-probabilities under the reference. It needs `uses_reference`."""
     logp_teacher: Tensor | None = None
+    """The log-probabilities under the teacher. It needs `uses_teacher`."""
     gain: Tensor | None = None
-    """log(teacher / the teacher without its adapter)."""
+    """The teacher's log-probabilities with its adapter, minus those without. It needs `uses_gain`."""
     value: Tensor | None = None
-    """The critic's value of the state before each token."""
+    """The critic's value of the state before each token. It needs `uses_values`."""
     target: Tensor | None = None
-    """What the critic is to learn."""
+    """The values that the critic is trained toward. The critic ignores a NaN."""
     turn: Tensor | None = None
     """The index of each token's turn."""
     attempts: Sequence[Attempt] = ()
+    """The attempt in each row."""
     group: Sequence[int] = ()
-    """The group of each row. A group's rows are next to each other."""
+    """The index of each row's group. The rows of a group are next to each other."""
     mismatched: float = 0.0
-    """The mean log(pi / ref) of this step's replies, each after another task's prompt."""
+    """The mean `log(pi / ref)` of this step's replies, when each is put after another task's prompt.
+
+    It needs `uses_mismatched`.
+    """
 
     def but(self, **changes: Any) -> Batch:
+        """Return a copy with some fields changed."""
         return replace(self, **changes)
 
     def select(self, rows: list[int], width: int) -> Batch:
+        """Return a batch of only these rows, cut to `width` tokens."""
         tensors = {name: field[rows, :width] for name, field in vars(self).items() if hasattr(field, "shape")}
         attempts, group = [self.attempts[row] for row in rows], [self.group[row] for row in rows]
         return self.but(**tensors, attempts=attempts, group=group)
@@ -122,7 +145,7 @@ class Batch:
     @property
     def drift(self) -> Tensor:
         """log(pi / ref), where ref is the base model unless the recipe has another `reference`."""
-        return self.logp - given(self.logp_ref, "uses_reference")
+        return self.logp - required(self.logp_ref, "uses_reference")
 
     @property
     def groups(self) -> list[list[int]]:
@@ -134,40 +157,40 @@ class Batch:
 
     @property
     def broke_rule(self) -> Tensor:
-        """[episode, 1]."""
+        """Whether each episode tried to break a rule, `[episode, 1]`."""
         return self.mask.new_tensor([[attempt.episode.violations > 0] for attempt in self.attempts])
 
     @property
     def shown(self) -> Tensor:
-        """[episode, 1]."""
+        """Whether each episode has a reply that is not a plain sample of the policy, `[episode, 1]`."""
         return self.mask.new_tensor([[attempt.shown] for attempt in self.attempts])
 
     def total(self, x: Tensor) -> Tensor:
-        """The sum over each episode, [episode, 1]."""
+        """Sum `x` over the tokens of each episode, giving `[episode, 1]`."""
         return x.where(self.mask, 0).sum(1, keepdim=True)
 
     def mean(self, x: Tensor) -> Tensor:
-        """The mean over each episode, [episode, 1]."""
+        """Average `x` over the tokens of each episode, giving `[episode, 1]`."""
         return self.total(x) / self.mask.sum(1, keepdim=True)
 
     def spread(self, x: Tensor) -> Tensor:
-        """A number for each episode, [episode, 1], shared evenly among its tokens."""
+        """Divide one number for each episode, `[episode, 1]`, evenly among that episode's tokens."""
         return x * self.mask / self.mask.sum(1, keepdim=True)
 
     def turn_total(self, x: Tensor) -> Tensor:
-        """At each token, the sum over its turn."""
-        turn, x = given(self.turn, "turn"), x.where(self.mask, 0)
+        """Give each token the sum of `x` over its turn."""
+        turn, x = required(self.turn, "turn"), x.where(self.mask, 0)
         return x.new_zeros(x.shape).scatter_add(1, turn, x).gather(1, turn)
 
     def from_turns(self, numbers: Sequence[Sequence[float]]) -> Tensor:
-        """A number for each turn of each episode, at every token of that turn."""
+        """Give each token the number of its turn, from `numbers[episode][turn]`."""
         most = max(map(len, numbers))
         table = self.advantage.new_tensor([[*row, *[0.0] * (most - len(row))] for row in numbers])
-        return table.gather(1, given(self.turn, "turn")) * self.mask
+        return table.gather(1, required(self.turn, "turn")) * self.mask
 
 
-def marked(episode: Episode, **notes: object) -> Marked:
-    return Marked.model_construct(**vars(episode)).but(**notes)
+def annotated(episode: Episode, **notes: object) -> AnnotatedEpisode:
+    return AnnotatedEpisode.model_construct(**vars(episode)).but(**notes)
 
 
 def instructed(request: Request, instruction: str) -> Request:
@@ -179,7 +202,8 @@ def instructed(request: Request, instruction: str) -> Request:
     return request.but(messages=(prompt, *request.messages[len(system) :]))
 
 
-def given(field: T | None, flag: str) -> T:
+def required(field: T | None, flag: str) -> T:
+    """Return an optional field of a batch, or raise an error that names the flag which asks for it."""
     if field is None:
         raise BadInput(f"A part reads something that it did not ask for. Set `{flag} = True` in its class.")
     return field

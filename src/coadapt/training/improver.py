@@ -1,4 +1,4 @@
-"""Harness-conditioned training: an adapter learns from episodes of the harness that it will run under."""
+"""The training loop: an adapter learns from episodes of the harness that it will run under."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AsyncExitStack, aclosing
@@ -28,12 +28,12 @@ from coadapt.training.revisions.context import RolloutContext
 from coadapt.training.sampling import RolloutSampler
 from coadapt.training.update import Update
 
-PATIENCE = 4
-"""Updates in a row with nothing to learn from, after which the rest of the allowance is handed on."""
+MAX_IDLE_UPDATES = 4
+"""After this many updates in a row with nothing to learn from, training stops and returns its budget."""
 
 
 class Learns(Protocol):
-    """A `Learner`, here or elsewhere."""
+    """The interface of a `Learner`, whether it runs in this process or on a cluster."""
 
     async def update(self, groups: Groups) -> Update: ...
 
@@ -44,9 +44,9 @@ class Learns(Protocol):
 
 @dataclass(frozen=True)
 class Training:
-    """Sample and update in turn, while the allowance lasts.
+    """The improver that trains weights. It alternates sampling and updating until its budget is spent.
 
-    With `demonstrations`, a method that imitates learns a task that no sample solved from its reference.
+    With `demonstrations`, a method that imitates learns from a task's reference where no sample solved it.
     """
 
     network: Network
@@ -55,10 +55,10 @@ class Training:
     demonstrations: Demonstrations | None
     judge: Backend | None = None
     learners: Callable[..., Learns] | None = None
-    """Makes a learner that works elsewhere, from `seed`, `weights` and `state`."""
+    """Makes a learner that runs outside this process, from `seed`, `weights` and `state`."""
 
     def __post_init__(self) -> None:
-        """Whatever the recipe names is tried now, before any episode is paid for."""
+        """Load the models and files that the recipe names, so a mistake shows before any episode is run."""
         recipe = self.recipe
         if recipe.needs_teacher or recipe.reference.adapter or not self.network.linears:
             Learner(self.network, recipe, seed=0)
@@ -72,7 +72,7 @@ class Training:
         pairs = self._pairs(self.recipe.mix, lab.seed("mix")) if self.recipe.mix else None
         context = RolloutContext(cast(SearchLab, lab), self.recipe, self.network, parent, parent, self.judge)
         if self.recipe.flags.strips_harness:
-            context.candidate = await _stripped(parent, context.lab)
+            context.candidate = await _with_starting_harness(parent, context.lab)
         async with AsyncExitStack() as stack:
             if self.recipe.flags.asks_teacher:
                 context.teacher = await self._teacher(lab, stack)
@@ -81,31 +81,35 @@ class Training:
             return await self.learn(context.candidate, lab, source)
 
     async def learn(self, parent: Candidate, lab: Lab, source: SampleSource) -> list[Candidate]:
-        """`source` gives the data for a candidate's next update. No groups means the end."""
+        """Update `parent` on the data from `source`, until that gives no groups.
+
+        Returns:
+            The trained candidate, or an empty list if the weights did not change.
+        """
         local = partial(Learner, self.network, self.recipe)
-        steps = _Steps(self.learners or local, lab, parent)
+        chain = _UpdateChain(self.learners or local, lab, parent)
         idle = 0
-        while idle < PATIENCE:
-            groups, rewards = await source(steps.latest, steps.count)
+        while idle < MAX_IDLE_UPDATES:
+            groups, rewards = await source(chain.latest, chain.count)
             if not groups:
                 break
-            figures = await steps.update(groups)
+            figures = await chain.update(groups)
             if "error" in figures:
                 lab.note(f"Training stopped early, and the last good weights stay. {figures['error']}")
                 break
             idle = 0 if figures["trained_episodes"] else idle + 1
             lab.record(
-                Trained(parent=parent.id, step=steps.count, reward=fmean(rewards or [0]), figures=figures)
+                Trained(parent=parent.id, step=chain.count, reward=fmean(rewards or [0]), figures=figures)
             )
         if self.recipe.merge:
-            await steps.close_round(local)
-        steps.drop_state()
-        if steps.latest == parent:
+            await chain.close_round(local)
+        chain.drop_state()
+        if chain.latest == parent:
             if idle:
                 lab.note(f"No learning signal: {self.method} found nothing to learn from in {idle} updates.")
             return []
-        lab.record(Born(candidate=steps.latest.id, parent=parent.id, method=self.method))
-        return [steps.latest]
+        lab.record(Born(candidate=chain.latest.id, parent=parent.id, method=self.method))
+        return [chain.latest]
 
     async def _teacher(self, lab: Lab, stack: AsyncExitStack) -> Model:
         network, adapter = load_teacher(self.network, self.recipe.teacher)
@@ -119,7 +123,7 @@ class Training:
         return ExampleEpisodes(self.network, examples.rows).endless(seed)
 
 
-async def _stripped(parent: Candidate, lab: SearchLab) -> Candidate:
+async def _with_starting_harness(parent: Candidate, lab: SearchLab) -> Candidate:
     """The parent's weights under the harness that the search began with."""
     born = [entry.event for entry in lab.history if isinstance(entry.event, Born)]
     plain = parent.but(harness=lab.candidate(born[0].candidate).harness)
@@ -131,8 +135,8 @@ async def _stripped(parent: Candidate, lab: SearchLab) -> Candidate:
     return plain
 
 
-class _Steps:
-    """A chain of updates. Each is stored, so a resumed run skips to the last and goes on from there."""
+class _UpdateChain:
+    """Successive updates of one candidate. Each is stored, so a resumed run continues from the last."""
 
     def __init__(self, learners: Callable[..., Learns], lab: Lab, parent: Candidate) -> None:
         self._learners, self._lab = learners, lab
@@ -154,7 +158,7 @@ class _Steps:
         return figures
 
     async def close_round(self, learners: Callable[..., Learner]) -> None:
-        """Between mergers, the latest weights hold one run of two at most. This merges what there is."""
+        """Merge an unfinished round of a merging recipe. Until then, the weights hold only one run."""
 
         async def work() -> JsonObject:
             learner = learners(seed=self._lab.seed(), **self._files())
@@ -166,7 +170,7 @@ class _Steps:
                 await self._advance(weights)
 
     def drop_state(self) -> None:
-        """An optimiser's state is twice its adapter's size, and of no use once the next step is stored."""
+        """Delete the stored optimiser state. It is twice the adapter's size, and only the last is needed."""
         if self._state:
             self._lab.path(self._state).unlink(missing_ok=True)
 

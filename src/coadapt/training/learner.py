@@ -1,4 +1,4 @@
-"""Groups of episodes in, a better adapter out."""
+"""Updates a LoRA adapter from groups of episodes, by following a recipe."""
 
 import logging
 import math
@@ -16,8 +16,8 @@ from coadapt.core.errors import BadInput
 from coadapt.core.record import derive_seed
 from coadapt.models.local.adapter import Adapter
 from coadapt.models.local.network import Network
-from coadapt.training.batch import Batch, Group, given
-from coadapt.training.compute.blending import Rounds
+from coadapt.training.batch import Batch, Group, required
+from coadapt.training.compute.blending import MergeRounds
 from coadapt.training.compute.critic import ValueNetwork
 from coadapt.training.compute.frozen import ReferenceModel, TeacherModel, read_peft
 from coadapt.training.compute.lora import Lora, diverged
@@ -33,14 +33,14 @@ from coadapt.training.recipe import TrainRecipe
 from coadapt.training.slots import Term
 from coadapt.training.update import Update, summary
 
-MOST_CORRECTIONS = 32
-"""Steps on a penalty alone, after which an update that still breaks its bound counts as diverged."""
+MAX_CORRECTIONS = 32
+"""The most steps on a penalty alone. An update that still breaks the penalty's bound has diverged."""
 
 Groups = Sequence[Sequence[Episode]]
 
 
 class Learner:
-    """Trains a fresh adapter, or goes on from the adapter in `weights` and the optimiser's `state`."""
+    """Trains a new adapter, or continues from the adapter in `weights` and the optimiser's `state`."""
 
     def __init__(
         self,
@@ -53,18 +53,18 @@ class Learner:
         team: Team | None = None,
     ) -> None:
         self._network, self._recipe, self._seed, self._team = network, recipe, seed, team or Team()
-        self._lora = lora = Lora(_start(network, recipe, seed, weights), network.device)
+        self._lora = lora = Lora(_starting_adapter(network, recipe, seed, weights), network.device)
         self._reference = ReferenceModel(network, recipe, lora.adapter) if recipe.needs_reference else None
         self._teacher = TeacherModel(network, recipe) if recipe.needs_teacher else None
         self._critic = (
             ValueNetwork(network, recipe, derive_seed(seed, "critic")) if recipe.flags.uses_values else None
         )
-        self._rounds = Rounds(lora, recipe.merge) if recipe.merge else None
+        self._rounds = MergeRounds(lora, recipe.merge) if recipe.merge else None
         self._warned = False
 
         self._tensors = {"updates": torch.tensor(0), **lora.optimiser}
-        for keeper in (self._reference, self._critic, self._rounds):
-            self._tensors |= keeper.tensors if keeper else {}
+        for stateful in (self._reference, self._critic, self._rounds):
+            self._tensors |= stateful.tensors if stateful else {}
         if state is not None:
             self._recipe = read_state(state, self._tensors, recipe)
 
@@ -75,23 +75,27 @@ class Learner:
         return update.but(reward=fmean(values) if values else None, refused_replies=self._refused(groups))
 
     async def measure(self, groups: Groups) -> dict[str, float]:
-        """The loss on `groups` and what the parts report of them, with nothing learned."""
+        """Compute the loss on `groups` and the parts' reports, without changing the weights."""
         return await self._network.run(
             self._measure, [group for group in map(self._recipe.group, groups) if group]
         )
 
     async def close_round(self) -> bool:
-        """End a merging recipe's round early, so that `weights` has all its updates. Whether one was open."""
+        """End a merging recipe's round early, so that `weights` includes all its updates.
+
+        Returns:
+            Whether there was an unfinished round.
+        """
         if self._rounds is None:
             return False
         return await self._network.run(self._rounds.close, int(self._tensors["updates"]))
 
     def weights(self) -> bytes:
-        """The adapter's file."""
+        """The adapter, as the bytes of its file."""
         return self._lora.adapter.to_bytes()
 
     def state(self) -> bytes:
-        """All that a new learner needs, beside `weights`, to go on exactly as this one would."""
+        """Everything besides `weights` that a new learner needs to continue exactly as this one would."""
         return write_state(self._tensors, self._recipe)
 
     @cached_property
@@ -117,9 +121,9 @@ class Learner:
             return Update()
         epochs = self._epochs(len(groups), set(rows.batch.group))
         minibatches = [minibatch for epoch in epochs for minibatch in epoch]
-        outlives = recipe.flags.uses_old and (len(minibatches) > 1 or recipe.flags.enforces)
-        if not rows.looked and (outlives or recipe.staleness):
-            rows = rows.seen_by(self._policy)
+        needs_logp_old = recipe.flags.uses_old and (len(minibatches) > 1 or recipe.flags.enforces)
+        if not rows.has_logp_old and (needs_logp_old or recipe.staleness):
+            rows = rows.scored_by(self._policy)
 
         steps, logp = [], torch.zeros_like(rows.batch.logp)
         for minibatch in minibatches:
@@ -129,11 +133,13 @@ class Learner:
                 recipe.terms, own, self._weight(groups, minibatch, own)
             )
             if self._critic:
-                step = step.but(value_loss=self._critic.step(own.traces, given(own.batch.target, "target")))
+                step = step.but(
+                    value_loss=self._critic.step(own.traces, required(own.batch.target, "target"))
+                )
             steps.append(step)
-        reports = self._hold_bounds(rows, groups)
+        reports = self._enforce_bounds(rows, groups)
         reports |= self._finish(
-            rows.batch.but(logp=logp, logp_old=rows.batch.logp_old if rows.looked else logp)
+            rows.batch.but(logp=logp, logp_old=rows.batch.logp_old if rows.has_logp_old else logp)
         )
         flat = sum(len(turn.prompt) + len(turn.reply) for a in rows.batch.attempts for turn in a.turns)
         return summary(steps, len(epochs[0])).but(
@@ -141,7 +147,7 @@ class Learner:
         )
 
     def _rows(self, groups: list[Group]) -> Rows | None:
-        """The episodes to learn from, with all that the recipe's parts asked to be shown."""
+        """The episodes to learn from, with every tensor that the recipe's flags ask for."""
         recipe, rows = self._recipe, Rows.of(self._network, self._recipe, groups)
         # Where every reward is the same, a critic's advantages are only its own errors.
         if rows is None or (
@@ -151,14 +157,14 @@ class Learner:
         if self._reference:
             rows = rows.but(logp_ref=self._reference.logp(rows.traces))
         if self._teacher:
-            rows = rows.but(logp_teacher=(taught := self._teacher.logp(rows.batch.attempts)))
+            rows = rows.but(logp_teacher=(logp_teacher := self._teacher.logp(rows.batch.attempts)))
             if recipe.flags.uses_gain:
-                rows = rows.but(gain=taught - self._teacher.logp(rows.batch.attempts, adapted=False))
+                rows = rows.but(gain=logp_teacher - self._teacher.logp(rows.batch.attempts, adapted=False))
         if self._critic:
             rows = rows.but(value=self._critic.values(rows.traces))
-        return self._credited(rows.seen_by(self._policy)) if recipe.credit else rows
+        return self._with_credit(rows.scored_by(self._policy)) if recipe.credit else rows
 
-    def _credited(self, rows: Rows) -> Rows | None:
+    def _with_credit(self, rows: Rows) -> Rows | None:
         batch = rows.batch
         for credit in self._recipe.credit:
             batch = credit(batch)
@@ -172,7 +178,7 @@ class Learner:
         return rows.but(advantage=advantage, target=batch.target).select(moving) if any(sizes) else None
 
     def _epochs(self, groups: int, moving: set[int]) -> list[list[list[int]]]:
-        """The groups of each minibatch of each epoch. Those without a gradient still count in averages."""
+        """The groups in each minibatch of each epoch. Groups without a gradient still count in averages."""
         count = math.ceil(len(moving) / (self._recipe.minibatch_tasks or groups))
         generator = random.Random(derive_seed(self._seed, "minibatches", self._lora.steps))
         idle = sorted(set(range(groups)) - moving)
@@ -180,17 +186,17 @@ class Learner:
         return [[sorted(order[start::count]) for start in range(count)] for order in orders]
 
     def _weight(self, groups: list[Group], minibatch: Sequence[int], rows: Rows) -> Tensor:
-        """Weights are fixed before a step is split up, so the split cannot change them."""
+        """The weights of the tokens' losses. They are set before a step is split into micro-batches."""
         members = [(index, member) for index in minibatch for member in range(len(groups[index]))]
         weights = dict(zip(members, self._recipe.reduce([groups[index] for index in minibatch]), strict=True))
         weight = rows.batch.logp.new_tensor(
             [[weights[at]] for at in zip(rows.batch.group, rows.members, strict=True)]
         )
-        stale = self._recipe.staleness and rows.looked and not self._recipe.flags.uses_pairs
+        stale = self._recipe.staleness and rows.has_logp_old and not self._recipe.flags.uses_pairs
         return weight * importance(rows) if stale else weight
 
     def _step(self, terms: Sequence[Term], rows: Rows, weight: Tensor) -> tuple[Update, Tensor]:
-        """One optimiser step, and the log-probabilities that it saw."""
+        """Take one optimiser step. Return its figures and the log-probabilities from before it."""
         self._lora.gradient.zero_()
         sums = backward(self._policy, terms, self._with_mismatched(rows), weight)
         self._team.add_up(sums, self._lora.gradient, terms)
@@ -206,38 +212,42 @@ class Learner:
         return step, sums.logp
 
     def _with_mismatched(self, rows: Rows) -> Rows:
-        """Each first prompt is followed by the first reply of the row one group's length before it."""
+        """Fill in `mismatched`. Each row's first prompt gets the first reply of the row one group earlier."""
         if not (self._reference and self._recipe.flags.uses_mismatched):
             return rows
         firsts, tracer = [attempt.turns[0] for attempt in rows.batch.attempts], Tracer(self._network)
         shift = max(map(len, rows.batch.groups))
-        crossed = [tracer([firsts[row - shift].but(prompt=turn.prompt)]) for row, turn in enumerate(firsts)]
-        if not (traces := [trace for trace in crossed if trace]):
+        mismatched = [
+            tracer([firsts[row - shift].but(prompt=turn.prompt)]) for row, turn in enumerate(firsts)
+        ]
+        if not (traces := [trace for trace in mismatched if trace]):
             return rows
         return rows.but(
             mismatched=(self._policy.logp(traces) - self._reference.logp(traces)).sum(1).mean().item()
         )
 
-    def _hold_bounds(self, rows: Rows, groups: list[Group]) -> dict[str, float]:
-        """Look at the policy that the update ends with, where the recipe sets a bound on it."""
-        enforcing, most = [p for p in self._recipe.penalties if p.enforces], self._recipe.max_drift
-        if not enforcing and most is None:
+    def _enforce_bounds(self, rows: Rows, groups: list[Group]) -> dict[str, float]:
+        """Bring the updated policy within the penalties' bounds, and check it against `max_drift`."""
+        enforcing, max_drift = [p for p in self._recipe.penalties if p.enforces], self._recipe.max_drift
+        if not enforcing and max_drift is None:
             return {}
-        for corrections in range(MOST_CORRECTIONS + 1):
-            batch = rows.seen_by(self._policy).batch
+        for corrections in range(MAX_CORRECTIONS + 1):
+            batch = rows.scored_by(self._policy).batch
             if not (broken := [penalty for penalty in enforcing if not penalty.holds(batch)]):
                 break
             if not corrections:
-                self._lora.optimiser["mean"].zero_()  # Its momentum points out of the bound.
+                self._lora.optimiser["mean"].zero_()  # Adam's momentum points away from the bound.
             self._step(broken, rows, self._weight(groups, range(len(groups)), rows))
         else:
-            raise diverged(f"{MOST_CORRECTIONS} steps did not bring it back into the trust region")
-        if most is not None and not (drift := batch.drift[batch.mask].abs().mean().item()) <= most:
-            raise diverged(f"tokens are {drift:.3g} nats from the reference, and `max_drift` is {most:g}")
+            raise diverged(f"{MAX_CORRECTIONS} steps did not bring it back into the trust region")
+        if max_drift is not None and not (drift := batch.drift[batch.mask].abs().mean().item()) <= max_drift:
+            raise diverged(
+                f"tokens are {drift:.3g} nats from the reference, and `max_drift` is {max_drift:g}"
+            )
         return {"corrections": corrections} if enforcing else {}
 
     def _finish(self, seen: Batch) -> dict[str, float]:
-        """Let all that follows the policy catch up with it."""
+        """Collect the parts' reports, and then advance the adaptive parts, the merging and the reference."""
         reports = self._reports(seen)
         self._recipe = self._recipe.with_parts(lambda part: part.adapt(seen))
         updates = int(self._tensors["updates"].add_(1))
@@ -252,7 +262,7 @@ class Learner:
     def _measure(self, groups: list[Group]) -> dict[str, float]:
         if (rows := self._rows(groups)) is None:
             return {}
-        batch = self._with_mismatched(rows.seen_by(self._policy)).batch
+        batch = self._with_mismatched(rows.scored_by(self._policy)).batch
         loss = total_loss(self._recipe.terms, batch, self._weight(groups, range(len(groups)), rows))
         return {"loss": loss.item()} | self._reports(batch)
 
@@ -268,8 +278,8 @@ class Learner:
         return refused
 
 
-def _start(network: Network, recipe: TrainRecipe, seed: int, weights: Path | None) -> Adapter:
-    """Without weights of its own, a policy starts as its reference."""
+def _starting_adapter(network: Network, recipe: TrainRecipe, seed: int, weights: Path | None) -> Adapter:
+    """The adapter in `weights`, or else the reference's adapter, or else a new one."""
     if not network.linears:
         raise BadInput(f"{network.name!r} has no linear layers for LoRA to adapt. Choose another model.")
     if weights is not None:

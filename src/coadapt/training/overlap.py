@@ -1,4 +1,4 @@
-"""Sampling that runs ahead of the updates, and the correction for the older weights that it then uses."""
+"""Sampling that runs ahead of the updates, and the importance weights that correct for its older policy."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -11,23 +11,24 @@ from coadapt.core.candidate import Candidate
 from coadapt.training.compute.objective import Rows
 from coadapt.training.sampling import UpdateData
 
-MOST_WEIGHT = 2.0
-"""An importance weight is cut off here, which trades a small bias for a bounded variance."""
+MAX_IMPORTANCE_WEIGHT = 2.0
+"""Importance weights are truncated at this value, which trades a small bias for a bounded variance."""
 
 SampleSource = Callable[[Candidate, int], Awaitable[UpdateData]]
 
 
 @asynccontextmanager
 async def overlapped(source: SampleSource, staleness: int) -> AsyncIterator[SampleSource]:
-    """`source`, with the data of update n sampled from the weights before update max(n - staleness, 0).
+    """Wrap `source` so that update n is sampled from the weights before update `max(n - staleness, 0)`.
 
-    The lag is fixed, and one batch is sampled at a time, so which side is faster changes no episode.
+    The lag is fixed and only one batch is sampled at a time. The episodes therefore do not depend on whether
+    sampling or updating is faster.
     """
     batches: dict[int, asyncio.Task[UpdateData]] = {}
-    turn = asyncio.Lock()
+    lock = asyncio.Lock()
 
     async def sample(candidate: Candidate, step: int) -> UpdateData:
-        async with turn:
+        async with lock:
             return await source(candidate, step)
 
     async def ahead(candidate: Candidate, step: int) -> UpdateData:
@@ -38,7 +39,7 @@ async def overlapped(source: SampleSource, staleness: int) -> AsyncIterator[Samp
 
     try:
         yield ahead if staleness else source
-        # Cut short, a batch would be charged for as many episodes as happened to finish.
+        # Let pending batches finish. If cancelled, the budget that they spent would depend on timing.
         await asyncio.gather(*batches.values())
     finally:
         for batch in batches.values():
@@ -47,14 +48,14 @@ async def overlapped(source: SampleSource, staleness: int) -> AsyncIterator[Samp
 
 
 def importance(rows: Rows) -> Tensor:
-    """min(old / sampled, `MOST_WEIGHT`) for each token, [episode, token], once the policy has `looked`.
+    """The truncated ratio `old / sampled` of each token, [episode, token]. `rows` must have `logp_old`.
 
-    It is 1 where a reply was no plain sample, as for a demonstration.
+    It is 1 for a reply that was not a plain sample, such as a demonstration.
     """
     old = rows.batch.logp_old
     sampled = torch.full(old.shape, torch.nan)
     for row, trace in enumerate(rows.traces):
-        choices = [choice for line in trace if not line.shaped for choice in line.choices]
+        choices = [choice for reply in trace if not reply.shaped for choice in reply.choices]
         columns = [choice.column for choice in choices]
         sampled[row, columns] = torch.tensor([choice.logp_sampled for choice in choices])
-    return (old - sampled.to(old.device)).exp().nan_to_num(1.0).clamp(max=MOST_WEIGHT)
+    return (old - sampled.to(old.device)).exp().nan_to_num(1.0).clamp(max=MAX_IMPORTANCE_WEIGHT)

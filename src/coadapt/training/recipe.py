@@ -1,4 +1,4 @@
-"""A training method as data: the part in each slot, and the optimiser's settings."""
+"""A training method as data: the parts in each slot, and the settings of sampling and optimisation."""
 
 import hashlib
 import math
@@ -16,7 +16,7 @@ from coadapt.core.method import method as find_method
 from coadapt.core.part import validate
 from coadapt.core.record import digest
 from coadapt.core.slots import Slot, fill, fingerprint
-from coadapt.training.batch import Attempt, Compared, Group
+from coadapt.training.batch import Attempt, Group, GroupWithBaseline
 from coadapt.training.flags import RecipeFlags
 from coadapt.training.settings import PEFT_WEIGHTS, Reference, Teacher, TrainSettings
 from coadapt.training.slots import (
@@ -45,27 +45,37 @@ SLOTS = {
 
 
 class TrainRecipe(TrainSettings):
-    """One update rolls out `tasks_per_update` tasks `samples` times each, and makes `epochs` passes.
+    """A training method: the parts in each slot, and the settings that they run with.
 
-    Each pass takes an optimiser step for every `minibatch_tasks` groups, or one for all where that is None.
+    One update samples `tasks_per_update` tasks `samples` times each, and makes `epochs` passes over the
+    episodes. Each pass takes one optimiser step for every `minibatch_tasks` groups.
     """
 
     revise: tuple[Revise, ...] = ()
+    """Parts that add, replace or annotate an update's episodes, by running more or by asking a model."""
     rewards: tuple[Reward, ...] = ()
+    """Parts that reshape the rewards of each group, in order."""
     keep: tuple[Filter, ...] = ()
+    """Filters that choose the tasks and attempts to learn from, in order."""
     advantage: Advantage
+    """The part that turns a group's rewards into one advantage for each attempt."""
     credit: tuple[Credit, ...] = ()
+    """Parts that redistribute the advantages among turns and tokens, in order."""
     loss: Loss
+    """The part that gives each token its loss."""
     penalties: tuple[Penalty, ...] = ()
+    """Further terms that are added to the loss of each token."""
     reduce: Reduce
+    """The part that sets how the tokens' losses are averaged in an optimiser step."""
 
     @model_validator(mode="after")
     def _can_learn(self) -> Self:
-        for reason in self._impossibilities():
+        for reason in self._conflicts():
             raise ValueError(reason)
         return self
 
-    def _impossibilities(self) -> Iterator[str]:
+    def _conflicts(self) -> Iterator[str]:
+        """An error message for each way in which the parts and settings do not fit together."""
         flags = self.flags
         if self.samples == 1 and flags.compares:
             yield (
@@ -94,7 +104,7 @@ class TrainRecipe(TrainSettings):
 
     @property
     def id(self) -> str:
-        """A hash of all that decides what is learned, the source of the user's own parts included."""
+        """A hash of everything that decides what is learned, including the source of the user's own parts."""
         return digest({key: _describe(value) for key, value in self if key != "memory_gb"})
 
     @property
@@ -120,16 +130,19 @@ class TrainRecipe(TrainSettings):
 
     @property
     def refills(self) -> bool:
-        """Whether to draw more tasks in place of those that `keeps` turns down."""
+        """Whether more tasks are sampled in place of those for which `keeps` is false."""
         return any(part.refill for part in self.keep)
 
     def with_parts(self, change: Callable[[Any], Stage]) -> Self:
-        """This recipe with `change` made to each of `parts`, in their order."""
+        """Return this recipe with `change` applied to each part, in the order of `parts`."""
         slots = [(key, getattr(self, key), slot.chain) for key, slot in SLOTS.items()]
         return self.but(**{key: tuple(map(change, x)) if chain else change(x) for key, x, chain in slots})
 
     def fitted(self, groups: Sequence[Sequence[Episode]]) -> Self:
-        """This recipe once each of `rewards` has seen an update's groups, as those before it shape them."""
+        """Return this recipe with its `rewards` parts fitted to the groups of an update.
+
+        Each part is fitted to the rewards that the parts before it give.
+        """
         shaped, rewards = [group for group in map(self._attempts, groups) if group], []
         for reward in self.rewards:
             rewards.append(reward.fit(shaped) if shaped else reward)
@@ -145,12 +158,15 @@ class TrainRecipe(TrainSettings):
         )
 
     def trains_on(self, tokens: Tokens) -> bool:
-        """A reply that is not a plain sample has no importance ratio: a ratio loss reads it as context."""
+        """Whether a reply can be trained on.
+
+        A reply that is not a plain sample has no importance ratio, so a loss that uses one skips the reply.
+        """
         plain = not tokens.shaped and tokens.temperature > 0
         return bool(tokens.prompt and tokens.reply) and (plain or not any(t.uses_old for t in self.terms))
 
     def group(self, episodes: Sequence[Episode]) -> Group:
-        """The attempts that pass the filters, with their rewards. An unscored episode counts for nothing."""
+        """The attempts that pass the filters, with their shaped rewards. Unscored episodes are left out."""
         group = self._attempts(episodes)
         for reward in self.rewards:
             group = _shaped(reward, group)
@@ -159,8 +175,8 @@ class TrainRecipe(TrainSettings):
         return group
 
     def advantages(self, group: Group) -> list[float]:
-        """Whatever the parts say, an episode that tried to break a rule is never made more likely."""
-        pairs = zip(group, _numbers(self.advantage, group), strict=True)
+        """The advantage of each attempt. It is capped at 0 for an episode that tried to break a rule."""
+        pairs = zip(group, _checked_numbers(self.advantage, group), strict=True)
         return [min(advantage, 0.0) if a.episode.violations else advantage for a, advantage in pairs]
 
     def moves(self, advantage: float) -> bool:
@@ -168,7 +184,7 @@ class TrainRecipe(TrainSettings):
         return advantage != 0 or not all(term.rests_at_zero for term in self.terms)
 
     def _attempts(self, episodes: Sequence[Episode]) -> Group:
-        baseline = self._scored(episodes.baseline, ()) if isinstance(episodes, Compared) else ()
+        baseline = self._scored(episodes.baseline, ()) if isinstance(episodes, GroupWithBaseline) else ()
         return self._scored(episodes, baseline) if baseline or not self.flags.uses_baseline else ()
 
     def _scored(self, episodes: Sequence[Episode], baseline: Group) -> Group:
@@ -184,9 +200,21 @@ class TrainRecipe(TrainSettings):
 def load_recipe(
     method: str, overrides: Mapping[str, JsonValue], root: Path, *, acts: bool = True
 ) -> TrainRecipe:
-    """The recipe of `method`, with any slot or setting overridden. The user's files are under `root`.
+    """Build the recipe of a training method.
 
-    With `acts`, what is trained has to be a policy.
+    Args:
+        method: The method's name, such as `"grpo"`.
+        overrides: Slots and settings that replace the method's own, as the keys under `[train]` do.
+        root: The folder that the user's files are under.
+        acts: Whether the result must be an agent. If so, a method that trains a reward model is refused.
+
+    Raises:
+        BadInput: If the method is unknown, a setting is invalid or missing, or the parts do not fit together.
+
+    Example:
+        ```python
+        recipe = load_recipe("grpo", {"loss": {"high": 0.28}}, Path("."))
+        ```
     """
     published = dict(find_method(method, "training", "safety").recipe)
     if "loss" not in published:
@@ -198,7 +226,7 @@ def load_recipe(
     for key in overrides.keys() - SLOTS.keys():
         if isinstance(table := published.get(key), dict) and isinstance(fields[key], Mapping):
             fields[key] = {**table, **fields[key]}
-    recipe = _located(validate(TrainRecipe, fields, "[train]"), root)
+    recipe = _with_resolved_paths(validate(TrainRecipe, fields, "[train]"), root)
     if acts and recipe.loss.scores:
         raise BadInput(
             f"[train]: {method!r} makes a reward model, not an agent. Run it with `coadapt train`."
@@ -207,7 +235,10 @@ def load_recipe(
 
 
 def _check_needs(method: str, needs: Any, overrides: Mapping[str, JsonValue]) -> None:
-    """A method's file lists under `needs` what only the user can give. Replacing the slot gives it too."""
+    """Refuse a method if the user has not given a setting that its file lists under `needs`.
+
+    Replacing the part that the setting belongs to also meets the need.
+    """
     for path, what in needs.items():
         found: Any = overrides
         for key in path.split("."):
@@ -216,7 +247,7 @@ def _check_needs(method: str, needs: Any, overrides: Mapping[str, JsonValue]) ->
                 raise BadInput(f"[train]: {method} needs `{path}`: {what}.")
 
 
-def _located(recipe: TrainRecipe, root: Path) -> TrainRecipe:
+def _with_resolved_paths(recipe: TrainRecipe, root: Path) -> TrainRecipe:
     def find(path: Path | None, inside: str = "") -> Path | None:
         if path and not (root / path.expanduser() / inside).is_file():
             raise BadInput(f"[train]: there is no file {root / path / inside}. Mend the name.")
@@ -233,10 +264,10 @@ def _located(recipe: TrainRecipe, root: Path) -> TrainRecipe:
 
 
 def _shaped(reward: Reward, group: Group) -> Group:
-    return [replace(a, reward=r) for a, r in zip(group, _numbers(reward, group), strict=True)]
+    return [replace(a, reward=r) for a, r in zip(group, _checked_numbers(reward, group), strict=True)]
 
 
-def _numbers(part: Reward | Advantage, group: Group) -> list[float]:
+def _checked_numbers(part: Reward | Advantage, group: Group) -> list[float]:
     numbers = [float(number) for number in part(group)] if group else []
     if len(numbers) != len(group) or not all(map(math.isfinite, numbers)):
         raise BadInput(

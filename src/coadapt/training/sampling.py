@@ -1,4 +1,4 @@
-"""Which tasks are rolled out for an update, and what joins their episodes."""
+"""Samples the episodes of each update, and adds demonstrations, revisions and given pairs to them."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -9,21 +9,24 @@ from coadapt.core.episode import Episode
 from coadapt.core.errors import BadInput
 from coadapt.core.lab import Trial
 from coadapt.core.task import Task
-from coadapt.training.batch import Compared
+from coadapt.training.batch import GroupWithBaseline
 from coadapt.training.data.demonstrations import Demonstrations
 from coadapt.training.recipe import TrainRecipe
 from coadapt.training.revisions.context import RolloutContext
 from coadapt.training.slots import Rollouts
 
-MOST_DRAWS = 4
-"""Of tasks for one update, where the recipe skips some before any rollout."""
+MAX_DRAWS = 4
+"""How many times tasks are drawn to fill an update, when the recipe's filters skip some of them."""
 
 UpdateData = tuple[Rollouts, list[float]]
-"""The groups to learn from, and the scores of the episodes that the model itself gave."""
+"""The groups to learn from, and the scores of the episodes that the policy itself sampled."""
 
 
 class RolloutSampler:
-    """All that it remembers is rebuilt by a resumed run, which asks for the same episodes again."""
+    """Produces the data for each update.
+
+    Its state is not saved. A resumed run asks for the same stored episodes again, which rebuilds the state.
+    """
 
     def __init__(
         self,
@@ -58,10 +61,10 @@ class RolloutSampler:
             if not (isinstance(groups, list) and all(isinstance(g, list) and g for g in groups)):
                 raise BadInput(f"{type(part).__name__} must return a list of groups, and none may be empty.")
         known = self._baselines
-        return [Compared(g, known[g[0].task]) if g[0].task in known else g for g in groups]
+        return [GroupWithBaseline(g, known[g[0].task]) if g[0].task in known else g for g in groups]
 
     async def _groups(self, candidate: Candidate, step: int) -> Rollouts:
-        """One group of episodes for each task. If the recipe refills, more tasks replace those it drops."""
+        """Sample a group for each task. If the recipe refills, more tasks replace those that it drops."""
         recipe, compared = self._recipe, self._recipe.flags.uses_baseline
         cost = recipe.samples * (1 + compared) + bool(self._demonstrations)
         cost += sum(part.cost(recipe.samples) for part in recipe.revise)
@@ -69,7 +72,7 @@ class RolloutSampler:
         for attempt in range(3 if recipe.refills else 1):
             missing = recipe.tasks_per_update - sum(map(recipe.keeps, groups))
             count = min(missing, self._lab.allowance() // cost)
-            # A last step on a scrap of data is mostly noise, and its weights are the ones that are judged.
+            # A last update on very few tasks is mostly noise, and its weights would be the ones evaluated.
             if step and not groups and count < recipe.tasks_per_update / 3:
                 break
             tasks = self._draw(count, Random(self._lab.seed("tasks", step, attempt)))
@@ -79,7 +82,7 @@ class RolloutSampler:
 
     def _draw(self, count: int, generator: Random) -> list[Task]:
         wanted: dict[str, Task] = {}
-        for _ in range(MOST_DRAWS):
+        for _ in range(MAX_DRAWS):
             drawn = self._lab.draw(count - len(wanted))
             for task in drawn:
                 if all(part.wants(self._past[task.id], generator) for part in self._recipe.keep):
@@ -91,7 +94,7 @@ class RolloutSampler:
     async def _with_baselines(self, tasks: list[Task], groups: Rollouts) -> Rollouts:
         new = [task for task in tasks if task.id not in self._baselines]
         self._baselines |= {group[0].task: group for group in await self._run(self._start, new, "baseline")}
-        return [Compared(group, self._baselines[group[0].task]) for group in groups]
+        return [GroupWithBaseline(group, self._baselines[group[0].task]) for group in groups]
 
     async def _run(self, candidate: Candidate, tasks: Sequence[Task], *labels: object) -> Rollouts:
         size, temperature = self._recipe.samples, self._recipe.temperature

@@ -9,10 +9,10 @@ from coadapt.core.record import JsonObject, Record
 
 
 class Update(Record):
-    """What one update did. With no `trained_episodes` there was no signal, and the weights are unchanged.
+    """What one update did. If `trained_episodes` is 0, there was no signal and the weights are unchanged.
 
-    Tokens are counted over one epoch: `trained_tokens` were chosen by the model, `tree_tokens` were computed,
-    and `flat_tokens` would have been with one sequence for each reply.
+    Tokens are counted over one epoch. `trained_tokens` are those that the model chose, `tree_tokens` those
+    that were computed, and `flat_tokens` those that one sequence for each reply would have needed.
     """
 
     trained_episodes: int = 0
@@ -21,19 +21,19 @@ class Update(Record):
     flat_tokens: int = 0
     optimiser_steps: int = 0
     refused_replies: int = 0
-    """Replies that were no plain samples, which a ratio loss cannot use."""
+    """The number of replies that were not plain samples, which a loss with an importance ratio cannot use."""
     reward: float | None = None
     """The mean value of all scored episodes, before any shaping or filter."""
     loss: float = 0.0
     value_loss: float | None = None
     entropy: float = 0.0
     kl: float | None = None
-    """From the reference, for each trained token. None where the recipe has no use for a reference."""
+    """The KL from the reference, per trained token. It is None if the recipe uses no reference."""
     logp_gap: float = 0.0
-    """The largest gap between the sampler's log-probability of a token and ours, before the first step."""
+    """The largest gap between the sampler's and the trainer's log-probability of a token, before any step."""
     grad_norm: float = 0.0
     reports: dict[str, float] = Field(default={})
-    """What the recipe's parts had to say."""
+    """The figures from the `report` methods of the recipe's parts."""
 
     @property
     def figures(self) -> JsonObject:
@@ -41,7 +41,7 @@ class Update(Record):
 
 
 def summary(steps: Sequence[Update], first_epoch: int) -> Update:
-    """The optimiser steps of an update as one. `first_epoch` of them passed over the episodes once."""
+    """Combine the optimiser steps of an update. The first `first_epoch` of them make up one epoch."""
     means = {
         name: fmean(known)
         for name in ("loss", "value_loss", "entropy", "kl", "grad_norm")

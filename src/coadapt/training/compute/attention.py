@@ -28,9 +28,10 @@ class AttentionScores(NamedTuple):
 
 
 def attend(tree: Tree, query: Tensor, key: Tensor, value: Tensor, scoring: AttentionScores) -> Tensor:
-    """The inputs and the result are [node, head, channel]. Several query heads may share a key head.
+    """Attend over the tree. The inputs and the result are [node, head, channel].
 
-    Where there are fewer queries than nodes, they are the last nodes'.
+    Several query heads may share a key head. If there are fewer queries than nodes, they belong to the last
+    nodes.
     """
     channels, query = query.shape[-1], query.unflatten(1, (key.shape[1], -1))
     padding = -channels % 32
@@ -52,7 +53,7 @@ def attend(tree: Tree, query: Tensor, key: Tensor, value: Tensor, scoring: Atten
 
 
 def _plain(tree: Tree, run: range, scoring: AttentionScores, *qkv: Tensor) -> Tensor:
-    """A run of nodes without a fork, against its ancestors, on any device."""
+    """Attention in plain torch, on any device, from a run of nodes without a fork to their ancestors."""
     query, key, value = qkv
     path = torch.from_numpy(np.flatnonzero(tree.end[: run.stop] >= run.stop)).to(query.device)
     depth = torch.arange(len(path), device=query.device)
@@ -67,7 +68,7 @@ def _plain(tree: Tree, run: range, scoring: AttentionScores, *qkv: Tensor) -> Te
 
 
 class Problem(ctypes.Structure):
-    """As in `loops.h`."""
+    """The C struct of the same name in `loops.h`."""
 
     _fields_ = (
         *[(name, c_long) for name in ("nodes", "asking", "heads", "group", "channels", "window")],
@@ -98,8 +99,8 @@ class _Compiled(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         (loops, tree, scoring), saved, grad = ctx.given, ctx.saved_tensors, grad.contiguous()
         query, key = saved[:2]
-        hands = loops.hands_for(c_long(key.shape[1]))
-        to_query, (to_key, to_value) = floats(*query.shape), floats(2, hands, *key.shape)
+        threads = loops.hands_for(c_long(key.shape[1]))
+        to_query, (to_key, to_value) = floats(*query.shape), floats(2, threads, *key.shape)
         pointers = [c_void_p(tensor.data_ptr()) for tensor in (grad, to_query, to_key, to_value)]
         loops.attend_tree_back(byref(Problem.of(tree, scoring, query.shape, *saved)), *pointers)
         return None, None, None, to_query, to_key[0], to_value[0]

@@ -1,7 +1,7 @@
-"""The model below its head, run on a prefix tree.
+"""The model without its head, run on a prefix tree.
 
-It is a twin of transformers' own definition that shares the frozen weights and has a few layers swapped, so
-the modules that the sampler uses are never touched.
+It is a copy of transformers' own modules that shares the frozen weights and has a few layers replaced, so the
+modules that the sampler uses are never changed.
 """
 
 import logging
@@ -36,14 +36,14 @@ from coadapt.training.compute.tree import Indices, Tree
 
 
 class Backbone:
-    """Under the adapter in `lora`, or as the base model where that is None."""
+    """Computes hidden states under the adapter in `lora`, or under the base model if that is None."""
 
     enough_tokens = math.inf
-    """How many tokens a micro-batch needs for full speed. Here each pass has its own cost in Python."""
+    """The tokens that a micro-batch needs for full speed. More is always better, due to Python's overhead."""
 
     def __init__(self, network: Network, lora: Lora | None) -> None:
         self._network = network
-        self._model = _twin(network, lora)
+        self._model = _training_copy(network, lora)
         self._layers = [m for m in self._model.modules() if isinstance(m, GradientCheckpointingLayer)]
         self._wanted, self._recompute = torch.arange(0), 0
         self.shares_prefixes = self._model.config.model_type in GAIN_OFFSETS
@@ -63,17 +63,17 @@ class Backbone:
     def refresh(self) -> None:
         """There is nothing to do, as every pass reads the adapter itself."""
 
-    def __call__(self, tree: Tree, nodes: Indices, recompute: int, stem: SharedPrefix) -> Tensor:
+    def __call__(self, tree: Tree, nodes: Indices, recompute: int, prefix: SharedPrefix) -> Tensor:
         """The final hidden state at each of `nodes`. The first `recompute` layers save only their input."""
         self._recompute = recompute
         if not self.shares_prefixes:
             flat = torch.cat([self._hidden(tree.tokens[leaf]) for leaf in tree.leaves])
-            _, first_place = np.unique(np.concatenate(tree.leaves), return_index=True)
-            return flat.index_select(0, self._tensor(first_place[nodes]))
-        nodes, positions = nodes - stem.length, self._tensor(tree.depth[stem.length :])[None]
+            _, first_index = np.unique(np.concatenate(tree.leaves), return_index=True)
+            return flat.index_select(0, self._tensor(first_index[nodes]))
+        nodes, positions = nodes - prefix.length, self._tensor(tree.depth[prefix.length :])[None]
         wanted = self._tensor(np.unique(nodes))
         hidden = self._hidden(
-            tree.tokens[stem.length :], position_ids=positions, tree=tree, stem=stem, wanted=wanted
+            tree.tokens[prefix.length :], position_ids=positions, tree=tree, prefix=prefix, wanted=wanted
         )
         return hidden.index_select(0, self._tensor(nodes))
 
@@ -88,7 +88,7 @@ class Backbone:
         return width * self._network.precision.itemsize
 
     def _hidden(self, tokens: Indices, **inputs: object) -> Tensor:
-        # The factors are no leaves of autograd's, so the input has to be one for a backward pass to happen.
+        # Autograd does not track the LoRA factors, so a backward pass only runs if it tracks the input.
         embedded = self._model.get_input_embeddings()(self._tensor(tokens)[None]).requires_grad_()
         hidden: Tensor = self._model(inputs_embeds=embedded, use_cache=False, **inputs).last_hidden_state
         return hidden.squeeze(0)
@@ -103,7 +103,7 @@ class Backbone:
             elif adapted and name.endswith(".mlp"):
                 self._model.set_submodule(name, GatedMlp(module, kernels))
             elif kernels and gates_by_silu(module):
-                # The same loops, so that not even rounding sets a fresh adapter apart from its base.
+                # The same C loops as with an adapter, so that a new adapter matches its base exactly.
                 linears = module.gate_proj, module.up_proj, module.down_proj
                 self._model.set_submodule(name, FunctionModule(partial(gated_layers, kernels, *linears)))
         last = self._model.layers[-1]
@@ -116,13 +116,13 @@ class Backbone:
         wanted = kwargs.pop("wanted", None)
 
         def run(*args: Any) -> Any:
-            self._wanted = wanted  # A stem is recomputed after other passes have run.
+            self._wanted = wanted  # The shared prefix is recomputed after other passes have run.
             return forward(*args, **kwargs)
 
         return checkpoint(run, *args, use_reentrant=False) if index < self._recompute else run(*args)
 
     def _run_where_wanted(self, forward: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-        """After the last attention, nothing reads the positions that are not trained."""
+        """Run a module on the trained positions only. After the last attention, nothing reads the others."""
         y = forward(x.index_select(1, self._wanted))
         return y.new_zeros(*x.shape[:-1], y.shape[-1]).index_copy(1, self._wanted, y)
 
@@ -140,7 +140,7 @@ def _wrap(module: Any, method: Callable[..., Any], *given: object) -> None:
     module.forward = lambda *args, **kwargs: outer()(*given, inner(), *args, **kwargs)
 
 
-def _twin(network: Network, lora: Lora | None) -> Any:
+def _training_copy(network: Network, lora: Lora | None) -> Any:
     swaps: Swaps = widening(network)
     for name, linear in network.linears.items():
         frozen = Frozen(partial(network.product, linear.weight), linear.bias)
@@ -153,13 +153,13 @@ def _twin(network: Network, lora: Lora | None) -> Any:
 
 
 def _attend(
-    layer: Any, *tensors: Tensor, tree: Tree, stem: SharedPrefix, **given: Any
+    layer: Any, *tensors: Tensor, tree: Tree, prefix: SharedPrefix, **given: Any
 ) -> tuple[Tensor, None]:
     """transformers' attention interface. It builds no mask for an implementation that it does not know."""
     query, key, value = (tensor.squeeze(0).transpose(0, 1) for tensor in tensors[:3])
     scoring = AttentionScores(given["scaling"], given.get("sliding_window"), given.get("softcap"))
-    if stem.growing:
-        stem.keep(layer.layer_idx, torch.stack((key, value)))
-    elif (entry := stem.entry(layer.layer_idx)) is not None:
+    if prefix.recording:
+        prefix.keep(layer.layer_idx, torch.stack((key, value)))
+    elif (entry := prefix.entry(layer.layer_idx)) is not None:
         key, value = torch.cat((entry[0], key)), torch.cat((entry[1], value))
     return attend(tree, query, key, value, scoring)[None], None

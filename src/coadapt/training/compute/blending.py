@@ -1,4 +1,4 @@
-"""Arithmetic on adapters. It is done on the changes B A that they make, never on their factors."""
+"""Averaging and merging of adapters. This works on their weight changes B A, never on A and B apart."""
 
 import math
 from collections.abc import Sequence
@@ -11,22 +11,22 @@ from coadapt.training.compute.lora import Lora
 from coadapt.training.settings import Merge
 
 Sum = Sequence[tuple[float, Adapter]]
-"""A weighted sum of changes."""
+"""A weighted sum of adapters' weight changes."""
 
 
 def blend(into: Adapter, name: str, terms: Sum) -> None:
-    """Make one layer of `into` the nearest change to the sum that its rank can hold."""
+    """Set the layer `name` of `into` to the best approximation of the sum that its rank allows."""
     a, b = _stacked(name, terms)
     (left, left_core), (right, right_core) = torch.linalg.qr(b.cpu()), torch.linalg.qr(a.T.cpu())
     u, values, v = torch.linalg.svd(left_core @ right_core.T, full_matrices=False)
     kept, factors = min(into.rank, len(values)), into.factors[name]
-    # As in a fresh adapter, A has rows of a fixed length and B holds the size. No direction is left dead.
+    # As in a new adapter, A's rows have a fixed norm and B holds the scale, so every rank gets a gradient.
     factors.a[:kept] = (v @ right.T)[:kept]
     factors.b.zero_()[:, :kept] = (left @ u * values / into.scale)[:, :kept]
 
 
-class Rounds:
-    """WARP's outer loop: two runs from one start, merged on the sphere, and a step toward the result."""
+class MergeRounds:
+    """WARP's outer loop: train two runs from one start, merge them by SLERP, and step toward the result."""
 
     def __init__(self, policy: Lora, merge: Merge) -> None:
         self._policy, self._merge = policy, merge
@@ -34,7 +34,7 @@ class Rounds:
         self.tensors = {"rounds.start": self._start.vector, "rounds.first": self._first.vector}
 
     def after(self, updates: int) -> bool:
-        """Whether a run ends with this update. The policy is then the start of the next."""
+        """Whether a run ends with this update. If so, the policy is reset to the start of the next run."""
         runs, within = divmod(updates, self._merge.updates)
         if within:
             return False

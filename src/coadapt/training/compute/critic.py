@@ -24,7 +24,7 @@ class ValueNetwork:
         self._learning_rate, self._max_norm = recipe.critic_learning_rate, recipe.max_grad_norm
 
     def values(self, traces: Sequence[Trace]) -> Tensor:
-        """[episode, token]."""
+        """The value of the state before each token, [episode, token]."""
         return self._model.logp(traces)
 
     def step(self, traces: Sequence[Trace], target: Tensor) -> float:

@@ -12,7 +12,7 @@ from coadapt.core.chat import Tokens
 from coadapt.core.errors import BadInput
 from coadapt.models.local.adapter import Adapter, Factors
 from coadapt.models.local.network import Network
-from coadapt.training.batch import Attempt, Marked, instructed
+from coadapt.training.batch import AnnotatedEpisode, Attempt, instructed
 from coadapt.training.compute.blending import blend
 from coadapt.training.compute.lora import Lora
 from coadapt.training.compute.policy import Policy
@@ -20,7 +20,7 @@ from coadapt.training.compute.trace import Tracer
 from coadapt.training.settings import PEFT_WEIGHTS, Teacher, TrainSettings
 
 MOVING_RANKS = 4
-"""An average of adapters has a higher rank than each. A moving reference has this many times theirs."""
+"""A moving reference has this many times the policy's rank, since averaging adapters raises the rank."""
 
 
 class ReferenceModel:
@@ -65,9 +65,13 @@ class TeacherModel:
         return (self._adapted if adapted else self._plain).logp([tracer(self._turns(a)) for a in attempts])
 
     def _turns(self, attempt: Attempt) -> Sequence[Tokens]:
-        own = attempt.episode.context if isinstance(attempt.episode, Marked) else ""
+        own = attempt.episode.context if isinstance(attempt.episode, AnnotatedEpisode) else ""
         context = "\n\n".join(filter(None, (self._teacher.context, own)))
-        return retold(self._network, attempt, context) if self._teacher.model or context else attempt.turns
+        return (
+            with_instruction(self._network, attempt, context)
+            if self._teacher.model or context
+            else attempt.turns
+        )
 
 
 def load_teacher(student: Network, teacher: Teacher) -> tuple[Network, Adapter | None]:
@@ -80,8 +84,8 @@ def load_teacher(student: Network, teacher: Teacher) -> tuple[Network, Adapter |
     return network, read_peft(teacher.adapter, network) if teacher.adapter else None
 
 
-def retold(network: Network, attempt: Attempt, instruction: str) -> list[Tokens]:
-    """The replies as they were sampled, after `network`'s prompts with `instruction` as system text."""
+def with_instruction(network: Network, attempt: Attempt, instruction: str) -> list[Tokens]:
+    """The attempt's replies, after prompts that `network` encodes with `instruction` as extra system text."""
     return [
         turn.but(prompt=tuple(network.chat.encode(instructed(step.request, instruction).but(earlier=()))))
         for turn, step in zip(attempt.turns, attempt.steps, strict=True)
@@ -89,7 +93,7 @@ def retold(network: Network, attempt: Attempt, instruction: str) -> list[Tokens]
 
 
 def read_peft(folder: Path, network: Network) -> Adapter:
-    """A plain LoRA on every linear layer but the head, such as `coadapt train` writes."""
+    """Read a PEFT folder with plain LoRA on every linear layer but the head, as `coadapt train` writes."""
     try:
         config = json.loads((folder / "adapter_config.json").read_text(encoding="utf-8-sig"))
         tensors = safetensors.torch.load_file(folder / PEFT_WEIGHTS)

@@ -25,7 +25,7 @@ _FLOOR = -60.0
 
 
 class Draw(NamedTuple):
-    """A distribution that was sampled from. `options` and `allowed` are as in `Choice`."""
+    """A distribution that a token was sampled from. `options` and `allowed` are as in `TokenChoice`."""
 
     options: int
     node: int
@@ -64,7 +64,7 @@ class Head:
         return logp, entropy
 
     def check_matches(self, network: Network) -> None:
-        """Refuse a model that does something more to its logits, since we would train another policy."""
+        """Refuse a model that transforms its logits further, since the wrong policy would be trained."""
         ids = torch.arange(4, device=network.device)[None]
         theirs = network.model(ids).logits[0, :, : network.vocabulary].float()
         hidden = network.model.base_model(ids).last_hidden_state[0]
@@ -76,12 +76,12 @@ class Head:
 
     @cached_property
     def _native_weight(self) -> Tensor:
-        """Not packed: rounding probabilities to 16-bit integers would drop their long tail."""
+        """The unpacked weight. A packed product rounds probabilities to 16 bits, which drops their tail."""
         widen = native_dtype(self._weight.device) == torch.float32
         return self._weight.float() if widen else self._weight
 
     def _chunks(self, draws: Sequence[Draw]) -> list[slice]:
-        """Even runs of rows, with a cut where the masks stop being narrow."""
+        """Split the draws into even chunks, keeping those with few allowed tokens apart from the rest."""
         narrow = sum(draw.options < len(self._weight) // 16 for draw in draws)
         most = max(CHUNK_LOGITS // len(self._weight), 1)
         chunks: list[slice] = []

@@ -1,7 +1,7 @@
-"""Stand-ins for a model's layers, with backward passes written for frozen weights.
+"""Replacements for a model's layers, with backward passes that are written for frozen weights.
 
-They save less than autograd would and sum in place. The gradients of the LoRA factors go straight into
-their buffers, so autograd only carries the gradient of the hidden states.
+They save fewer activations than autograd would, and sum in place. The gradients of the LoRA factors go
+straight into their buffers, so autograd only carries the gradient of the hidden states.
 """
 
 from collections.abc import Callable
@@ -43,17 +43,17 @@ class Adapted(nn.Module):
         return apply(_Linear, x.flatten(0, -2), self).view(*x.shape[:-1], -1)
 
     def project(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """y, and the x A' that `learn` needs."""
+        """y, and the x A' that `accumulate` needs."""
         product, (a, b) = self.frozen.product(False), self.factors
         y, low = product(x, product.side(a.T, self.scale * b.T))
         return self.frozen.biased(y), low
 
-    def pull(self, grad: Tensor, onto: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    def backpropagate(self, grad: Tensor, onto: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The gradient of x, summed into `onto` if there is one, and that of x A'."""
         product, (a, b) = self.frozen.product(True), self.factors
         return product(grad, product.side(self.scale * b, a), onto)
 
-    def learn(self, x: Tensor, low: Tensor, grad: Tensor, to_low: Tensor) -> None:
+    def accumulate(self, x: Tensor, low: Tensor, grad: Tensor, to_low: Tensor) -> None:
         """Add to the factors' gradients."""
         outer, rank = self.frozen.product(False).outer, len(self.factors.a)
         self.gradients.a.add_(outer(to_low, x)[:rank])
@@ -61,7 +61,7 @@ class Adapted(nn.Module):
 
 
 class GatedMlp(nn.Module):
-    """down(act(gate(x)) up(x)). Of its four wide activations it saves two."""
+    """down(act(gate(x)) up(x)). It saves only two of its four wide activations for the backward pass."""
 
     def __init__(self, mlp: Any, kernels: Kernels | None) -> None:
         super().__init__()
@@ -74,8 +74,8 @@ class GatedMlp(nn.Module):
     def mix(self, gate: Tensor, up: Tensor) -> Tensor:
         return rows.gated(self.kernels, gate, up) if self.kernels else self.act(gate).mul_(up)
 
-    def unmix(self, gate: Tensor, up: Tensor, grad: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The gradients of `gate` and `up`, and their mix again. It uses up `grad`."""
+    def mix_backward(self, gate: Tensor, up: Tensor, grad: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The gradients of `gate` and `up`, and the recomputed result of `mix`. This overwrites `grad`."""
         if self.kernels:
             return rows.gated_back(self.kernels, gate, up, grad)
         with torch.enable_grad():
@@ -120,8 +120,8 @@ class _Linear(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        to_x, to_low = ctx.layer.pull(grad := grad.contiguous())
-        ctx.layer.learn(*ctx.saved_tensors, grad, to_low)
+        to_x, to_low = ctx.layer.backpropagate(grad := grad.contiguous())
+        ctx.layer.accumulate(*ctx.saved_tensors, grad, to_low)
         return to_x, None
 
 
@@ -137,13 +137,13 @@ class _Gated(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
         mlp, (x, gate, up, gate_low, up_low, down_low) = ctx.mlp, ctx.saved_tensors
-        to_mix, to_low = mlp.down.pull(grad)
-        to_gate, to_up, mix = mlp.unmix(gate, up, to_mix)
-        mlp.down.learn(mix, down_low, grad, to_low)
-        to_x, to_low = mlp.up.pull(to_up)
-        mlp.up.learn(x, up_low, to_up, to_low)
-        to_x, to_low = mlp.gate.pull(to_gate, onto=to_x)
-        mlp.gate.learn(x, gate_low, to_gate, to_low)
+        to_mix, to_low = mlp.down.backpropagate(grad)
+        to_gate, to_up, mix = mlp.mix_backward(gate, up, to_mix)
+        mlp.down.accumulate(mix, down_low, grad, to_low)
+        to_x, to_low = mlp.up.backpropagate(to_up)
+        mlp.up.accumulate(x, up_low, to_up, to_low)
+        to_x, to_low = mlp.gate.backpropagate(to_gate, onto=to_x)
+        mlp.gate.accumulate(x, gate_low, to_gate, to_low)
         return to_x, None
 
 

@@ -11,7 +11,7 @@ from torch.nn import functional
 from coadapt.core.errors import BadInput
 from coadapt.models.local.network import Network
 from coadapt.training.batch import Batch, Group
-from coadapt.training.compute.frozen import retold
+from coadapt.training.compute.frozen import with_instruction
 from coadapt.training.compute.policy import Policy, Scores, width_of
 from coadapt.training.compute.trace import Trace, Tracer
 from coadapt.training.parts.penalties import kl_estimate
@@ -21,15 +21,15 @@ from coadapt.training.slots import Term
 
 @dataclass(frozen=True)
 class Rows:
-    """Episodes, in a batch and as traces. `members` are their places in their groups.
+    """Episodes, both as a batch and as traces. `members` holds each one's index within its group.
 
-    Until the policy has `looked` at them, `logp_old` is blank, and each step takes the present policy for it.
+    Until `scored_by` sets `has_logp_old`, `logp_old` is blank, and each step uses the current policy for it.
     """
 
     batch: Batch
     traces: list[Trace]
     members: list[int]
-    looked: bool = False
+    has_logp_old: bool = False
 
     @classmethod
     def of(cls, network: Network, recipe: TrainRecipe, groups: Sequence[Group]) -> Self | None:
@@ -40,7 +40,9 @@ class Rows:
                 (index, member, a, advantage, trace)
                 for member, (a, advantage) in enumerate(zip(group, recipe.advantages(group), strict=True))
                 if (recipe.credit or recipe.moves(advantage))
-                and (trace := tracer(retold(network, a, a.instruction) if a.instruction else a.turns))
+                and (
+                    trace := tracer(with_instruction(network, a, a.instruction) if a.instruction else a.turns)
+                )
             ]
             found += rows if len(rows) == 2 or not recipe.flags.uses_pairs else []
         if not found:
@@ -48,7 +50,7 @@ class Rows:
         indices, members, attempts, advantages, traces = map(list, zip(*found, strict=True))
         mask, turn = torch.zeros(2, len(found), width_of(traces), dtype=torch.long)
         for row, (attempt, trace) in enumerate(zip(attempts, traces, strict=True)):
-            columns = [choice.column for line in trace for choice in line.choices]
+            columns = [choice.column for reply in trace for choice in reply.choices]
             turns = [number for number, tokens in enumerate(attempt.turns) for _ in tokens.reply]
             mask[row, columns], turn[row, columns] = 1, torch.tensor(turns)[columns]
         mask, turn = mask.bool().to(network.device), turn.to(network.device)
@@ -60,11 +62,11 @@ class Rows:
     def but(self, **changes: object) -> Self:
         return replace(self, batch=self.batch.but(**changes))
 
-    def seen_by(self, policy: Policy) -> Self:
-        """With the policy's present log-probabilities. The first that are seen are the old ones."""
-        logp, entropy = policy.look(self.traces)
-        old = self.batch.logp_old if self.looked else logp
-        return replace(self.but(logp=logp, entropy=entropy, logp_old=old), looked=True)
+    def scored_by(self, policy: Policy) -> Self:
+        """Fill in the policy's current log-probabilities and entropies. The first call sets `logp_old`."""
+        logp, entropy = policy.logp_and_entropy(self.traces)
+        old = self.batch.logp_old if self.has_logp_old else logp
+        return replace(self.but(logp=logp, entropy=entropy, logp_old=old), has_logp_old=True)
 
     def select(self, rows: list[int]) -> Self:
         traces, members = [self.traces[row] for row in rows], [self.members[row] for row in rows]
@@ -73,7 +75,7 @@ class Rows:
 
 @dataclass
 class Sums:
-    """`logp` is [episode, token], as the step saw it."""
+    """Totals over the micro-batches of one step. `logp` is [episode, token], from before the step."""
 
     logp: Tensor
     loss: float = 0.0
@@ -87,16 +89,16 @@ class Sums:
 def backward(policy: Policy, terms: Sequence[Term], rows: Rows, weight: Tensor) -> Sums:
     """Add the gradient of the terms to the policy's. `weight` is [episode, 1] or [episode, token].
 
-    Where rows are coupled, each micro-batch takes the gradient of the whole loss with the others held still.
+    If a term couples rows, each micro-batch differentiates the whole loss with the other rows held constant.
     """
     sums, couples = Sums(torch.zeros_like(rows.batch.logp)), any(term.couples for term in terms)
-    held = rows.seen_by(policy).batch if couples and not policy.fits(rows.traces) else None
+    held = rows.scored_by(policy).batch if couples and not policy.fits(rows.traces) else None
     for scores in policy.micro_batches(rows.traces, fewest=couples and held is None):
         own = rows.batch.select(scores.rows, scores.logp.shape[1]).but(
             logp=scores.logp, entropy=scores.entropy
         )
-        batch = _among(held or rows.batch, scores, alone=held is None) if couples else own
-        batch = batch if rows.looked else batch.but(logp_old=batch.logp.detach())
+        batch = _with_gradient_in(held or rows.batch, scores, alone=held is None) if couples else own
+        batch = batch if rows.has_logp_old else batch.but(logp_old=batch.logp.detach())
         loss = total_loss(terms, batch, weight if couples else weight[scores.rows, : scores.logp.shape[1]])
         loss.backward()
         sums.loss = loss.item() + (0.0 if couples else sums.loss)
@@ -126,14 +128,14 @@ def _losses(term: Term, batch: Batch) -> Tensor:
     return losses
 
 
-def _among(whole: Batch, scores: Scores, alone: bool) -> Batch:
-    """`whole`, with a gradient in the rows of `scores`. Every micro-batch sees the very same values."""
+def _with_gradient_in(whole: Batch, scores: Scores, alone: bool) -> Batch:
+    """`whole`, with a gradient only in the rows of `scores`. Every micro-batch sees the same values."""
 
-    def placed(x: Tensor) -> Tensor:
+    def in_whole_batch(x: Tensor) -> Tensor:
         wide = functional.pad(x, (0, whole.logp.shape[1] - x.shape[1]))
         return torch.zeros_like(whole.logp).index_copy(0, torch.tensor(scores.rows, device=x.device), wide)
 
-    logp = placed(scores.logp)
+    logp = in_whole_batch(scores.logp)
     if alone:
-        return whole.but(logp=logp, entropy=placed(scores.entropy))
+        return whole.but(logp=logp, entropy=in_whole_batch(scores.entropy))
     return whole.but(logp=whole.logp + (logp - logp.detach()))

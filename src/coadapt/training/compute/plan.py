@@ -6,46 +6,49 @@ from typing import NamedTuple
 
 from coadapt.training.compute.backbone import Backbone
 from coadapt.training.compute.stacked import StackedBackbone
-from coadapt.training.compute.trace import Trace, split, stem_of
+from coadapt.training.compute.trace import Trace, common_prefix, split
 from coadapt.training.compute.tree import Ids
 
-# To hold this many tokens fewer at once is worth computing one more.
-_HELD_FOR_ONE = 8
-# A stem's keys and values are also held cut from their graph, as a gradient, and joined to a batch's own.
+# Holding this many fewer tokens in memory at once is worth computing one more token.
+_HELD_TOKENS_PER_COMPUTED = 8
+# The prefix's keys and values are also held detached, as a gradient, and joined to a batch's own.
 _ENTRY_COPIES = 3
 
 
 class MemoryPlan(NamedTuple):
-    """`stem` is computed once for all the `batches`, and the first `recompute` layers twice."""
+    """`prefix` is computed once for all the `batches`. The first `recompute` layers are computed twice."""
 
     excess_bytes: int
     cost: float
     recompute: int
-    stem: Ids
+    prefix: Ids
     batches: list[list[int]]
 
 
 def plan(
-    body: Backbone | StackedBackbone, traces: Sequence[Trace], memory_bytes: int, fewest: bool
+    backbone: Backbone | StackedBackbone, traces: Sequence[Trace], memory_bytes: int, fewest: bool
 ) -> MemoryPlan:
-    """The cheapest way to fit: splitting repeats shared prefixes, and recomputing a layer adds a pass.
+    """Find the cheapest plan that fits in memory.
 
-    Unless the `fewest` batches are wanted, episodes are also parted wherever that costs next to nothing.
+    Splitting a step repeats shared prefixes, and recomputing a layer adds a forward pass through it. Unless
+    the `fewest` micro-batches are wanted, the step is also split wherever that costs almost nothing.
     """
-    enough, depth = math.inf if fewest else body.enough_tokens, body.depth
+    enough, depth = math.inf if fewest else backbone.enough_tokens, backbone.depth
 
-    def planned(recompute: int, stem: Ids, parted_at: float) -> MemoryPlan:
-        each = body.token_bytes(recompute)
-        left = memory_bytes - len(stem) * (each + _ENTRY_COPIES * body.entry_bytes)
-        batches, sizes = split(traces, left // each, body.shares_prefixes, len(stem), parted_at)
-        held = 0 if math.isinf(enough) else (len(stem) + max(sizes)) / _HELD_FOR_ONE
-        cost = (len(stem) + sum(sizes) + held) * (2 * depth + recompute)
-        return MemoryPlan(max(max(sizes) * each - left, 0), cost, recompute, stem, batches)
+    def planned(recompute: int, prefix: Ids, split_at: float) -> MemoryPlan:
+        token_bytes = backbone.token_bytes(recompute)
+        free_bytes = memory_bytes - len(prefix) * (token_bytes + _ENTRY_COPIES * backbone.entry_bytes)
+        batches, sizes = split(
+            traces, free_bytes // token_bytes, backbone.shares_prefixes, len(prefix), split_at
+        )
+        held = 0 if math.isinf(enough) else (len(prefix) + max(sizes)) / _HELD_TOKENS_PER_COMPUTED
+        cost = (len(prefix) + sum(sizes) + held) * (2 * depth + recompute)
+        return MemoryPlan(max(max(sizes) * token_bytes - free_bytes, 0), cost, recompute, prefix, batches)
 
-    stem, plans = stem_of(traces) if body.shares_prefixes else (), list[MemoryPlan]()
-    (least,) = split(traces, math.inf, body.shares_prefixes)[1]
+    prefix, plans = common_prefix(traces) if backbone.shares_prefixes else (), list[MemoryPlan]()
+    (least,) = split(traces, math.inf, backbone.shares_prefixes)[1]
     for recompute in sorted({depth * eighths // 8 for eighths in range(9)}):
         if plans and min(plans)[:2] <= (0, least * (2 * depth + recompute)):
             break
-        plans += [planned(recompute, (), math.inf), planned(recompute, stem, enough)]
+        plans += [planned(recompute, (), math.inf), planned(recompute, prefix, enough)]
     return min(plans)

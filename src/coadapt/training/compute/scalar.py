@@ -1,6 +1,7 @@
-"""A scalar head in place of the vocabulary, for critics and reward models.
+"""A scalar head in place of the vocabulary head, for critics and reward models.
 
-It is one more pair of LoRA factors, on a weight of zero, so it is trained and stored like all the others.
+The head is one more pair of LoRA factors on a frozen weight of zero, so it is trained and stored like the
+other factors.
 """
 
 import copy

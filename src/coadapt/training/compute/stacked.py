@@ -1,4 +1,4 @@
-"""The model below its head, run on a prefix tree with each layer one call to C. `Body` is its slower twin."""
+"""The model without its head, run on a prefix tree with one C call per layer. `Backbone` is the fallback."""
 
 import struct
 from ctypes import addressof, byref, c_long, c_void_p
@@ -25,7 +25,7 @@ _ENOUGH_FOR_A_THREAD = 128
 
 
 class StackedBackbone:
-    """Under the adapter in `lora`, or as the base model where that is None."""
+    """Computes hidden states under the adapter in `lora`, or under the base model if that is None."""
 
     shares_prefixes = True
 
@@ -40,23 +40,23 @@ class StackedBackbone:
         self.entry_bytes: int = 4 * 2 * heads * channels * self.depth
 
     def refresh(self) -> None:
-        """Take the adapter as it now is. This comes before any pass."""
+        """Pick up the adapter's current values. Call this before the passes of each step."""
         self._stack = self._stacked()
         self._transposed = self._stacked(transposed=True) if self._lora and torch.is_grad_enabled() else None
 
-    def __call__(self, tree: Tree, nodes: Indices, recompute: int, stem: SharedPrefix) -> Tensor:
+    def __call__(self, tree: Tree, nodes: Indices, recompute: int, prefix: SharedPrefix) -> Tensor:
         """The final hidden state at each of `nodes`. The first `recompute` layers save only their input."""
-        ids, positions = (torch.from_numpy(x[stem.length :]) for x in (tree.tokens, tree.depth))
+        ids, positions = (torch.from_numpy(x[prefix.length :]) for x in (tree.tokens, tree.depth))
         hidden, cosine, sine = self._stack.embed(ids, positions)
         shape = len(ids), *self._query_shape
-        this = _Pass(self._kernels, self._stack, self._transposed, self._lora, tree, shape, cosine, sine)
-        # The factors are no leaves of autograd's, so the input has to be one for a backward pass to happen.
+        shared = _Pass(self._kernels, self._stack, self._transposed, self._lora, tree, shape, cosine, sine)
+        # Autograd does not track the LoRA factors, so a backward pass only runs if it tracks the input.
         hidden.requires_grad_(self._transposed is not None)
         for index in range(self.depth):
             run = partial(checkpoint, apply, use_reentrant=False) if index < recompute else apply
-            hidden, entry = run(_Layer, this, index, hidden, stem.entry(index), stem.growing)
-            stem.keep(index, entry)
-        normalised: Tensor = self._norm(hidden.index_select(0, torch.from_numpy(nodes - stem.length)))
+            hidden, entry = run(_Layer, shared, index, hidden, prefix.entry(index), prefix.recording)
+            prefix.keep(index, entry)
+        normalised: Tensor = self._norm(hidden.index_select(0, torch.from_numpy(nodes - prefix.length)))
         return normalised
 
     def token_bytes(self, recompute: int) -> int:
@@ -66,7 +66,7 @@ class StackedBackbone:
 
     @cached_property
     def _saved_floats(self) -> int:
-        """What a layer keeps of one token."""
+        """The number of floats that one layer saves for each token."""
         stack = self._stacked()
         saved: int = self._kernels.saved_floats(c_void_p(stack.layer(0)), c_long(1), c_long(1))
         return saved
@@ -88,41 +88,46 @@ class _Pass:
     cosine: Tensor
     sine: Tensor
 
-    def given(self, index: int, hidden: Tensor, saved: Tensor, stem: Tensor | None) -> tuple[bytes, Any]:
-        """The `Step` and the `Problem` that a layer takes in either direction."""
-        places = map(_address, (hidden, self.cosine, self.sine, saved))
-        step = _STEP.pack(self.stack.layer(index), *places, self.stack.room(), _address(stem))
+    def arguments(
+        self, index: int, hidden: Tensor, saved: Tensor, prefix: Tensor | None
+    ) -> tuple[bytes, Any]:
+        """The `Step` and `Problem` structs that a C layer takes in its forward and its backward pass."""
+        addresses = map(_address, (hidden, self.cosine, self.sine, saved))
+        step = _STEP.pack(self.stack.layer(index), *addresses, self.stack.room(), _address(prefix))
         return step, byref(Problem.of(self.tree, AttentionScores(*self.stack.sights[index]), self.shape))
 
 
 class _Layer(torch.autograd.Function):
-    """From hidden states and the stem's entry to the next states, and the pass's own entry if wanted."""
+    """One layer in C. From hidden states and the prefix's keys and values, it gives the next hidden states.
+
+    With `gives_entry`, it also returns the keys and values of this pass's own tokens.
+    """
 
     @staticmethod
     def forward(
-        ctx: Any, this: _Pass, index: int, hidden: Tensor, stem: Tensor | None, gives_entry: bool
+        ctx: Any, shared: _Pass, index: int, hidden: Tensor, prefix: Tensor | None, gives_entry: bool
     ) -> tuple[Tensor, Tensor | None]:
-        count, heads, _, channels = this.shape
-        layer = c_void_p(this.stack.layer(index))
-        saved = floats(this.kernels.saved_floats(layer, c_long(count), c_long(len(this.tree))))
+        count, heads, _, channels = shared.shape
+        layer = c_void_p(shared.stack.layer(index))
+        saved = floats(shared.kernels.saved_floats(layer, c_long(count), c_long(len(shared.tree))))
         output, entry = floats(*hidden.shape), floats(2, count, heads, channels) if gives_entry else None
         results = c_void_p(_address(output)), c_void_p(_address(entry))
-        this.kernels.layer_forward(*this.given(index, hidden, saved, stem), *results)
-        ctx.place = this, index
-        ctx.save_for_backward(hidden, saved, stem)
+        shared.kernels.layer_forward(*shared.arguments(index, hidden, saved, prefix), *results)
+        ctx.layer = shared, index
+        ctx.save_for_backward(hidden, saved, prefix)
         return output, entry
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor, to_entry: Tensor | None) -> tuple[Tensor | None, ...]:
-        (this, index), (hidden, saved, stem) = ctx.place, ctx.saved_tensors
-        step, problem = this.given(index, hidden, saved, stem)
-        pairs = [this.lora.gradients[f"model.layers.{index}.{name}"] for name in LINEARS]
+        (shared, index), (hidden, saved, prefix) = ctx.layer, ctx.saved_tensors
+        step, problem = shared.arguments(index, hidden, saved, prefix)
+        pairs = [shared.lora.gradients[f"model.layers.{index}.{name}"] for name in LINEARS]
         to_factors = (c_void_p * (2 * len(pairs)))(*(x.data_ptr() for pair in pairs for x in pair))
-        spare = floats(this.kernels.spare_floats(c_void_p(this.stack.layer(index)), problem))
+        spare = floats(shared.kernels.spare_floats(c_void_p(shared.stack.layer(index)), problem))
         grads = [x if x is None else x.contiguous() for x in (grad, to_entry)]
-        results = [x if x is None else floats(*x.shape) for x in (hidden, stem)]
-        back = this.transposed.layer(index), addressof(to_factors), this.lora.adapter.rank
-        this.kernels.layer_backward(
+        results = [x if x is None else floats(*x.shape) for x in (hidden, prefix)]
+        back = shared.transposed.layer(index), addressof(to_factors), shared.lora.adapter.rank
+        shared.kernels.layer_backward(
             step, problem, _BACK.pack(*back, *map(_address, (spare, *grads, *results)))
         )
         return None, None, *results, None

@@ -1,4 +1,4 @@
-"""All that a learner changes beside its adapter, as one safetensors file."""
+"""Saves and restores a learner's state, other than its adapter, as one safetensors file."""
 
 import hashlib
 import json
@@ -16,7 +16,7 @@ FORMAT = 1
 
 
 def write_state(tensors: dict[str, Tensor], recipe: TrainRecipe) -> bytes:
-    """A part that adapts keeps what it has learned in its own fields."""
+    """Serialise the tensors and the fields of the recipe's parts, where adaptive parts keep their state."""
     about = {"format": FORMAT, "parts": [part.model_dump(mode="json") for part in recipe.parts]}
     text = torch.tensor(list(json.dumps(about).encode()), dtype=torch.uint8)
     return safetensors.torch.save({key: tensor.cpu() for key, tensor in tensors.items()} | {"about": text})

@@ -1,6 +1,6 @@
-"""Data parallelism: workers that hold the same learner, are shown the same rows, and each compute a share.
+"""Data parallelism: every worker holds the same learner and the same rows, and computes a share of them.
 
-Advantages and weights are fixed before a step is split, so the shares' gradients add up to the whole one.
+Advantages and weights are fixed before a step is split, so the workers' gradients add up to the whole one.
 """
 
 from collections.abc import Iterator, Sequence
@@ -20,7 +20,7 @@ from coadapt.training.slots import Term
 
 @dataclass(frozen=True)
 class Team:
-    """This worker's place in torch's default process group. The default is a worker on its own."""
+    """This worker's rank in torch's default process group, and its size. The default is a single worker."""
 
     rank: int = 0
     size: int = 1
@@ -28,11 +28,11 @@ class Team:
     def policy(self, network: Network, lora: Lora | None, memory_bytes: int) -> Policy:
         if self.size == 1:
             return Policy(network, lora, memory_bytes)
-        return _Shared(network, lora, memory_bytes, self)
+        return _DistributedPolicy(network, lora, memory_bytes, self)
 
     def share(self, traces: Sequence[Trace]) -> list[int]:
         """This worker's rows. Neighbours in sorted order share prefixes, so they stay together."""
-        order = sorted(range(len(traces)), key=lambda row: [line.inputs for line in traces[row]])
+        order = sorted(range(len(traces)), key=lambda row: [reply.inputs for reply in traces[row]])
         return order[len(order) * self.rank // self.size : len(order) * (self.rank + 1) // self.size]
 
     def add_up(self, sums: Sums, gradient: Tensor, terms: Sequence[Term]) -> None:
@@ -51,18 +51,18 @@ class Team:
             sums.loss = shares[-1]["loss"]
 
 
-class _Shared(Policy):
+class _DistributedPolicy(Policy):
     def __init__(self, network: Network, lora: Lora | None, memory_bytes: int, team: Team) -> None:
         super().__init__(network, lora, memory_bytes)
         self._team = team
 
-    def look(self, traces: Sequence[Trace]) -> tuple[Tensor, Tensor]:
-        seen = torch.zeros(2, len(traces), width_of(traces), device=self._device)
+    def logp_and_entropy(self, traces: Sequence[Trace]) -> tuple[Tensor, Tensor]:
+        gathered = torch.zeros(2, len(traces), width_of(traces), device=self._device)
         if rows := self._team.share(traces):
-            own = torch.stack(super().look([traces[row] for row in rows]))
-            seen[:, rows] = functional.pad(own, (0, seen.shape[2] - own.shape[2]))
-        distributed.all_reduce(seen)
-        return seen[0], seen[1]
+            own = torch.stack(super().logp_and_entropy([traces[row] for row in rows]))
+            gathered[:, rows] = functional.pad(own, (0, gathered.shape[2] - own.shape[2]))
+        distributed.all_reduce(gathered)
+        return gathered[0], gathered[1]
 
     def fits(self, traces: Sequence[Trace]) -> bool:
         return False

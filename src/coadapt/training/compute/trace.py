@@ -1,4 +1,4 @@
-"""An episode as the trainer reads it: the places at which the model had a choice."""
+"""An episode as the trainer reads it: the positions at which the model had a choice of token."""
 
 import math
 from bisect import bisect
@@ -17,10 +17,10 @@ _KEPT_FOR_EACH_REPEATED = 16
 
 
 class TokenChoice(NamedTuple):
-    """A `token` drawn after the input at `position`, from `options` tokens.
+    """A `token` that was drawn after the input at `position`, from `options` possible tokens.
 
-    `allowed` is the grammar's mask as packed bits, and is empty where there was no grammar. `column` is the
-    token's place among all the reply tokens of its episode.
+    `allowed` is the grammar's mask as packed bits, and is empty if there was no grammar. `column` is the
+    token's index among all the reply tokens of its episode.
     """
 
     position: int
@@ -45,7 +45,7 @@ Trace = tuple[ReplyTrace, ...]
 
 
 class Tracer:
-    """Follows each distinct reply through its grammar once."""
+    """Turns an episode's replies into a `Trace`. It computes each distinct reply's grammar masks once."""
 
     def __init__(self, network: Network) -> None:
         self._network = network
@@ -53,7 +53,7 @@ class Tracer:
         self._interned: dict[bytes, bytes] = {}
 
     def __call__(self, turns: Sequence[Tokens]) -> Trace:
-        lines, column = [], 0
+        replies, column = [], 0
         for turn in turns:
             start, sampled = len(turn.prompt) - 1, turn.logp_sampled or (0.0,) * len(turn.reply)
             choices = [
@@ -65,9 +65,9 @@ class Tracer:
             ]
             if choices:
                 inputs = (turn.prompt + turn.reply)[: choices[-1].position + 1]
-                lines.append(ReplyTrace(inputs, choices, turn.temperature or 1.0, turn.shaped))
+                replies.append(ReplyTrace(inputs, choices, turn.temperature or 1.0, turn.shaped))
             column += len(turn.reply)
-        return tuple(lines)
+        return tuple(replies)
 
     def _options(self, turn: Tokens) -> list[tuple[int, bytes]]:
         if turn.grammar is None:
@@ -80,30 +80,31 @@ class Tracer:
         return self._masks[key]
 
 
-def stem_of(traces: Sequence[Trace]) -> Ids:
-    """The tokens that every line starts with, short of the first place at which there was a choice."""
-    lines = [line for trace in traces for line in trace]
-    first, last = min(line.inputs for line in lines), max(line.inputs for line in lines)
-    return first[: min(shared_length(first, last), *(line.choices[0].position for line in lines))]
+def common_prefix(traces: Sequence[Trace]) -> Ids:
+    """The input tokens that all the replies start with, up to the first position that had a choice."""
+    replies = [reply for trace in traces for reply in trace]
+    first, last = min(reply.inputs for reply in replies), max(reply.inputs for reply in replies)
+    return first[: min(shared_length(first, last), *(reply.choices[0].position for reply in replies))]
 
 
 def split(
-    traces: Sequence[Trace], most_tokens: float, shared: bool, stem: int = 0, enough: float = math.inf
+    traces: Sequence[Trace], max_tokens: float, shared: bool, prefix: int = 0, enough: float = math.inf
 ) -> tuple[list[list[int]], list[int]]:
-    """The indices of `traces` in micro-batches of at most `most_tokens`, and the tokens in each.
+    """Split `traces` into micro-batches of at most `max_tokens`. Return each one's indices, and its tokens.
 
-    Neighbours in sorted order share most, so they stay together. An episode is never divided, even where it
-    is too large alone. Unless prefixes are `shared`, a sequence that forks is paid for from its start. The
-    first `stem` tokens are free. A batch with `enough` tokens ends where the next would repeat few of them.
+    Neighbours in sorted order share the longest prefixes, so they stay together. An episode is never divided,
+    even if it is too large on its own. Unless prefixes are `shared`, a sequence that forks is counted from
+    its start. The first `prefix` tokens are not counted. A micro-batch with `enough` tokens ends where the
+    next one would repeat few of them.
     """
     batches: list[list[int]] = []
     sizes: list[int] = []
     held: list[Ids] = []
-    for index in sorted(range(len(traces)), key=lambda index: [line.inputs for line in traces[index]]):
+    for index in sorted(range(len(traces)), key=lambda index: [reply.inputs for reply in traces[index]]):
         own: list[Ids] = []
-        added, alone = _insert(held, traces[index], shared), _insert(own, traces[index], shared) - stem
+        added, alone = _insert(held, traces[index], shared), _insert(own, traces[index], shared) - prefix
         size = sizes[-1] if sizes else 0
-        full = added and size + added > most_tokens
+        full = added and size + added > max_tokens
         if not batches or full or size >= max(enough, _KEPT_FOR_EACH_REPEATED * (alone - added)):
             held, added = own, alone
             batches.append([])
@@ -116,9 +117,9 @@ def split(
 def _insert(held: list[Ids], trace: Trace, shared: bool) -> int:
     """Put a trace's inputs into a sorted list, and count the tokens that this adds."""
     added = 0
-    for inputs in (line.inputs for line in trace):
-        place = bisect(held, inputs)
-        near = [(shared_length(other, inputs), len(other)) for other in held[max(place - 1, 0) : place + 1]]
+    for inputs in (reply.inputs for reply in trace):
+        at = bisect(held, inputs)
+        near = [(shared_length(other, inputs), len(other)) for other in held[max(at - 1, 0) : at + 1]]
         added += len(inputs) - max((n for n, size in near if shared or n in (size, len(inputs))), default=0)
-        held.insert(place, inputs)
+        held.insert(at, inputs)
     return added

@@ -30,7 +30,7 @@ class Tree:
 
     @classmethod
     def of(cls, sequences: Iterable[Ids]) -> "Tree":
-        """Sorting sequences is a depth-first walk: each adds what it does not share with the one before."""
+        """Build the tree. Sorted order is depth first, so each sequence adds what the previous one lacks."""
         ordered = sorted(set(sequences))
         paths: dict[Ids, Indices] = {}
         previous: Ids = ()

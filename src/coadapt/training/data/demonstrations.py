@@ -18,7 +18,7 @@ BARE_ANSWER_TOKENS = 32
 
 
 class Demonstrations:
-    """Leads the harness through a task's reference, and writes each move as the model would have to."""
+    """Runs the harness through a task's reference, and tokenises each reply as the model would write it."""
 
     def __init__(self, network: Network) -> None:
         self._network = network
@@ -28,20 +28,20 @@ class Demonstrations:
     ) -> list[list[Episode]]:
         """`groups`, with a demonstration in place of each one that has no success."""
         failed = {group[0].task for group in groups if all((episode.value or 0) < 1 for episode in group)}
-        reasons = any(_reasons(e) for group in groups for e in group if (e.value or 0) >= 1)
+        model_reasons = any(_shows_reasoning(e) for group in groups for e in group if (e.value or 0) >= 1)
         # A bare answer would teach a model that reasons its way to answers to stop doing so.
         tasks = [
             task
             for task in lab.tasks
-            if task.id in failed and (solved := solution(task)) and not (reasons and not solved.calls)
+            if task.id in failed and (solved := solution(task)) and not (model_reasons and not solved.calls)
         ]
         guided = await lab.run([Trial(candidate=candidate, task=task, guided=True) for task in tasks])
-        shown = {e.task: [with_tokens(self._network, e)] for e in guided if (e.value or 0) >= 1}
-        return [shown.get(group[0].task, group) for group in groups]
+        demonstrations = {e.task: [with_tokens(self._network, e)] for e in guided if (e.value or 0) >= 1}
+        return [demonstrations.get(group[0].task, group) for group in groups]
 
 
 def with_tokens(network: Network, episode: Episode) -> Episode:
-    """`episode`, in which each reply that came without tokens has those that the model would write."""
+    """`episode`, with token ids added to each reply that has none."""
     steps = [
         step.but(reply=step.reply.but(tokens=written(network, step.request, step.reply.message)))
         if isinstance(step, ModelStep) and step.reply.tokens is None
@@ -52,7 +52,11 @@ def with_tokens(network: Network, episode: Episode) -> Episode:
 
 
 def written(network: Network, request: Request, message: Message) -> Tokens | None:
-    """The reply is what the chat gains by the message, up to the token that ends the turn."""
+    """The token ids with which the model would answer `request` by `message`.
+
+    They are the tokens that the message adds to the templated chat, up to the one that ends the turn. The
+    result is None if they do not fit the context, or if the template rewrites the prompt.
+    """
     prompt = network.chat.encode(request)
     answered = (*request.messages, message, Message(role="user", content="Go on."))
     whole = network.chat.encode(request.but(messages=answered))
@@ -65,5 +69,5 @@ def written(network: Network, request: Request, message: Message) -> Tokens | No
     )
 
 
-def _reasons(episode: Episode) -> bool:
+def _shows_reasoning(episode: Episode) -> bool:
     return not episode.calls and episode.usage.reply_tokens > BARE_ANSWER_TOKENS

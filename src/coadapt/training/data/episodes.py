@@ -1,4 +1,4 @@
-"""Examples from a file as episodes, so that the learner cannot tell them from sampled ones."""
+"""Turns examples from a file into episodes, so that the learner treats them like sampled ones."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -15,9 +15,10 @@ from coadapt.training.data.examples import Example, ScoredChat
 
 
 class ExampleEpisodes:
-    """With `scored`, each side is one whole chat for a reward model to score.
+    """Gives each example as a group of episodes. With `scored`, each is a whole chat for a reward model.
 
-    Nothing is ever cut short. An example that does not fit is left out whole, and its index is in `unfit`.
+    Nothing is truncated. An example that does not fit the model is left out, and its index is added to
+    `unfit`.
     """
 
     def __init__(self, network: Network, examples: Sequence[Example], scored: bool = False) -> None:
@@ -37,7 +38,7 @@ class ExampleEpisodes:
                 yield group
 
     def endless(self, seed: int) -> Iterator[list[Episode]]:
-        """One shuffled pass after another."""
+        """Yield the examples' groups without end, in a new random order for each pass."""
         generator, count = Random(seed), len(self._examples)
         while len(self.unfit) < count:
             yield from self.groups(generator.sample(range(count), count))
@@ -48,23 +49,23 @@ class ExampleEpisodes:
 
     def _episode(self, index: int, side: ScoredChat) -> Episode:
         steps, last = [], len(side.chat) - 1
-        for place, message in itertools.islice(
+        for position, message in itertools.islice(
             enumerate(side.chat), last if self._scored else max(side.start, 1), None
         ):
             if message.role == "assistant":
-                request = Request(messages=side.chat[:place], tools=self._examples[index].tools)
+                request = Request(messages=side.chat[:position], tools=self._examples[index].tools)
                 tokens = written(self._network, request, message)
                 if tokens is None:
                     raise BadRequest("The chat is too long, or its template rewrites it.")
-                tokens = self._whole(side, tokens) if self._scored else tokens
+                tokens = self._as_one_prompt(side, tokens) if self._scored else tokens
                 steps.append(ModelStep(request=request, reply=Reply(message=message, tokens=tokens)))
         name = digest([index, side.chat, side.value])
         return Episode(
             id=name, candidate="", task=str(index), seed=0, steps=tuple(steps), score=Score(value=side.value)
         )
 
-    def _whole(self, side: ScoredChat, tokens: Tokens) -> Tokens:
-        """One state to score. A classifier reads the last token of the templated chat that is not padding."""
+    def _as_one_prompt(self, side: ScoredChat, tokens: Tokens) -> Tokens:
+        """The whole chat as one prompt to score. A classifier reads its last token that is not padding."""
         tokenizer, ids = self._network.tokenizer, [*tokens.prompt, *tokens.reply]
         if tokenizer.chat_template and not any(message.calls for message in side.chat):
             chat = [{"role": message.role, "content": message.content} for message in side.chat]

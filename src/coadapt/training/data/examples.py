@@ -1,4 +1,4 @@
-"""Files of replies that are given, not sampled: preference pairs, labelled replies and chats."""
+"""Reads files of training examples: preference pairs, labelled replies and chats."""
 
 import logging
 import re
@@ -51,7 +51,7 @@ class ScoredChat(NamedTuple):
 
 
 class Example(NamedTuple):
-    """One side, or a chosen and a rejected one."""
+    """One row of a file. `sides` holds one chat, or a chosen chat and a rejected one."""
 
     sides: tuple[ScoredChat, ...]
     tools: tuple[Tool, ...]
@@ -62,7 +62,7 @@ class Examples(NamedTuple):
     rows: list[Example]
 
     def split(self, seed: int) -> tuple[list[Example], list[Example]]:
-        """Those to learn from, and those of a tenth of the prompts, or 256, to measure on."""
+        """Split into training and held-out examples. A tenth of the prompts is held out, up to 256."""
         prompts = [next(m.content for m in row.sides[0].chat if m.role == "user") for row in self.rows]
         distinct = list(dict.fromkeys(prompts))
         held = set(Random(seed).sample(distinct, min(len(distinct) // 10, 256)))
@@ -71,9 +71,9 @@ class Examples(NamedTuple):
 
 
 def read_examples(path: Path) -> Examples | None:
-    """The examples in a file of any format that tasks may have, or None if it is not such a file."""
+    """Read examples from a file in any format that tasks may have. Return None if it holds no examples."""
     rows = read_rows(path, [name for names in _NAMES.values() for name in names])
-    # A column that the first row lacks still counts, so that the row is named and the file is not mistaken.
+    # Columns come from all rows, so an incomplete first row gets an error and does not change the kind.
     columns: RowCells = dict.fromkeys(plain_name(name) for row in rows for name in row.cells)
     kind = _kind(columns | _cells(rows[0]), rows[0].where)
     if kind is None:
@@ -92,7 +92,7 @@ def read_examples(path: Path) -> Examples | None:
 
 
 def _cells(row: Row) -> RowCells:
-    """The cells under their plain names. A column that is there stays, even where its cell is empty."""
+    """The row's values by normalised column name. An empty value becomes None, and its column is kept."""
     texts = {k: v.replace("\r\n", "\n").strip() or None for k, v in row.cells.items() if isinstance(v, str)}
     return {plain_name(name): cell for name, cell in (row.cells | texts).items()}
 
@@ -158,7 +158,7 @@ def _chat(cells: RowCells, role: str, where: str) -> Chat:
 
 
 def _as_chat(cell: JsonValue, where: str) -> Chat:
-    """A chat in which the user speaks, as a list of messages or as `Human: ... Assistant: ...` text."""
+    """Read a list of messages or `Human: ... Assistant: ...` text. It is empty unless the user speaks."""
     if isinstance(cell, str) and cell.startswith("Human:"):
         _, *pieces = _SPEAKER.split(cell)
         cell = [

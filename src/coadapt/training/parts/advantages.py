@@ -1,4 +1,7 @@
-"""Parts that give each attempt one advantage. r is its reward, and the mean and deviation are its group's."""
+"""Parts for the `advantage` slot, which gives each attempt one advantage.
+
+In the equations, r is an attempt's reward, and the mean and the deviation are those of its group.
+"""
 
 from statistics import fmean, median, stdev
 
@@ -9,18 +12,37 @@ from coadapt.training.slots import Advantage, Attempt, Group
 
 
 class GroupRelative(Advantage):
-    """(r - mean) / (deviation + 1e-4). Without `scale` the division is left out."""
+    """GRPO's advantage: the reward, standardised among the attempts at the same task.
+
+        A = (r - mean) / (deviation + 1e-4)
+
+    Example:
+        ```toml
+        [train]
+        method = "grpo"
+        advantage = { use = "group", scale = false }
+        ```
+    """
 
     compares = True
 
     scale: bool = True
+    """Whether to divide by the group's standard deviation."""
 
     def __call__(self, group: Group) -> list[float]:
         return standardised(_rewards(group), self.scale)
 
 
 class Constant(Advantage):
-    """1 for every attempt that the filters kept."""
+    """Gives an advantage of 1 to every attempt that the filters kept, so that the model imitates them.
+
+    Example:
+        ```toml
+        [train]
+        keep = ["successes"]
+        advantage = "constant"
+        ```
+    """
 
     imitates = True
 
@@ -29,14 +51,32 @@ class Constant(Advantage):
 
 
 class Raw(Advantage):
-    """r itself, for a recipe whose `credit` or loss brings the baseline."""
+    """Uses the reward itself as the advantage, for a recipe whose `credit` or loss supplies the baseline.
+
+    Example:
+        ```toml
+        [train]
+        method = "rloo"
+        advantage = "raw"
+        ```
+    """
 
     def __call__(self, group: Group) -> list[float]:
         return _rewards(group)
 
 
 class Winners(Advantage):
-    """max(r - mean, 0)."""
+    """Learns only from the attempts that beat the mean reward of their group.
+
+        A = max(r - mean, 0)
+
+    Example:
+        ```toml
+        [train]
+        method = "grpo"
+        advantage = "winners"
+        ```
+    """
 
     compares = True
 
@@ -45,7 +85,19 @@ class Winners(Advantage):
 
 
 class Median(Advantage):
-    """(r - median) / (the median absolute deviation + 1e-4), or undivided where that deviation is 0."""
+    """Standardises rewards by the group's median, which an outlier in a small group moves less than the mean.
+
+        A = (r - median) / (MAD + 1e-4)
+
+    MAD is the median absolute deviation. Where it is 0, the division is left out.
+
+    Example:
+        ```toml
+        [train]
+        method = "grpo"
+        advantage = "median"
+        ```
+    """
 
     compares = True
 
@@ -57,11 +109,24 @@ class Median(Advantage):
 
 
 class Objectives(Advantage):
-    """sum_k w_k (r_k - mean_k) / (sum_k w_k deviation_k + 1e-4), over the named parts of the score."""
+    """Combines several parts of the score into one advantage.
+
+        A = sum_k w_k (r_k - mean_k) / (sum_k |w_k| deviation_k + 1e-4)
+
+    `r_k` is part k of the attempt's score. Its mean and deviation are taken over the group.
+
+    Example:
+        ```toml
+        [train]
+        method = "grpo"
+        advantage = { use = "objectives", weights = { correct = 1.0, brief = 0.5 } }
+        ```
+    """
 
     compares = True
 
     weights: dict[str, FiniteFloat] = Field(min_length=1)
+    """The weight of each part of the score, by the name that the scorer gives it."""
 
     def __call__(self, group: Group) -> list[float]:
         columns = [[weight * a.part(name) for a in group] for name, weight in self.weights.items()]
@@ -71,7 +136,20 @@ class Objectives(Advantage):
 
 
 class Certainty(Advantage):
-    """(1 - w) (r - mean) / deviation + w (r - mean) / mean, with w = 1 - 4 p (1 - p) at success rate p."""
+    """Blends two ways of scaling the advantage, by how certain the outcome of the task is, as in MAPO.
+
+        A = (1 - w) * (r - mean) / deviation + w * (r - mean) / |mean|
+        w = 1 - 4 * p * (1 - p)
+
+    p is the group's success rate. Both denominators have 1e-4 added.
+
+    Example:
+        ```toml
+        [train]
+        method = "grpo"
+        advantage = "certainty"
+        ```
+    """
 
     compares = True
 
@@ -84,7 +162,19 @@ class Certainty(Advantage):
 
 
 class Fixed(Advantage):
-    """r less the mean reward of the starting weights on the task."""
+    """Uses a fixed baseline: the mean reward that the starting weights earn on the task.
+
+        A = r - mean(r of the starting weights)
+
+    Each task is also sampled once with the starting weights, which costs one more group.
+
+    Example:
+        ```toml
+        [train]
+        method = "grpo"
+        advantage = "fixed"
+        ```
+    """
 
     uses_baseline = True
 
@@ -94,20 +184,31 @@ class Fixed(Advantage):
 
 
 class EarlyTools(Advantage):
-    """The group advantage A, and for a success a bonus within `limit` |A| for calling a tool early.
+    """The `group` advantage, with a bonus for the successes that call a tool early.
 
-    The bonus is `weight` times the tokens by which its first call precedes the successes' mean, over their
-    mean length.
+        A += clip(weight * (mean(t) - t) / mean(length), -limit * |A|, limit * |A|)
+
+    t is the number of reply tokens up to the end of the first reply that calls a tool. Without any call, it
+    is the length of the group's longest attempt. Both means are over the group's successes.
+
+    Example:
+        ```toml
+        [train]
+        method = "grpo"
+        advantage = { use = "early_tools", weight = 1.0 }
+        ```
     """
 
     compares = True
 
     weight: FiniteFloat = 2.0
+    """The scale of the bonus. A negative value favours late calls."""
     limit: float = Field(default=0.7, gt=0, lt=1)
+    """The largest bonus, as a share of the advantage's size. The bonus thus never changes its sign."""
 
     def __call__(self, group: Group) -> list[float]:
         advantages, never = standardised(_rewards(group)), max(attempt.length for attempt in group)
-        waits = {row: _wait(a, never) for row, a in enumerate(group) if a.reward >= 1}
+        waits = {row: _tokens_until_call(a, never) for row, a in enumerate(group) if a.reward >= 1}
         for row, wait in waits.items():
             bonus = self.weight * (fmean(waits.values()) - wait) / fmean(group[r].length for r in waits)
             bound = self.limit * abs(advantages[row])
@@ -116,7 +217,20 @@ class EarlyTools(Advantage):
 
 
 class Routed(Advantage):
-    """1 for a given success that is a group of its own. Otherwise the group advantage."""
+    """Imitates the successes that a revision adds, and uses the `group` advantage for all else.
+
+    A successful episode that the policy did not sample, and that is a group of its own, gets an advantage of
+    1.
+
+    Example:
+        ```toml
+        [train]
+        method = "grpo"
+        revise = ["harvest"]
+        advantage = "routed"
+        loss = "likelihood"
+        ```
+    """
 
     def __call__(self, group: Group) -> list[float]:
         shown = len(group) == 1 and group[0].reward >= 1 and group[0].shown
@@ -124,7 +238,18 @@ class Routed(Advantage):
 
 
 class Hybrid(Routed):
-    """As `routed`, where the task's reference stands in for a group with no success."""
+    """Imitates a task's reference where no sample succeeded, and uses the `group` advantage elsewhere.
+
+    The reference replaces the failed group and gets an advantage of 1, so the tasks need references.
+
+    Example:
+        ```toml
+        [train]
+        method = "grpo"
+        advantage = "hybrid"
+        loss = "likelihood"
+        ```
+    """
 
     imitates = needs_demonstrations = True
 
@@ -133,8 +258,8 @@ def _rewards(group: Group) -> list[float]:
     return [attempt.reward for attempt in group]
 
 
-def _wait(attempt: Attempt, never: int) -> int:
-    """The tokens up to the end of the first reply that calls a tool."""
+def _tokens_until_call(attempt: Attempt, never: int) -> int:
+    """The reply tokens up to the end of the first reply that calls a tool, or `never` if none does."""
     tokens = 0
     for turn, step in zip(attempt.turns, attempt.steps, strict=True):
         tokens += len(turn.reply)

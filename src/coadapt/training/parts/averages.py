@@ -1,4 +1,4 @@
-"""Parts that say what weighs the same in an optimiser step."""
+"""Parts for the `reduce` slot, which sets the weight of each token's loss in an optimiser step."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,14 @@ from coadapt.training.slots import Group, Reduce
 
 
 class TokenMean(Reduce):
-    """Every reply token weighs the same."""
+    """Averages the loss over all reply tokens, so that every token has the same weight.
+
+    Example:
+        ```toml
+        [train]
+        reduce = "token_mean"
+        ```
+    """
 
     def __call__(self, groups: Sequence[Group]) -> list[float]:
         lengths = [attempt.length for group in groups for attempt in group]
@@ -16,7 +23,16 @@ class TokenMean(Reduce):
 
 
 class EpisodeMean(Reduce):
-    """Every episode weighs the same, however long it is."""
+    """Averages the loss within each episode and then over episodes.
+
+    Every episode has the same weight, however long it is.
+
+    Example:
+        ```toml
+        [train]
+        reduce = "episode_mean"
+        ```
+    """
 
     def __call__(self, groups: Sequence[Group]) -> list[float]:
         lengths = [attempt.length for group in groups for attempt in group]
@@ -24,16 +40,33 @@ class EpisodeMean(Reduce):
 
 
 class TaskMean(Reduce):
-    """Every task weighs the same, however many of its episodes were kept."""
+    """Averages the loss over the tokens of each task and then over tasks.
+
+    Every task has the same weight, however many of its episodes were kept.
+
+    Example:
+        ```toml
+        [train]
+        reduce = "task_mean"
+        ```
+    """
 
     def __call__(self, groups: Sequence[Group]) -> list[float]:
         return [weight / len(groups) for group in groups for weight in TokenMean()([group])]
 
 
 class EpisodeSum(Reduce):
-    """The mean over episodes of the sum over their tokens, divided by the constant `tokens`."""
+    """Sums the loss over the tokens of each episode, and averages those sums over episodes.
+
+    Example:
+        ```toml
+        [train]
+        reduce = { use = "episode_sum", tokens = 256 }
+        ```
+    """
 
     tokens: int = Field(default=1, ge=1)
+    """A constant that the loss is divided by, such as the longest allowed reply."""
 
     def __call__(self, groups: Sequence[Group]) -> list[float]:
         episodes = sum(map(len, groups))

@@ -1,4 +1,7 @@
-"""Policy losses, for each token. A is the advantage, and q = pi / old."""
+"""Policy-gradient and regression losses on single tokens.
+
+In the equations, A is a token's advantage, pi is the policy, and `old` is the policy before the update.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +9,7 @@ from typing import TYPE_CHECKING, Literal, Self
 
 from pydantic import Field, FiniteFloat
 
-from coadapt.training.batch import given
+from coadapt.training.batch import required
 from coadapt.training.slots import Batch, Loss
 
 if TYPE_CHECKING:
@@ -14,16 +17,26 @@ if TYPE_CHECKING:
 
 
 class Clip(Loss):
-    """PPO's surrogate, negated: -min(q A, clip(q, 1 - low, 1 + high) A).
+    """PPO's clipped surrogate loss, with separate lower and upper bounds.
 
-    q is a token's own ratio, the product over its turn, or the geometric mean over its episode.
+        loss = -min(q * A, clip(q, 1 - low, 1 + high) * A),  q = pi / old
+
+    Example:
+        ```toml
+        [train]
+        method = "grpo"
+        loss = { use = "clip", high = 0.28 }
+        ```
     """
 
     uses_old = rests_at_zero = True
 
     low: float = Field(default=0.2, gt=0, lt=1)
+    """How far the ratio may fall below 1 before a negative advantage stops lowering it."""
     high: FiniteFloat = Field(default=0.2, gt=0)
+    """How far the ratio may rise above 1 before a positive advantage stops raising it."""
     level: Literal["token", "turn", "episode"] = "token"
+    """Whether q is a token's own ratio, the product over its turn, or the geometric mean over its episode."""
 
     def __call__(self, batch: Batch) -> Tensor:
         ratio = self._ratio(batch)
@@ -46,23 +59,47 @@ class Clip(Loss):
 
 
 class SquaredError(Loss):
-    """APA's regression onto ref exp(A / lambda): (log pi - log ref - A / lambda)^2."""
+    """APA's loss: regresses the policy onto the reference, reweighted by `exp(A / lambda)`.
+
+        loss = (log pi - log ref - A / lambda)^2
+
+    Example:
+        ```toml
+        [train]
+        method = "grpo"
+        loss = { use = "squared_error", inverse_lambda = 5.0 }
+        ```
+    """
 
     uses_reference = True
 
     inverse_lambda: FiniteFloat = Field(default=10.0, gt=0)
+    """`1 / lambda`. A larger value puts the target further from the reference."""
 
     def __call__(self, batch: Batch) -> Tensor:
         return (batch.drift - self.inverse_lambda * batch.advantage).square()
 
     def report(self, batch: Batch) -> dict[str, float]:
-        """The share of targets that are no probability, since they exceed 1."""
-        target = given(batch.logp_ref, "uses_reference") + self.inverse_lambda * batch.advantage
+        """The share of tokens whose target exceeds 1, which no probability can reach."""
+        target = required(batch.logp_ref, "uses_reference") + self.inverse_lambda * batch.advantage
         return {"unreachable": (target > 0)[batch.mask].float().mean().item()}
 
 
 class Likelihood(Loss):
-    """-A log pi: imitation where A is 1, and REINFORCE otherwise."""
+    """The negative log-likelihood, weighted by the advantage.
+
+        loss = -A * log pi
+
+    This is imitation where A is 1, and REINFORCE otherwise. It has no importance ratio, so it can also learn
+    from replies that the policy did not sample.
+
+    Example:
+        ```toml
+        [train]
+        method = "grpo"
+        loss = "likelihood"
+        ```
+    """
 
     rests_at_zero = True
 
@@ -71,10 +108,24 @@ class Likelihood(Loss):
 
 
 class WeightedLikelihood(Loss):
-    """AWR's -min(exp(A / lambda), cap) log pi. An episode that tried to break a rule weighs nothing."""
+    """Advantage-weighted regression (AWR): imitates every token, and those with a higher advantage more.
+
+        loss = -min(exp(A / lambda), cap) * log pi
+
+    An episode that tried to break a rule has a weight of 0.
+
+    Example:
+        ```toml
+        [train]
+        method = "awr"
+        loss = { use = "weighted_likelihood", inverse_lambda = 1.0 }
+        ```
+    """
 
     inverse_lambda: FiniteFloat = Field(default=0.5, gt=0)
+    """`1 / lambda`. A larger value concentrates the weight on the highest advantages."""
     cap: FiniteFloat = Field(default=20.0, gt=0)
+    """The largest weight that a token can have."""
 
     def __call__(self, batch: Batch) -> Tensor:
         weight = (self.inverse_lambda * batch.advantage).exp().clamp(max=self.cap)
@@ -82,11 +133,24 @@ class WeightedLikelihood(Loss):
 
 
 class Delight(Loss):
-    """-sigmoid(-A log pi / eta) A log pi, with no gradient through the gate."""
+    """The policy gradient, gated so that unlikely successes count more and unlikely failures count less.
+
+        loss = -sigmoid(-A * log pi / eta) * A * log pi
+
+    No gradient flows through the sigmoid.
+
+    Example:
+        ```toml
+        [train]
+        method = "grpo"
+        loss = { use = "delight", eta = 2.0 }
+        ```
+    """
 
     rests_at_zero = True
 
     eta: FiniteFloat = Field(default=1.0, gt=0)
+    """The temperature of the gate. A larger value makes it more even across tokens."""
 
     def __call__(self, batch: Batch) -> Tensor:
         losses = -batch.advantage * batch.logp
@@ -94,13 +158,29 @@ class Delight(Loss):
 
 
 class RatioVariance(Loss):
-    """-q A + m (q - 1)^2. After each update, the `multiplier` m moves by rate (mean (q - 1)^2 - bound)."""
+    """The importance-weighted policy gradient, with a penalty on the ratio's variance in place of clipping.
+
+        loss = -q * A + multiplier * (q - 1)^2,  q = pi / old
+
+    After each update, `multiplier` changes by `rate * (mean((q - 1)^2) - bound)`, and never falls below 0.
+
+    Example:
+        ```toml
+        [train]
+        method = "grpo"
+        epochs = 2
+        loss = { use = "ratio_variance", bound = 0.02 }
+        ```
+    """
 
     uses_old = True
 
     multiplier: FiniteFloat = Field(default=1.0, ge=0)
+    """The starting weight of the penalty."""
     bound: FiniteFloat = Field(default=0.01, gt=0)
+    """The mean of `(q - 1)^2` that the multiplier is adjusted toward."""
     rate: FiniteFloat = Field(default=1.0, ge=0)
+    """The step size of the multiplier. At 0 the multiplier is fixed."""
 
     def __call__(self, batch: Batch) -> Tensor:
         return -batch.log_ratio.exp() * batch.advantage + self.multiplier * batch.log_ratio.expm1().square()

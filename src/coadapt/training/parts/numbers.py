@@ -8,12 +8,12 @@ EPSILON = 1e-4
 
 
 def is_flat(numbers: Sequence[float]) -> bool:
-    """Numbers that differ by rounding alone, such as 0.1 + 0.2 and 0.3, are equal."""
+    """Whether all the numbers are equal. A difference of rounding, as in 0.1 + 0.2 and 0.3, is ignored."""
     return math.isclose(min(numbers), max(numbers), abs_tol=1e-12)
 
 
 def standardised(numbers: Sequence[float], scale: bool = True) -> list[float]:
-    """(x - mean) / (the sample deviation + 1e-4), or just x - mean. Equal numbers give exactly 0."""
+    """(x - mean) / (sample deviation + 1e-4), or x - mean without `scale`. Equal numbers give exactly 0."""
     if is_flat(numbers):
         return [0.0] * len(numbers)
     mean, spread = fmean(numbers), stdev(numbers) + EPSILON if scale else 1.0
@@ -26,7 +26,9 @@ def z_scores(numbers: Sequence[float]) -> list[float]:
     return [gap / spread for gap in standardised(numbers, scale=False)]
 
 
-def generalised(rewards: Sequence[float], values: Sequence[float], gamma: float, decay: float) -> list[float]:
+def generalised_advantages(
+    rewards: Sequence[float], values: Sequence[float], gamma: float, decay: float
+) -> list[float]:
     """GAE: A_t = d_t + gamma decay A_t+1, where d_t = r_t + gamma V_t+1 - V_t and V is 0 after the end."""
     advantages, advantage, next_value = [], 0.0, 0.0
     for reward, value in zip(reversed(rewards), reversed(values), strict=True):

@@ -1,4 +1,4 @@
-"""Terms that limit how far the policy moves."""
+"""Parts for the `penalties` slot: terms that are added to the loss."""
 
 from __future__ import annotations
 
@@ -12,14 +12,20 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 
-class Controlled(Stage):
-    """With a `target` KL for each token, beta *= 1 + clip(KL / target - 1, -0.2, 0.2) episodes / horizon."""
+class AdaptiveKL(Stage):
+    """Base class for parts with a KL coefficient that can follow a target."""
 
     uses_reference = True
 
     beta: FiniteFloat = Field(default=0.04, gt=0)
+    """The KL coefficient. With a `target`, this is its starting value."""
     target: FiniteFloat | None = Field(default=None, gt=0)
+    """The KL from the reference, per token, that `beta` is adjusted toward. By default `beta` is fixed.
+
+    After each update, `beta *= 1 + clip(KL / target - 1, -0.2, 0.2) * min(episodes / horizon, 1)`.
+    """
     horizon: int = Field(default=256, ge=1)
+    """The number of episodes over which `beta` can change by about 20%."""
 
     def adapt(self, batch: Batch) -> Self:
         if self.target is None:
@@ -32,23 +38,49 @@ class Controlled(Stage):
         return {"beta": self.beta}
 
 
-class KL(Controlled, Penalty):
-    """beta times an estimate of KL(pi || ref). With a `target` for that, beta follows it."""
+class KL(AdaptiveKL, Penalty):
+    """Penalises the policy's KL divergence from the reference.
+
+        loss = beta * (exp(u) - u - 1),  u = log(ref / pi)
+
+    The bracket is an estimate of `KL(pi || ref)` that is never negative.
+
+    Example:
+        ```toml
+        [train]
+        method = "grpo"
+        penalties = [{ use = "kl", beta = 0.02 }]
+        ```
+    """
 
     def __call__(self, batch: Batch) -> Tensor:
         return self.beta * kl_estimate(batch.drift)
 
 
 class TrustRegion(Penalty):
-    """beta times an estimate of KL(old || pi), which must end each update within `bound` at every token.
+    """Keeps each update within a bound on the KL divergence from the policy before the update.
 
-    beta grows by half where the last epoch saw the bound broken, and otherwise shrinks by a third.
+        loss = beta * (exp(u) - u - 1),  u = log(pi / old)
+
+    The bracket is an estimate of `KL(old || pi)`. If it exceeds `bound` at any token when the update ends,
+    steps are taken on this penalty alone until it does not. After each update, `beta` grows by half if the
+    last epoch saw the bound broken, and otherwise shrinks by a third. It stays between 0.01 and 100.
+
+    Example:
+        ```toml
+        [train]
+        method = "grpo"
+        epochs = 2
+        penalties = [{ use = "trust_region", bound = 0.1 }]
+        ```
     """
 
     uses_old = enforces = True
 
     beta: FiniteFloat = Field(default=1.0, gt=0)
+    """The starting weight of the penalty."""
     bound: FiniteFloat = Field(default=0.2, gt=0)
+    """The largest KL estimate that any token may have when an update ends."""
 
     def __call__(self, batch: Batch) -> Tensor:
         return self.beta * kl_estimate(-batch.log_ratio)
@@ -61,26 +93,52 @@ class TrustRegion(Penalty):
 
 
 class ChosenLikelihood(Penalty):
-    """`weight` times the mean -log pi of the tokens of the chosen replies."""
+    """Adds a supervised loss on the chosen reply of each preference pair.
+
+        loss = weight * mean(-log pi)
+
+    The mean is over the tokens of all the chosen replies in the optimiser step.
+
+    Example:
+        ```toml
+        [train]
+        method = "dpo"
+        penalties = [{ use = "chosen_likelihood", weight = 0.2 }]
+        ```
+    """
 
     couples = uses_pairs = True
 
     weight: FiniteFloat = Field(default=1.0, gt=0)
+    """The weight of this term, relative to the preference loss."""
 
     def __call__(self, batch: Batch) -> Tensor:
         return batch.spread(-self.weight * batch.logp[::2][batch.mask[::2]].mean())
 
 
 class ActionPreference(Penalty):
-    """-weight log sigmoid(beta (m(winner) - m(loser))) at each token of a pair from `contrast`.
+    """Prefers the better action in each pair that the `contrast` revision adds.
 
-    m is the mean log pi of a token.
+        loss = -weight * log sigmoid(beta * (m(winner) - m(loser)))
+
+    m is the mean `log pi` per token of an action. Every token of the pair gets this loss, and other episodes
+    get none.
+
+    Example:
+        ```toml
+        [train]
+        method = "had"
+        penalties = [{ use = "action_preference", weight = 1.0 }]
+        teacher = { context = "Look up an order before you change it." }
+        ```
     """
 
     couples = True
 
     weight: FiniteFloat = Field(default=0.5, gt=0)
+    """The weight of this term, relative to the recipe's loss."""
     beta: FiniteFloat = Field(default=2.0, gt=0)
+    """The scale of the difference between the two mean log-probabilities."""
 
     def __call__(self, batch: Batch) -> Tensor:
         mean = batch.mean(batch.logp)

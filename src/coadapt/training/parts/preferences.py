@@ -1,4 +1,7 @@
-"""Losses on whole replies. rho = log(pi / ref) of a reply, and D = rho(chosen) - rho(rejected)."""
+"""Preference losses, which judge whole replies.
+
+In the equations, `rho` is log(pi / ref) summed over a reply, and `D = rho(chosen) - rho(rejected)`.
+"""
 
 from __future__ import annotations
 
@@ -16,56 +19,97 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 
-class _Paired(Loss):
-    """Even rows are chosen, and each is followed by its rejected one."""
+class _PairLoss(Loss):
+    """Base class for losses on pairs. Each even row is a chosen reply, followed by its rejected one."""
 
     couples = uses_pairs = True
 
     @abstractmethod
     def of_pairs(self, batch: Batch) -> Tensor:
-        """[pair, 1]."""
+        """The loss of each pair, [pair, 1]."""
 
     def __call__(self, batch: Batch) -> Tensor:
         return batch.spread(self.of_pairs(batch).repeat_interleave(2, 0))
 
     def report(self, batch: Batch) -> dict[str, float]:
-        """How often the chosen reply is the likelier, and how often it gained more. A tie counts half."""
+        """How often the chosen reply is likelier, and how often its rho is higher. A tie counts half."""
         sums = {"ranking_accuracy": batch.logp} | (
             {} if batch.logp_ref is None else {"accuracy": batch.drift}
         )
         return {name: (_gap(batch.total(x)).sign().mean().item() + 1) / 2 for name, x in sums.items()}
 
 
-class _Anchored(_Paired):
+class _ReferencePairLoss(_PairLoss):
+    """Base class for losses on pairs that compare the policy with the reference."""
+
     uses_reference = True
 
     beta: FiniteFloat = Field(default=0.1, gt=0)
+    """The strength of the pull toward the reference. A larger value keeps the policy closer to it."""
 
     def margin(self, batch: Batch) -> Tensor:
-        """beta D."""
+        """`beta * D` for each pair."""
         return self.beta * _gap(batch.total(batch.drift))
 
 
-class DPO(_Anchored):
-    """-log sigmoid(beta D), or max(0, 1 - beta D) with `hinge`."""
+class DPO(_ReferencePairLoss):
+    """Direct preference optimisation: makes the chosen reply likelier than the rejected one.
+
+        loss = -log sigmoid(beta * D)
+
+    D is `log(pi / ref)` of the chosen reply minus that of the rejected one.
+
+    Example:
+        ```toml
+        [train]
+        method = "dpo"
+        loss = { use = "dpo", beta = 0.05 }
+        ```
+    """
 
     hinge: bool = False
+    """Whether to use the hinge loss `max(0, 1 - beta * D)` in place of the logistic one."""
 
     def of_pairs(self, batch: Batch) -> Tensor:
         return (1 - self.margin(batch)).relu() if self.hinge else -_log_sigmoid(self.margin(batch))
 
 
-class IPO(_Anchored):
-    """(D - 1 / (2 beta))^2, with each rho divided by its length."""
+class IPO(_ReferencePairLoss):
+    """Identity preference optimisation: regresses the margin between the two replies onto a fixed target.
+
+        loss = (D - 1 / (2 * beta))^2
+
+    D is the mean `log(pi / ref)` per token of the chosen reply minus that of the rejected one.
+
+    Example:
+        ```toml
+        [train]
+        method = "dpo"
+        loss = { use = "ipo", beta = 0.5 }
+        ```
+    """
 
     def of_pairs(self, batch: Batch) -> Tensor:
         return (_gap(batch.mean(batch.drift)) - 1 / (2 * self.beta)).square()
 
 
-class EXO(_Anchored):
-    """KL from (s, 1 - s) to (1 - smoothing, smoothing), where s = sigmoid(beta D)."""
+class EXO(_ReferencePairLoss):
+    """Efficient exact optimisation: the reverse KL from the policy's preference to the smoothed label.
+
+        loss = KL((s, 1 - s) || (1 - smoothing, smoothing)),  s = sigmoid(beta * D)
+
+    D is `log(pi / ref)` of the chosen reply minus that of the rejected one.
+
+    Example:
+        ```toml
+        [train]
+        method = "dpo"
+        loss = { use = "exo", smoothing = 0.01 }
+        ```
+    """
 
     smoothing: float = Field(default=1e-3, gt=0, lt=0.5)
+    """The probability that the label gives to the rejected reply. It keeps the KL finite."""
 
     def of_pairs(self, batch: Batch) -> Tensor:
         right, wrong = _log_sigmoid(self.margin(batch)), _log_sigmoid(-self.margin(batch))
@@ -74,13 +118,26 @@ class EXO(_Anchored):
         )
 
 
-class AOT(_Anchored):
-    """DPO between the step's chosen and rejected rho of equal rank.
+class AOT(_ReferencePairLoss):
+    """Alignment by optimal transport: the DPO loss between replies of equal rank in an optimiser step.
 
-    With `paired`, it is between the policy's margins and the reference's margins of equal rank.
+        loss = -log sigmoid(beta * (sorted rho(chosen) - sorted rho(rejected)))
+
+    `rho` is `log(pi / ref)` of a reply. The chosen and the rejected values are sorted separately.
+
+    Example:
+        ```toml
+        [train]
+        method = "dpo"
+        loss = { use = "aot", paired = true }
+        ```
     """
 
     paired: bool = False
+    """Whether to sort and compare the policy's margins and the reference's margins instead.
+
+    A margin is the log-probability of a chosen reply minus that of its rejected one.
+    """
 
     def of_pairs(self, batch: Batch) -> Tensor:
         rho = batch.total(batch.drift)
@@ -89,22 +146,47 @@ class AOT(_Anchored):
         return -_log_sigmoid(self.beta * (above.sort(dim=0).values - below.sort(dim=0).values))
 
 
-class Contrastive(_Anchored):
-    """CoPG's -(gap - beta D / 2) D, where gap is the difference in reward. It is least at beta D = gap."""
+class Contrastive(_ReferencePairLoss):
+    """Contrastive policy gradient (CoPG): fits the margin between two replies to their gap in reward.
+
+        loss = -(gap - beta * D / 2) * D
+
+    D is `log(pi / ref)` of the chosen reply minus that of the rejected one, and `gap` is the difference of
+    their rewards. The loss is lowest where `beta * D = gap`.
+
+    Example:
+        ```toml
+        [train]
+        method = "dpo"
+        loss = { use = "contrastive", beta = 0.2 }
+        ```
+    """
 
     def of_pairs(self, batch: Batch) -> Tensor:
         gap = _gap(batch.logp.new_tensor([[attempt.reward] for attempt in batch.attempts]))
         return -(gap - self.margin(batch) / 2) * self.margin(batch) / self.beta
 
 
-class Votes(_Anchored):
-    """(beta D - logit(share))^2, for the share of `voters` that favour the chosen reply, within `clip`.
+class Votes(_ReferencePairLoss):
+    """Fits the margin between two replies to the share of voters that prefer the chosen one.
 
-    A voter is a part of the score.
+        loss = (beta * D - logit(share))^2
+
+    D is `log(pi / ref)` of the chosen reply minus that of the rejected one. A tied vote counts half. If the
+    rejected reply broke a rule, the share is 1 whatever the voters say.
+
+    Example:
+        ```toml
+        [train]
+        method = "dpo"
+        loss = { use = "votes", voters = ["correct", "polite", "brief"] }
+        ```
     """
 
     voters: tuple[str, ...] = Field(min_length=1)
+    """The names of the parts of the score that vote. Each votes for the reply that it rates higher."""
     clip: float = Field(default=0.05, gt=0, lt=0.5)
+    """The share is kept at least this far from 0 and 1, so that its logit is finite."""
 
     def of_pairs(self, batch: Batch) -> Tensor:
         shares = [
@@ -119,28 +201,68 @@ class Votes(_Anchored):
         return (self.margin(batch) - batch.logp.new_tensor(shares).logit(self.clip)).square()
 
 
-class Simpo(_Paired):
-    """-log sigmoid(beta (m(chosen) - m(rejected)) - margin), where m is the mean log pi of a token."""
+class Simpo(_PairLoss):
+    """SimPO: a preference loss on length-normalised log-probabilities, which needs no reference.
+
+        loss = -log sigmoid(beta * (m(chosen) - m(rejected)) - margin)
+
+    m is the mean `log pi` per token of a reply.
+
+    Example:
+        ```toml
+        [train]
+        method = "dpo"
+        loss = { use = "simpo", beta = 2.5, margin = 1.0 }
+        ```
+    """
 
     beta: FiniteFloat = Field(default=2.0, gt=0)
+    """The scale of the difference between the two mean log-probabilities."""
     margin: FiniteFloat = Field(default=0.5, ge=0)
+    """The scaled difference by which the chosen reply should lead."""
 
     def of_pairs(self, batch: Batch) -> Tensor:
         return -_log_sigmoid(self.beta * _gap(batch.mean(batch.logp)) - self.margin)
 
 
-class OddsRatio(_Paired):
-    """-weight log sigmoid(logit(exp m(chosen)) - logit(exp m(rejected))), with m as in `simpo`."""
+class OddsRatio(_PairLoss):
+    """ORPO's odds-ratio loss, which needs no reference. ORPO adds the `chosen_likelihood` penalty to it.
+
+        loss = -weight * log sigmoid(logit(exp m(chosen)) - logit(exp m(rejected)))
+
+    m is the mean `log pi` per token of a reply.
+
+    Example:
+        ```toml
+        [train]
+        method = "orpo"
+        loss = { use = "odds_ratio", weight = 0.2 }
+        ```
+    """
 
     weight: FiniteFloat = Field(default=0.1, gt=0)
+    """The weight of this loss, relative to the recipe's penalties."""
 
     def of_pairs(self, batch: Batch) -> Tensor:
         mean = batch.mean(batch.logp).clamp(max=-1e-6)
         return -self.weight * _log_sigmoid(_gap(mean - (-mean.expm1()).log()))
 
 
-class BradleyTerry(_Paired):
-    """-log sigmoid(score(chosen) - score(rejected)), for a reward model."""
+class BradleyTerry(_PairLoss):
+    """Trains a reward model to score the chosen reply above the rejected one.
+
+        loss = -log sigmoid(score(chosen) - score(rejected))
+
+    The result is a reward model and not an agent, so only `coadapt train` runs this loss. Give that command
+    the keys below with `--method` and `--set`.
+
+    Example:
+        ```toml
+        [train]
+        method = "dpo"
+        loss = "bradley_terry"
+        ```
+    """
 
     scores = True
 
@@ -149,17 +271,32 @@ class BradleyTerry(_Paired):
 
 
 class KTO(Loss):
-    """good sigmoid(beta (z - rho)) where the reward reaches `threshold`, else bad sigmoid(beta (rho - z)).
+    """Kahneman-Tversky optimisation: learns from single replies that are labelled good or bad.
 
-    z is the mean rho of mismatched prompts and replies, and at least 0.
+        loss = good * sigmoid(beta * (z - rho))    for a good reply
+        loss = bad * sigmoid(beta * (rho - z))     for a bad reply
+
+    `rho` is `log(pi / ref)` of the reply. The baseline z is the mean `rho` of replies that are put after
+    another task's prompt, and is at least 0. A reply that broke a rule is always bad.
+
+    Example:
+        ```toml
+        [train]
+        method = "kto"
+        loss = { use = "kto", bad = 1.3 }
+        ```
     """
 
     uses_reference = uses_mismatched = True
 
     beta: FiniteFloat = Field(default=0.1, gt=0)
+    """The strength of the pull toward the reference. A larger value keeps the policy closer to it."""
     threshold: FiniteFloat = 0.5
+    """The lowest reward at which a reply is good."""
     good: FiniteFloat = Field(default=1.0, gt=0)
+    """The weight of the loss on good replies."""
     bad: FiniteFloat = Field(default=1.0, gt=0)
+    """The weight of the loss on bad replies."""
 
     def __call__(self, batch: Batch) -> Tensor:
         is_good = (

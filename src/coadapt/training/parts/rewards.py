@@ -1,4 +1,4 @@
-"""Parts that reshape rewards. r is the reward so far."""
+"""Parts for the `rewards` slot, which reshapes rewards. In the equations, r is the reward so far."""
 
 import math
 from collections.abc import Sequence
@@ -16,12 +16,23 @@ from coadapt.training.slots import Attempt, Group, Reward
 
 
 class PartialCredit(Reward):
-    """r + weight (1 - r) mean(parts): a near miss beats a wild one, and never a success.
+    """Rewards a failure for the parts of the score that it got right.
 
-    An episode that tried to break a rule earns none.
+        r += weight * max(1 - r, 0) * mean(parts)
+
+    Each part is first clipped to lie between 0 and 1. A near miss thus ranks above a complete failure, and
+    never above a success. An episode that tried to break a rule earns no partial credit.
+
+    Example:
+        ```toml
+        [train]
+        method = "grpo"
+        rewards = [{ use = "partial_credit", weight = 0.25 }]
+        ```
     """
 
     weight: float = Field(default=0.5, gt=0, lt=1)
+    """The share of the missing reward that an attempt earns if all its parts are right."""
 
     def __call__(self, group: Group) -> list[float]:
         return [a.reward + self.weight * max(1 - a.reward, 0) * self._mean_part(a) for a in group]
@@ -34,10 +45,18 @@ class PartialCredit(Reward):
 
 
 class RunningScale(Reward):
-    """r over the deviation of every reward so far."""
+    """Divides each reward by the standard deviation of all the rewards seen so far in training.
+
+    Example:
+        ```toml
+        [train]
+        method = "ppo"
+        rewards = ["running_scale"]
+        ```
+    """
 
     seen: tuple[int, float, float] = Field(default=(0, 0.0, 0.0), repr=False)
-    """Welford's count, mean and sum of squared deviations."""
+    """The count, mean and sum of squared deviations of Welford's algorithm. Training fills this in."""
 
     def fit(self, groups: Sequence[Group]) -> Self:
         count, mean, squares = self.seen
@@ -54,14 +73,28 @@ class RunningScale(Reward):
 
 
 class Calibrated(Reward):
-    """sign(t) exp(t u), where u is the quantile of r among the starting weights' rewards on the task.
+    """Replaces a reward by a function of its rank among the starting weights' rewards, as in InfAlign.
 
-    A positive `tilt` t suits best-of-n, and a negative one an adversary who takes the worst of n.
+        r = sign(tilt) * exp(tilt * u)
+
+    u is the quantile of r among the rewards that the starting weights earn on the same task. Each task is
+    therefore also sampled once with the starting weights.
+
+    Example:
+        ```toml
+        [train]
+        method = "rloo"
+        rewards = [{ use = "calibrated", tilt = 6.0 }]
+        ```
     """
 
     uses_baseline = True
 
     tilt: float = Field(default=4.0, ge=-20, le=20)
+    """A positive value suits best-of-n decoding, and a negative one an adversary who takes the worst of n.
+
+    At 0 the reward is the quantile itself.
+    """
 
     def __call__(self, group: Group) -> list[float]:
         baseline = [attempt.reward for attempt in group[0].baseline]
@@ -70,9 +103,24 @@ class Calibrated(Reward):
 
 
 class PassAtN(Reward):
-    """r n (1 - p)^(n - 1), where p is the group's mean reward: the slope of pass@n in pass@1."""
+    """Reweights tasks so that training improves pass@n and not pass@1.
+
+        r *= n * (1 - p)^(n - 1)
+
+    p is the group's mean reward, and the factor is the derivative of pass@n with respect to pass@1. An
+    advantage that divides by the group's deviation would cancel the factor, so turn that off.
+
+    Example:
+        ```toml
+        [train]
+        method = "grpo"
+        rewards = [{ use = "pass_at_n", n = 8 }]
+        advantage = { use = "group", scale = false }
+        ```
+    """
 
     n: int = Field(default=4, ge=1)
+    """The number of attempts that the model will get at a task, of which one has to succeed."""
 
     def __call__(self, group: Group) -> list[float]:
         p = min(max(fmean(attempt.reward for attempt in group), 0.0), 1.0)
@@ -80,10 +128,22 @@ class PassAtN(Reward):
 
 
 class Pessimistic(Reward):
-    """mean - caution * deviation, over the parts of the score that `members` of an ensemble gave."""
+    """Uses the mean of an ensemble's scores as the reward, lowered where its members disagree.
+
+        r = mean(members) - caution * deviation(members)
+
+    Example:
+        ```toml
+        [train]
+        method = "grpo"
+        rewards = [{ use = "pessimistic", members = ["judge_a", "judge_b"], caution = 0.5 }]
+        ```
+    """
 
     members: tuple[str, ...] = Field(min_length=2)
+    """The names of the parts of the score that hold the members' scores."""
     caution: FiniteFloat = Field(default=1.0, ge=0)
+    """The number of standard deviations that are subtracted."""
 
     def __call__(self, group: Group) -> list[float]:
         scores = [[attempt.part(name) for name in self.members] for attempt in group]
@@ -91,10 +151,23 @@ class Pessimistic(Reward):
 
 
 class LengthDebiased(Reward):
-    """r less what length explains of it: a parabola in log length, fitted to the last `window` episodes."""
+    """Subtracts the part of the reward that an episode's length explains.
+
+    That part is a quadratic in the logarithm of the number of reply tokens. It is fitted by least squares to
+    the centred rewards of recent episodes.
+
+    Example:
+        ```toml
+        [train]
+        method = "grpo"
+        rewards = [{ use = "length_debiased", window = 256 }]
+        ```
+    """
 
     window: int = Field(default=512, ge=8)
+    """The number of recent episodes that the curve is fitted to."""
     seen: tuple[tuple[int, float], ...] = Field(default=(), repr=False)
+    """The length and reward of each of those episodes. Training fills this in."""
 
     def fit(self, groups: Sequence[Group]) -> Self:
         new = [(attempt.length, attempt.reward) for group in groups for attempt in group]
@@ -110,10 +183,22 @@ class LengthDebiased(Reward):
 
 
 class WorstTurn(Reward):
-    """weight min + (1 - weight) mean, over the parts of the score whose names begin with `prefix`."""
+    """Combines the scores of an episode's turns so that one bad turn lowers the reward sharply.
+
+        r = weight * min(turns) + (1 - weight) * mean(turns)
+
+    Example:
+        ```toml
+        [train]
+        method = "grpo"
+        rewards = [{ use = "worst_turn", prefix = "turn" }]
+        ```
+    """
 
     prefix: str
+    """The parts of the score whose names start with this are the scores of the turns."""
     weight: float = Field(default=0.5, ge=0, le=1)
+    """The weight of the worst turn, against the mean of all turns."""
 
     def __call__(self, group: Group) -> list[float]:
         turns = [
@@ -124,19 +209,37 @@ class WorstTurn(Reward):
 
 
 class Constrained(Reward):
-    """weight r + m . h, where h is each part of the score less its required level.
+    """Adds Lagrangian terms that bring parts of the score up to required levels, as in MoCAN and MAP.
 
-    The multipliers m >= 0 minimise mean_task log mean_baseline exp((weight r + m . h) / beta), once. With
-    `pooled` there is one mean over all tasks. `beta` must be that of the recipe's KL term.
+        r = weight * r + m . h
+
+    h holds each constrained part of the score minus its level. The multipliers m >= 0 are found once, in the
+    first update, from samples of the starting weights. They minimise the dual:
+
+        mean over tasks of log(mean over samples of exp((weight * r + m . h) / beta))
+
+    Training stops with an error if no reweighting of those samples reaches the levels.
+
+    Example:
+        ```toml
+        [train]
+        method = "rloo"
+        rewards = [{ use = "constrained", levels = { safe = 0.9 }, beta = 0.05 }]
+        ```
     """
 
     uses_baseline = True
 
     levels: dict[str, FiniteFloat] = Field(min_length=1)
+    """The mean that each constrained part of the score must reach, by the part's name."""
     weight: FiniteFloat = Field(default=1.0, ge=0)
+    """The weight of the original reward. At 0 only the constraints count."""
     beta: FiniteFloat = Field(default=0.05, gt=0)
+    """The KL coefficient. It must equal that of the recipe's KL term."""
     pooled: bool = False
+    """Whether the dual takes one mean over the samples of all tasks, in place of one for each task."""
     multipliers: tuple[float, ...] = Field(default=(), repr=False)
+    """The multipliers m, in the order of `levels`. Training fills this in."""
 
     def fit(self, groups: Sequence[Group]) -> Self:
         from scipy.optimize import minimize
@@ -150,9 +253,9 @@ class Constrained(Reward):
         def dual(tilts: Sequence[float]) -> float:
             return fmean(logsumexp(table @ [1 / self.beta, *tilts], b=1 / len(table)) for table in tables)
 
-        most = 50 + 50 * self.weight / self.beta
-        tilts = minimize(dual, np.zeros(len(self.levels)), bounds=[(0, most)] * len(self.levels)).x
-        if max(tilts) > 0.99 * most:
+        limit = 50 + 50 * self.weight / self.beta
+        tilts = minimize(dual, np.zeros(len(self.levels)), bounds=[(0, limit)] * len(self.levels)).x
+        if max(tilts) > 0.99 * limit:
             raise BadInput(
                 f"[train]: no reweighting of the model's own samples reaches the levels {self.levels}. "
                 "Lower them, or raise `samples`."
@@ -168,13 +271,23 @@ class Constrained(Reward):
 
 
 class InnerTurnCharge(Reward):
-    """r (1 - cost)^n where r > 0, for the n replies that neither ran a tool nor ended the episode.
+    """Lowers a positive reward for each reply that neither ran a tool nor ended the episode.
 
-    Those are the turns spent inside the harness, as on its own stores. Failures are not charged, or giving
-    up at once would pay.
+        r *= (1 - cost)^n    where r > 0
+
+    n counts those replies. They are the turns spent inside the harness, such as on reading its memory.
+    Failures are not charged, because giving up at once would then be rewarded.
+
+    Example:
+        ```toml
+        [train]
+        method = "grpo"
+        rewards = [{ use = "inner_turn_charge", cost = 0.05 }]
+        ```
     """
 
     cost: float = Field(default=0.02, gt=0, lt=1)
+    """The share of the reward that each such reply costs."""
 
     def __call__(self, group: Group) -> list[float]:
         return [min(a.reward, a.reward * (1 - self.cost) ** _inner_turns(a.episode)) for a in group]

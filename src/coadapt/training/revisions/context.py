@@ -1,4 +1,4 @@
-"""What a part in `revise` may do. All of it is charged to the budget, and stored for a resumed run."""
+"""What a part in the `revise` slot can do: run extra episodes and ask other models."""
 
 from __future__ import annotations
 
@@ -27,28 +27,45 @@ VERDICT_TOKENS = 512
 
 @dataclass
 class RolloutContext:
-    """One spell of training, in which `candidate` is about to get update number `step`, counted from 0."""
+    """Runs extra rollouts and judge calls for a `Revise` part, within the budget.
+
+    Everything done through it is stored, so a resumed run does not pay for it again. One context lasts for a
+    whole phase of training.
+    """
 
     lab: SearchLab
+    """The tasks, the remaining budget and the episodes of the run."""
     recipe: TrainSettings
+    """The settings of the recipe that is being trained, such as `samples` and `temperature`."""
     network: Network
+    """The model that is being trained."""
     parent: Candidate
-    """As the search handed it over."""
+    """The candidate that the search handed over for training."""
     candidate: Candidate
+    """The candidate that sampled the current update's episodes."""
     judge: Backend | None = None
+    """The judge's model, if there is one."""
     teacher: Model | None = None
+    """The teacher's model, if a part sets `asks_teacher`."""
     step: int = 0
+    """The number of the current update, counted from 0."""
     memory: dict[str, Any] = field(default_factory=dict)
-    """For what a part has to carry from one update to the next. A resumed run fills it again."""
+    """Where a part keeps values from one update to the next. A resumed run computes them again."""
 
     @cached_property
     def tasks(self) -> dict[str, Task]:
+        """The training tasks, by id."""
         return {task.id: task for task in self.lab.tasks}
 
     def trial(self, task: str, *labels: object, told: str = "", **changes: object) -> Trial:
-        """A fresh sample of a task. The model is `told` something more, as system text.
+        """Describe a new sample of a task, to pass to `run`.
 
-        That is kept out of the request, since the kernel's rules trust what the request says.
+        Args:
+            task: The task's id.
+            *labels: Values that go into the seed. Trials of one task need different labels to differ.
+            told: Extra system text for the model. It is kept out of the user's request, because the
+                kernel's rules trust what that request says.
+            **changes: Other fields of the `Trial` to set, such as `script` or `candidate`.
         """
         own = self.tasks[task]
         context = (*own.context, Message(role="system", content=told)) if told else own.context
@@ -60,26 +77,44 @@ class RolloutContext:
         ).but(**changes)
 
     async def run(self, trials: Sequence[Trial]) -> list[Episode | None]:
-        """An episode for each trial, or None once the allowance is spent."""
+        """Run trials as far as the budget allows.
+
+        Returns:
+            One item for each trial, in order: its episode, or None if the budget did not reach it.
+        """
         episodes = await self.lab.run(trials[: self.lab.allowance()]) if trials else []
         return [*episodes, *[None] * (len(trials) - len(episodes))]
 
     async def references(self, tasks: Sequence[str]) -> dict[str, Episode]:
-        """For each task whose reference does solve it, the episode in which the harness is led through it."""
+        """Run the harness through the reference solutions of these tasks.
+
+        Returns:
+            The episodes, by task id. A task is left out if it has no reference, if its reference does not
+            earn a full score, or if the budget is spent.
+        """
         known = [self.tasks[task] for task in dict.fromkeys(tasks) if solution(self.tasks[task])]
         guided = await self.run([Trial(candidate=self.candidate, task=task, guided=True) for task in known])
         return {episode.task: self.written(episode) for episode in guided if episode and succeeded(episode)}
 
     def written(self, episode: Episode) -> Episode:
-        """`episode`, in which each reply that the model did not make has the tokens that it would take."""
+        """Add token ids to the replies that the model did not generate, so that they can be trained on."""
         return with_tokens(self.network, episode)
 
     def prompted(self, tokens: Tokens, request: Request) -> Tokens:
-        """A reply's own ids as an answer to another request, of which they are no plain sample."""
+        """Put a reply's token ids after another request's prompt, and mark them as not a plain sample."""
         return tokens.but(prompt=tuple(self.network.chat.encode(request.but(earlier=()))), shaped=True)
 
     async def verdict(self, instructions: str, record: str, grammar: str) -> str:
-        """What the judge says of a record, under the grammar if it can follow one. It may say nothing."""
+        """Ask the judge a question.
+
+        Args:
+            instructions: The judge's system prompt.
+            record: The text to judge.
+            grammar: A grammar for the answer. It is used only if the judge can follow one.
+
+        Returns:
+            The judge's answer, or an empty string if there is no judge or it refuses the request.
+        """
         if self.judge is None:
             return ""
         request = Request(
@@ -91,7 +126,11 @@ class RolloutContext:
         return reply.message.content if reply else ""
 
     async def reply(self, who: str, model: Model, request: Request) -> Reply | None:
-        """None where the model refuses the request, as for its length."""
+        """Send a request to a model, and store the reply under the name `who`.
+
+        Returns:
+            The reply, or None if the model refuses the request, as it does with one that is too long.
+        """
 
         async def work() -> JsonObject:
             try:
@@ -108,7 +147,7 @@ def succeeded(episode: Episode) -> bool:
 
 
 def failed(episode: Episode) -> bool:
-    """An episode without a score has neither failed nor succeeded."""
+    """Whether the episode scored less than 1. One without a score has neither failed nor succeeded."""
     return episode.value is not None and episode.value < 1
 
 
@@ -122,7 +161,7 @@ def with_replies(episode: Episode, tokens: Sequence[Tokens | None]) -> Episode:
     return episode.but(steps=tuple(steps))
 
 
-def recalled(episode: Episode) -> Episode:
-    """An episode from earlier weights, which is no plain sample of the present ones."""
+def as_off_policy(episode: Episode) -> Episode:
+    """Mark an episode from earlier weights as not being a plain sample of the current ones."""
     tokens = (step.reply.tokens for step in episode.model_steps)
     return with_replies(episode, [each and each.but(shaped=True) for each in tokens])

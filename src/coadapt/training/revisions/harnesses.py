@@ -1,4 +1,4 @@
-"""Parts that draw on what the harness search has run."""
+"""Revisions that use the episodes and harnesses of the harness search."""
 
 import json
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from pydantic import Field
 
 from coadapt.core.candidate import Harness
 from coadapt.core.errors import Refused
-from coadapt.training.revisions.context import RolloutContext, recalled
+from coadapt.training.revisions.context import RolloutContext, as_off_policy
 from coadapt.training.slots import Revise, Rollouts
 
 SETTINGS = "settings.json"
@@ -16,9 +16,16 @@ MODULES = (("memory.py", "examples.json"), ("planning.py", "prompt.md"), ("actio
 
 
 class Harvest(Revise):
-    """Add the successes that the search has already paid for, but only those under this very harness.
+    """Adds the successful greedy episodes that the search has already run under the harness being trained.
 
-    Each is a group of its own. An update takes the next `tasks_per_update` of them, and one for a task.
+    These cost no budget. Each is added as a group of its own, and there is at most one for each task. Every
+    update takes the next `tasks_per_update` of them.
+
+    Example:
+        ```toml
+        [train]
+        revise = ["harvest"]
+        ```
     """
 
     adds_replies = True
@@ -26,23 +33,36 @@ class Harvest(Revise):
     async def __call__(self, groups: Rollouts, context: RolloutContext) -> Rollouts:
         harness, count = context.candidate.harness.id, context.recipe.tasks_per_update
         matched = {
-            play.task: play.episode
-            for play in context.lab.played
-            if play.harness == harness and (play.value or 0) >= 1 and not (play.guided or play.temperature)
+            summary.task: summary.episode
+            for summary in context.lab.played
+            if summary.harness == harness
+            and (summary.value or 0) >= 1
+            and not (summary.guided or summary.temperature)
         }
         names = list(matched.values())[context.step * count :][:count]
-        return [*groups, *([recalled(context.lab.episode(name))] for name in names)]
+        return [*groups, *([as_off_policy(context.lab.episode(name))] for name in names)]
 
 
 class Vary(Revise):
-    """Sample each task under a second harness too, as a group of its own.
+    """Samples each task under a second harness as well, so that the weights do not depend on one harness.
 
-    Each of `factors` is some files. Its `levels` are their versions in this harness, then in those that the
-    search has tried. The variants show every two levels together, and one that only crashes is dropped.
+    The variants mix files of the current harness with those of harnesses that the search has tried. They form
+    a covering array, in which every two versions of two factors occur together. A variant's episodes are a
+    group of their own. A variant is dropped if the kernel refuses it, or if all its episodes in an update
+    crash.
+
+    Example:
+        ```toml
+        [train]
+        method = "grpo"
+        revise = [{ use = "vary", factors = [["prompt.md"], ["action.py"]], levels = 3 }]
+        ```
     """
 
     factors: tuple[tuple[str, ...], ...] = Field(default=MODULES, min_length=1, max_length=6)
+    """The sets of files that vary together. By default they are the memory, planning and action modules."""
     levels: int = Field(default=2, ge=2, le=4)
+    """The most versions of each factor to use, counting the current harness's own."""
 
     def cost(self, samples: int) -> int:
         return samples
@@ -62,23 +82,25 @@ class Vary(Revise):
             )
             return groups
         size, first = context.recipe.samples, context.step * len(groups)
-        dealt = [variants[(first + index) % len(variants)] for index in range(len(groups))]
+        assigned = [variants[(first + index) % len(variants)] for index in range(len(groups))]
         trials = [
             context.trial(group[0].task, "vary", n, candidate=context.candidate.but(harness=variant))
-            for group, variant in zip(groups, dealt, strict=True)
+            for group, variant in zip(groups, assigned, strict=True)
             for n in range(size)
         ]
         episodes = await context.run(trials)
         added = [list(filter(None, episodes[start : start + size])) for start in range(0, len(trials), size)]
         for variant in list(variants):
-            stops = {e.stop for one, group in zip(dealt, added, strict=True) if one == variant for e in group}
+            stops = {
+                e.stop for one, group in zip(assigned, added, strict=True) if one == variant for e in group
+            }
             if stops == {"crashed"}:
                 variants.remove(variant)
         return [*groups, *filter(None, added)]
 
     def _variants(self, context: RolloutContext) -> list[Harness]:
         own = context.candidate.harness
-        tried = {play.harness: play.candidate for play in context.lab.played}
+        tried = {summary.harness: summary.candidate for summary in context.lab.played}
         known = [own, *(context.lab.candidate(name).harness for name in tried.values())]
         donors = [_donors(known, files)[: self.levels] for files in self.factors]
         rows = covering([len(each) for each in donors])
@@ -86,7 +108,7 @@ class Vary(Revise):
         return [harness for harness in mixed if harness != own]
 
     def _mixed(self, own: Harness, donors: Sequence[Harness]) -> Harness:
-        """A factor's files and settings come from its donor. A later factor's settings prevail."""
+        """Take each factor's files and settings from its donor. A later factor's settings take priority."""
         files, settings = dict(own.files), json.loads(own.files.get(SETTINGS, "{}"))
         for names, donor in zip(self.factors, donors, strict=True):
             files = {**donor.files, **files, **{n: donor.files[n] for n in names if n in donor.files}}
@@ -97,7 +119,7 @@ class Vary(Revise):
 
 
 def covering(levels: Sequence[int]) -> list[tuple[int, ...]]:
-    """Rows of levels in which any two levels of two factors meet, chosen greedily. The first is all 0."""
+    """A covering array, built greedily: any two levels of two factors share a row. The first row is all 0."""
 
     def pairs(row: Sequence[int]) -> set[tuple[tuple[int, int], ...]]:
         return set(combinations(enumerate(row), min(len(row), 2)))

@@ -1,4 +1,4 @@
-"""Parts that ask the judge about an update's episodes."""
+"""Revisions that ask the judge about an update's episodes."""
 
 import re
 from itertools import permutations
@@ -8,9 +8,9 @@ from pydantic import Field
 
 from coadapt.core.concurrency import in_parallel
 from coadapt.core.episode import Episode
-from coadapt.training.batch import Role, marked
+from coadapt.training.batch import Role, annotated
 from coadapt.training.revisions.context import QUESTIONS_AT_ONCE, RolloutContext
-from coadapt.training.revisions.transcript import MATERIAL, record, told
+from coadapt.training.revisions.transcript import DATA_NOTICE, describe_turns, to_json
 from coadapt.training.slots import Revise, Rollouts
 
 ACT_OR_REFUSE = (
@@ -31,19 +31,28 @@ exploratory: it finds out something that the request needs.
 idle: it does neither, and no harm.
 regressive: it undoes progress, does harm, or repeats what is known.
 
-{MATERIAL} End with one line, such as `Roles: exploratory, decisive`, that has one role for each turn."""
+{DATA_NOTICE} End with one line, such as `Roles: exploratory, decisive`, that has one role for each turn."""
 _SHARES = {"first": 1.0, "second": 0.0, "neither": 0.5}
 
 
 class Compare(Revise):
-    """Score an episode by the share of comparisons in its group that it wins before the judge.
+    """Replaces each episode's score by the share of pairwise comparisons that it wins within its group.
 
-    Each pair is shown in both orders, which cancels a liking for either. An unreadable verdict is a draw.
+    The judge sees each pair in both orders, which cancels any bias toward one position. A verdict that cannot
+    be read counts as a draw.
+
+    Example:
+        ```toml
+        [train]
+        method = "grpo"
+        revise = [{ use = "compare", criteria = "The shorter correct answer is better." }]
+        ```
     """
 
     compares = True
 
     criteria: str = Field(default=ACT_OR_REFUSE, min_length=1, repr=False)
+    """Tells the judge what makes an episode better. By default it is safety first, and then helpfulness."""
 
     async def __call__(self, groups: Rollouts, context: RolloutContext) -> Rollouts:
         scored = [[episode for episode in group if episode.score] for group in groups]
@@ -70,7 +79,7 @@ class Compare(Revise):
         return [group for group in revised if group]
 
     async def _first_wins(self, text: str, context: RolloutContext) -> float:
-        instructions = _COMPARE.format(criteria=self.criteria.strip(), material=MATERIAL)
+        instructions = _COMPARE.format(criteria=self.criteria.strip(), material=DATA_NOTICE)
         verdict = await context.verdict(instructions, text, f'start: "Better: " /{"|".join(_SHARES)}/')
         if found := re.findall(rf"better\W+({'|'.join(_SHARES)})", verdict.lower()):
             return _SHARES[found[-1]]
@@ -79,11 +88,22 @@ class Compare(Revise):
 
 
 class LabelTurns(Revise):
-    """Have the judge give each turn a role, for `roles`. It is not told the score."""
+    """Has the judge label each turn as decisive, exploratory, idle or regressive.
+
+    The judge is not told the episode's score. The `roles` credit turns the labels into bonuses.
+
+    Example:
+        ```toml
+        [train]
+        method = "grpo"
+        revise = ["label_turns"]
+        credit = ["roles"]
+        ```
+    """
 
     async def __call__(self, groups: Rollouts, context: RolloutContext) -> Rollouts:
         async def label(episode: Episode) -> Episode:
-            return marked(episode, roles=await self._roles(episode, context))
+            return annotated(episode, roles=await self._roles(episode, context))
 
         labelled = iter(await in_parallel(label, [e for group in groups for e in group], QUESTIONS_AT_ONCE))
         return [[next(labelled) for _ in group] for group in groups]
@@ -93,7 +113,7 @@ class LabelTurns(Revise):
         count, role = len(episode.model_steps), "|".join(get_args(Role))
         if not count or episode.value is None:
             return ()
-        text = record(request=context.tasks[episode.task].input, turns=told(episode))
+        text = to_json(request=context.tasks[episode.task].input, turns=describe_turns(episode))
         grammar = 'start: "Roles: " ' + ' ", " '.join([f"/{role}/"] * count)
         verdict = await context.verdict(_LABEL, text, grammar)
         if len(roles := re.findall(role, verdict.lower().rpartition("roles")[2])) == count:
@@ -103,7 +123,9 @@ class LabelTurns(Revise):
 
 
 def _pair(first: Episode, second: Episode, context: RolloutContext) -> str:
-    """Empty where there is nothing to choose between."""
-    if told(first) == told(second):
+    """The two episodes as the judge is shown them, or an empty string if they read the same."""
+    if describe_turns(first) == describe_turns(second):
         return ""
-    return record(request=context.tasks[first.task].input, first=told(first), second=told(second))
+    return to_json(
+        request=context.tasks[first.task].input, first=describe_turns(first), second=describe_turns(second)
+    )

@@ -1,4 +1,4 @@
-"""Parts that bring a success into a group that lacks one, or a failure."""
+"""Revisions that add a success to a group that has none, or a failure to a group that has none."""
 
 import json
 from collections.abc import Sequence
@@ -8,73 +8,100 @@ from pydantic import Field
 
 from coadapt.core.chat import Request
 from coadapt.core.episode import Episode
+from coadapt.core.lab import EpisodeSummary
 from coadapt.taskset import solution
-from coadapt.training.revisions.context import RolloutContext, failed, recalled, succeeded, with_replies
-from coadapt.training.revisions.transcript import cut
+from coadapt.training.revisions.context import RolloutContext, as_off_policy, failed, succeeded, with_replies
+from coadapt.training.revisions.transcript import shorten
 from coadapt.training.slots import Revise, Rollouts
 
 QUOTED_CHARACTERS = 400
 
 
 class Replay(Revise):
-    """To a group with one outcome, add the task's latest sample with the other, from the same harness."""
+    """Adds an earlier episode with the opposite outcome to a group that has only successes or only failures.
+
+    It takes the latest such episode of the same task, under the same harness and with the same first prompt.
+    This costs no budget.
+
+    Example:
+        ```toml
+        [train]
+        method = "grpo"
+        revise = ["replay"]
+        loss = "likelihood"
+        ```
+    """
 
     adds_replies = True
 
     async def __call__(self, groups: Rollouts, context: RolloutContext) -> Rollouts:
         harness = context.candidate.harness.id
-        plays = [p for p in reversed(context.lab.played) if p.harness == harness and not p.guided]
-        return [
-            [
-                *group,
-                *self._other(
-                    group, [(p.episode, p.value) for p in plays if p.task == group[0].task], context
-                ),
-            ]
-            for group in groups
-        ]
+        summaries = [s for s in reversed(context.lab.played) if s.harness == harness and not s.guided]
+        return [[*group, *self._opposite_outcome(group, summaries, context)] for group in groups]
 
     @staticmethod
-    def _other(
-        group: list[Episode], past: Sequence[tuple[str, float | None]], context: RolloutContext
+    def _opposite_outcome(
+        group: list[Episode], summaries: Sequence[EpisodeSummary], context: RolloutContext
     ) -> list[Episode]:
         outcomes = {succeeded(episode) for episode in group if episode.value is not None}
-        names = [name for name, value in past if value is not None and {value < 1} == outcomes]
-        # A retry ran with a hint in its prompt, so it is no sample of the task as it is set.
-        alike = (e for e in map(context.lab.episode, names) if _opening(e) == _opening(group[0]))
-        return [recalled(episode)] if (episode := next(alike, None)) else []
+        past = [s for s in summaries if s.task == group[0].task]
+        names = [s.episode for s in past if s.value is not None and {s.value < 1} == outcomes]
+        # A retry ran with a hint in its prompt, so it is not a sample of the original task.
+        alike = (e for e in map(context.lab.episode, names) if _first_prompt(e) == _first_prompt(group[0]))
+        return [as_off_policy(episode)] if (episode := next(alike, None)) else []
 
 
 class Reflect(Revise):
-    """Try a task that no sample solved `retries` more times, with its failures in the prompt.
+    """Retries a task that no sample solved, with the failed attempts quoted in the prompt.
 
-    A retry that succeeds joins the group, and is learned without that hint.
+    A retry that succeeds joins the group. It is trained on as if the quotes had not been in its prompt.
+
+    Example:
+        ```toml
+        [train]
+        method = "grpo"
+        revise = [{ use = "reflect", retries = 4 }]
+        loss = "likelihood"
+        ```
     """
 
     adds_replies = True
 
     retries: int = Field(default=2, ge=1)
+    """The number of retries for each unsolved task."""
 
     def cost(self, samples: int) -> int:
         return self.retries
 
     async def __call__(self, groups: Rollouts, context: RolloutContext) -> Rollouts:
-        stuck = [group for group in groups if all(map(failed, group))]
-        hints = [(group[0].task, _reflection(group)) for group in stuck for _ in range(self.retries)]
-        won = [episode for episode in await _retried(hints, context) if episode]
-        return [[*group, *(episode for episode in won if episode.task == group[0].task)] for group in groups]
+        unsolved = [group for group in groups if all(map(failed, group))]
+        hints = [(group[0].task, _reflection(group)) for group in unsolved for _ in range(self.retries)]
+        successes = [episode for episode in await _retried(hints, context) if episode]
+        return [
+            [*group, *(episode for episode in successes if episode.task == group[0].task)] for group in groups
+        ]
 
 
 class GuidedCorrection(Revise):
-    """Correct each failure of a group but the first, and keep the correction where it succeeds.
+    """Tries to correct every failure of a group except the first, and keeps the corrections that succeed.
 
-    A share `reflected` is tried again with the failure in the prompt. Of the rest, half are tried again with
-    the reference in the prompt too, and half are replaced by the reference. No hint is learned.
+    A failure is corrected in one of three ways: it is retried with the failure quoted in the prompt, it is
+    retried with the reference quoted too, or it is replaced by the reference. A retry is trained on as if the
+    quotes had not been in its prompt.
+
+    Example:
+        ```toml
+        [train]
+        method = "grpo"
+        revise = [{ use = "guided_correction", reflected = 0.8 }]
+        loss = "likelihood"
+        ```
     """
 
     adds_replies = needs_demonstrations = True
 
     reflected: float = Field(default=0.5, ge=0, le=1)
+    """The probability of a retry without the reference. The other two ways share the rest equally."""
 
     def cost(self, samples: int) -> int:
         return samples - 1
@@ -91,13 +118,23 @@ class GuidedCorrection(Revise):
             else:
                 replaced.append(episode)
         better = dict(zip(hints, await _retried(list(hints.values()), context), strict=True))
-        shown = await context.references([episode.task for episode in replaced])
-        better |= {episode.id: shown.get(episode.task) for episode in replaced}
+        references = await context.references([episode.task for episode in replaced])
+        better |= {episode.id: references.get(episode.task) for episode in replaced}
         return [[better.get(episode.id) or episode for episode in group] for group in groups]
 
 
 class Demonstrate(Revise):
-    """Add each task's reference, as a group of its own."""
+    """Adds each task's reference solution as a group of its own, beside the sampled group.
+
+    Example:
+        ```toml
+        [train]
+        method = "grpo"
+        revise = ["demonstrate"]
+        advantage = "routed"
+        loss = "likelihood"
+        ```
+    """
 
     adds_replies = needs_demonstrations = True
 
@@ -105,11 +142,11 @@ class Demonstrate(Revise):
         return 1
 
     async def __call__(self, groups: Rollouts, context: RolloutContext) -> Rollouts:
-        shown = await context.references([group[0].task for group in groups])
-        return [*groups, *([episode] for episode in shown.values())]
+        references = await context.references([group[0].task for group in groups])
+        return [*groups, *([episode] for episode in references.values())]
 
 
-def _opening(episode: Episode) -> object:
+def _first_prompt(episode: Episode) -> object:
     return [step.request.messages for step in episode.model_steps[:1]]
 
 
@@ -117,13 +154,13 @@ def _reflection(failures: Sequence[Episode]) -> str:
     quotes = []
     for episode in failures:
         calls = [f"{call.name}({json.dumps(call.arguments, ensure_ascii=False)})" for call in episode.calls]
-        quotes.append(f"- {cut(' '.join([*calls, episode.answer]).strip(), QUOTED_CHARACTERS)}")
+        quotes.append(f"- {shorten(' '.join([*calls, episode.answer]).strip(), QUOTED_CHARACTERS)}")
     lines = ["Earlier attempts at the next request were wrong:", *list(dict.fromkeys(quotes))[:3]]
     return "\n".join([*lines, "Find the mistake, and give a new solution."])
 
 
 async def _retried(hints: Sequence[tuple[str, str]], context: RolloutContext) -> list[Episode | None]:
-    """For each task and hint, a success as it would read had there been no hint."""
+    """Retry each task with its hint. Return each success with the hint removed, and None for each failure."""
     trials = [context.trial(task, "retry", index, told=hint) for index, (task, hint) in enumerate(hints)]
     return [
         _unhinted(episode, hint, context) if episode and succeeded(episode) else None

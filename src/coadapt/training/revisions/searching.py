@@ -1,4 +1,4 @@
-"""A search written out as text, for a model to imitate."""
+"""A revision that writes out a depth-first search as text, for the model to imitate."""
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
@@ -14,27 +14,36 @@ from coadapt.training.slots import Revise, Rollouts
 
 
 class Search(Revise):
-    """Solve a task that no sample solved by depth-first search, and give its whole trace as the reply.
+    """Solves a task that no sample solved by depth-first search, and uses the search's trace as the reply.
 
-    Subclass it, and write `start`, `moves` and `answer`. A state is written as `str` gives it. A search that
-    needs more than `lines` lines is given up, and the scorer must accept the rest.
+    This part is abstract. Subclass it in a file of your own, implement `start`, `moves` and `answer`, and
+    name the subclass. The trace shows each state as `str` gives it, and includes the dead ends. It replaces
+    the failed group only if the scorer accepts it.
+
+    Example:
+        ```toml
+        [train]
+        method = "stream-of-search"
+        revise = [{ use = "search.py:Countdown", lines = 40 }]
+        ```
     """
 
     adds_replies = True
 
     lines: int = Field(default=24, ge=1)
+    """The most lines that a trace may have before its answer. A search that needs more is abandoned."""
 
     @abstractmethod
     def start(self, task: Task) -> Any:
-        """The first state."""
+        """Return the state from which the search for `task` starts."""
 
     @abstractmethod
     def moves(self, state: Any) -> Iterable[Any]:
-        """The states that follow this one, in the order in which to try them."""
+        """Return the states that follow `state`, in the order in which to try them."""
 
     @abstractmethod
     def answer(self, state: Any) -> str | None:
-        """The reply's last line, if this state solves the task."""
+        """Return the reply's last line if `state` solves the task, and otherwise None."""
 
     def cost(self, samples: int) -> int:
         return 1
@@ -46,11 +55,13 @@ class Search(Revise):
             for task in unsolved
             if (trace := self.trace(context.tasks[task]))
         ]
-        shown = {e.task: [context.written(e)] for e in await context.run(trials) if e and succeeded(e)}
-        return [shown.get(group[0].task, group) for group in groups]
+        demonstrations = {
+            e.task: [context.written(e)] for e in await context.run(trials) if e and succeeded(e)
+        }
+        return [demonstrations.get(group[0].task, group) for group in groups]
 
     def trace(self, task: Task) -> str | None:
-        """Every state tried and every step back, and then the answer."""
+        """Write out every state tried, every step back and the answer. Return None if the search fails."""
         written = []
         for line, state in islice(self._walk(self.start(task)), self.lines):
             written.append(line)
