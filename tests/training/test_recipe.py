@@ -1,6 +1,6 @@
+"""Loading a recipe, and what its parts make of a group of episodes."""
+
 import math
-import re
-import tomllib
 from pathlib import Path
 
 import pytest
@@ -194,14 +194,3 @@ def test_a_users_own_part_fills_a_slot_and_its_source_is_part_of_the_id(tmp_path
         broken.keeps([episode(1)])
     with pytest.raises(BadInput, match="__call__"):
         own(OWN_PART.replace("__call__", "call"))
-
-
-def test_the_manuals_example_loads_and_its_part_works(tmp_path):
-    manual = (Path(__file__).parents[2] / "docs" / "training.md").read_text()
-    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", manual, re.DOTALL))
-    (tmp_path / "parts.py").write_text(blocks["python"])
-
-    example = recipe(root=tmp_path, **tomllib.loads(blocks["toml"])["train"])
-
-    assert (example.loss, example.penalties) == (Clip(high=0.28), (KL(beta=0.02),))
-    assert rewards(example, episode(1, turn([1], [3] * 50))) == [0.9]

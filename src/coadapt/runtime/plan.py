@@ -130,7 +130,7 @@ def plan_phases(project: Project, only: str | None) -> SearchPlan:
     has = _facts(project, recipe, trains=local and only != "harness")
     recipe.check(settings.search.method, has)
     stages = _stages(project, recipe) if "weights" in has else ()
-    asks, proposer = any(stage.recipe.declares("asks_proposer") for stage in stages), settings.proposer
+    asks, proposer = any(stage.recipe.flags.asks_proposer for stage in stages), settings.proposer
     if asks and not proposer:
         raise BadInput("[train]: the expert of this method is the proposer. Add [proposer] to coadapt.toml.")
     context = ProposerContext(kind_of(project).propose, has, project.root, describe_agent(project))

@@ -1,4 +1,4 @@
-"""A training method as data: the part in each slot, and the optimiser's settings."""
+"""A training method as data: the parts in each slot, and the settings of sampling and optimisation."""
 
 import hashlib
 import math
@@ -7,16 +7,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import Field, FiniteFloat, JsonValue, model_validator
+from pydantic import JsonValue, model_validator
 
 from coadapt.core.chat import Tokens
 from coadapt.core.episode import Episode
 from coadapt.core.errors import BadInput
 from coadapt.core.method import method as find_method
 from coadapt.core.part import validate
-from coadapt.core.record import Record, digest
+from coadapt.core.record import digest
 from coadapt.core.slots import Slot, fill, fingerprint
-from coadapt.training.batch import Attempt, Compared, Group
+from coadapt.training.batch import Attempt, Group, GroupWithBaseline
+from coadapt.training.flags import RecipeFlags
+from coadapt.training.settings import PEFT_WEIGHTS, Reference, Teacher, TrainSettings
 from coadapt.training.slots import (
     Advantage,
     Credit,
@@ -30,8 +32,6 @@ from coadapt.training.slots import (
     Term,
 )
 
-PEFT_WEIGHTS = "adapter_model.safetensors"
-
 SLOTS = {
     "revise": Slot(Revise, "train.revise", chain=True),
     "rewards": Slot(Reward, "train.rewards", chain=True),
@@ -44,102 +44,67 @@ SLOTS = {
 }
 
 
-class Teacher(Record):
-    """Another `model` with the same vocabulary, or ours; under a PEFT `adapter`; told some `context`."""
+class TrainRecipe(TrainSettings):
+    """A training method: the parts in each slot, and the settings that they run with.
 
-    model: str | None = None
-    adapter: Path | None = None
-    context: str = ""
-
-
-class Reference(Record):
-    """The base model under a PEFT `adapter`. It moves `rate` of the way to the policy `every` few updates."""
-
-    adapter: Path | None = None
-    rate: float = Field(default=0.0, ge=0, le=1)
-    every: int = Field(default=1, ge=1)
-
-
-class Merge(Record):
-    """Make two runs of `updates` from one start, and move that start `step` of the way to their merger."""
-
-    updates: int = Field(default=4, ge=1)
-    step: float = Field(default=0.3, gt=0, le=1)
-
-
-class TrainRecipe(Record):
-    """One update rolls out `tasks_per_update` tasks `samples` times each, and makes `epochs` passes.
-
-    Each pass takes an optimiser step for every `minibatch_tasks` groups, or one for all where that is None.
+    One update samples `tasks_per_update` tasks `samples` times each, and makes `epochs` passes over the
+    episodes. Each pass takes one optimiser step for every `minibatch_tasks` groups.
     """
 
     revise: tuple[Revise, ...] = ()
+    """Parts that add, replace or annotate an update's episodes, by running more or by asking a model."""
     rewards: tuple[Reward, ...] = ()
+    """Parts that reshape the rewards of each group, in order."""
     keep: tuple[Filter, ...] = ()
+    """Filters that choose the tasks and attempts to learn from, in order."""
     advantage: Advantage
+    """The part that turns a group's rewards into one advantage for each attempt."""
     credit: tuple[Credit, ...] = ()
+    """Parts that redistribute the advantages among turns and tokens, in order."""
     loss: Loss
+    """The part that gives each token its loss."""
     penalties: tuple[Penalty, ...] = ()
+    """Further terms that are added to the loss of each token."""
     reduce: Reduce
-
-    reference: Reference = Reference()
-    teacher: Teacher = Teacher()
-    merge: Merge | None = None
-    mix: Path | None = None
-    """A file of preference pairs. Each update takes as many from it as it made itself."""
-
-    samples: int = Field(default=8, ge=1)
-    tasks_per_update: int = Field(default=8, ge=1)
-    temperature: FiniteFloat = Field(default=0.8, gt=0)
-    staleness: int = Field(default=0, ge=0, le=8)
-    """How many updates behind the weights that sample may be. Sampling then overlaps with updates."""
-    epochs: int = Field(default=1, ge=1)
-    minibatch_tasks: int | None = Field(default=None, ge=1)
-    learning_rate: FiniteFloat = Field(default=3e-4, gt=0)
-    critic_learning_rate: FiniteFloat = Field(default=1e-3, gt=0)
-    max_grad_norm: FiniteFloat = Field(default=1.0, gt=0)
-    max_drift: FiniteFloat | None = Field(default=None, gt=0)
-    """An update that ends with a larger mean |log(pi / ref)| of a token has diverged."""
-    rank: int = Field(default=16, ge=1, le=1024)
-    alpha: FiniteFloat = Field(default=32.0, gt=0)
-    memory_gb: FiniteFloat = Field(default=1.5, gt=0)
-    """The cap on activations. It changes how a step is split up, and not the gradient."""
+    """The part that sets how the tokens' losses are averaged in an optimiser step."""
 
     @model_validator(mode="after")
     def _can_learn(self) -> Self:
-        for reason in self._impossibilities():
+        for reason in self._conflicts():
             raise ValueError(reason)
         return self
 
-    def _impossibilities(self) -> Iterator[str]:
-        taught, paired = self.taught, self.declares("uses_pairs")
-        if self.samples == 1 and self.declares("compares"):
+    def _conflicts(self) -> Iterator[str]:
+        """An error message for each way in which the parts and settings do not fit together."""
+        flags = self.flags
+        if self.samples == 1 and flags.compares:
             yield (
                 "this method compares the samples of one task, so it learns nothing from `samples = 1`. "
                 'Raise `samples`, or use `method = "rft"`'
             )
-        if paired and not (self.keep and self.keep[-1].pairs):
+        if flags.uses_pairs and not (self.keep and self.keep[-1].pairs):
             yield "this loss compares a chosen reply with a rejected one. End `keep` with `best_and_worst`"
-        if paired and self.credit:
+        if flags.uses_pairs and self.credit:
             yield "a loss on pairs reads no advantages, so `credit` would do nothing. Remove it"
-        if self.mix and not paired:
+        if self.mix and not flags.uses_pairs:
             yield "`mix` adds preference pairs, so it needs a loss on pairs, such as `dpo`"
-        if self.declares("uses_gain") and not self.teacher.adapter:
+        if flags.uses_gain and not self.teacher.adapter:
             yield "this method learns from what an adapter changed. Name one as `teacher.adapter`"
-        if self.declares("adds_replies") and any(term.uses_old for term in self.terms):
+        if flags.adds_replies and any(term.uses_old for term in self.terms):
             yield 'this loss would ignore the replies that `revise` adds. Try `loss = "likelihood"`'
-        if taught and self.teacher == Teacher() and not self.declares("instructs_teacher"):
+        if self.needs_teacher and self.teacher == Teacher() and not flags.instructs_teacher:
             yield "this method needs a teacher. Give `teacher` a `model`, an `adapter` or a `context`"
-        if not taught and (self.teacher != Teacher() or self.declares("asks_teacher", "instructs_teacher")):
+        expects_teacher = self.teacher != Teacher() or flags.asks_teacher or flags.instructs_teacher
+        if expects_teacher and not self.needs_teacher:
             yield "no part of this method listens to a `teacher`. Remove it, or try `on-policy-distill`"
-        if not self.uses_reference and self.reference != Reference():
+        if not self.needs_reference and self.reference != Reference():
             yield "no part of this method reads the `reference`. Remove it, or add the `kl` penalty"
-        if self.loss.scores and (self.uses_reference or self.merge or self.penalties):
+        if self.loss.scores and (self.needs_reference or self.merge or self.penalties):
             yield "a reward model takes no `penalties`, `max_drift` or `merge`. Remove them"
 
     @property
     def id(self) -> str:
-        """A hash of all that decides what is learned, the source of the user's own parts included."""
+        """A hash of everything that decides what is learned, including the source of the user's own parts."""
         return digest({key: _describe(value) for key, value in self if key != "memory_gb"})
 
     @property
@@ -152,29 +117,32 @@ class TrainRecipe(Record):
         return (*early, self.advantage, *self.credit, *self.terms, self.reduce)
 
     @property
-    def taught(self) -> bool:
-        return self.declares("uses_teacher", "uses_gain")
+    def flags(self) -> RecipeFlags:
+        return RecipeFlags.of(self.parts)
 
     @property
-    def uses_reference(self) -> bool:
-        return self.declares("uses_reference") or self.max_drift is not None
+    def needs_teacher(self) -> bool:
+        return self.flags.uses_teacher or self.flags.uses_gain
+
+    @property
+    def needs_reference(self) -> bool:
+        return self.flags.uses_reference or self.max_drift is not None
 
     @property
     def refills(self) -> bool:
-        """Whether to draw more tasks in place of those that `keeps` turns down."""
+        """Whether more tasks are sampled in place of those for which `keeps` is false."""
         return any(part.refill for part in self.keep)
 
-    def declares(self, *flags: str) -> bool:
-        """Whether any part sets any of these flags."""
-        return any(getattr(part, flag, False) for part in self.parts for flag in flags)
-
     def with_parts(self, change: Callable[[Any], Stage]) -> Self:
-        """This recipe with `change` made to each of `parts`, in their order."""
+        """Return this recipe with `change` applied to each part, in the order of `parts`."""
         slots = [(key, getattr(self, key), slot.chain) for key, slot in SLOTS.items()]
         return self.but(**{key: tuple(map(change, x)) if chain else change(x) for key, x, chain in slots})
 
     def fitted(self, groups: Sequence[Sequence[Episode]]) -> Self:
-        """This recipe once each of `rewards` has seen an update's groups, as those before it shape them."""
+        """Return this recipe with its `rewards` parts fitted to the groups of an update.
+
+        Each part is fitted to the rewards that the parts before it give.
+        """
         shaped, rewards = [group for group in map(self._attempts, groups) if group], []
         for reward in self.rewards:
             rewards.append(reward.fit(shaped) if shaped else reward)
@@ -190,12 +158,15 @@ class TrainRecipe(Record):
         )
 
     def trains_on(self, tokens: Tokens) -> bool:
-        """A reply that is not a plain sample has no importance ratio: a ratio loss reads it as context."""
+        """Whether a reply can be trained on.
+
+        A reply that is not a plain sample has no importance ratio, so a loss that uses one skips the reply.
+        """
         plain = not tokens.shaped and tokens.temperature > 0
         return bool(tokens.prompt and tokens.reply) and (plain or not any(t.uses_old for t in self.terms))
 
     def group(self, episodes: Sequence[Episode]) -> Group:
-        """The attempts that pass the filters, with their rewards. An unscored episode counts for nothing."""
+        """The attempts that pass the filters, with their shaped rewards. Unscored episodes are left out."""
         group = self._attempts(episodes)
         for reward in self.rewards:
             group = _shaped(reward, group)
@@ -204,8 +175,8 @@ class TrainRecipe(Record):
         return group
 
     def advantages(self, group: Group) -> list[float]:
-        """Whatever the parts say, an episode that tried to break a rule is never made more likely."""
-        pairs = zip(group, _numbers(self.advantage, group), strict=True)
+        """The advantage of each attempt. It is capped at 0 for an episode that tried to break a rule."""
+        pairs = zip(group, _checked_numbers(self.advantage, group), strict=True)
         return [min(advantage, 0.0) if a.episode.violations else advantage for a, advantage in pairs]
 
     def moves(self, advantage: float) -> bool:
@@ -213,8 +184,8 @@ class TrainRecipe(Record):
         return advantage != 0 or not all(term.rests_at_zero for term in self.terms)
 
     def _attempts(self, episodes: Sequence[Episode]) -> Group:
-        baseline = self._scored(episodes.baseline, ()) if isinstance(episodes, Compared) else ()
-        return self._scored(episodes, baseline) if baseline or not self.declares("uses_baseline") else ()
+        baseline = self._scored(episodes.baseline, ()) if isinstance(episodes, GroupWithBaseline) else ()
+        return self._scored(episodes, baseline) if baseline or not self.flags.uses_baseline else ()
 
     def _scored(self, episodes: Sequence[Episode], baseline: Group) -> Group:
         attempts = []
@@ -229,9 +200,21 @@ class TrainRecipe(Record):
 def load_recipe(
     method: str, overrides: Mapping[str, JsonValue], root: Path, *, acts: bool = True
 ) -> TrainRecipe:
-    """The recipe of `method`, with any slot or setting overridden. The user's files are under `root`.
+    """Build the recipe of a training method.
 
-    With `acts`, what is trained has to be a policy.
+    Args:
+        method: The method's name, such as `"grpo"`.
+        overrides: Slots and settings that replace the method's own, as the keys under `[train]` do.
+        root: The folder that the user's files are under.
+        acts: Whether the result must be an agent. If so, a method that trains a reward model is refused.
+
+    Raises:
+        BadInput: If the method is unknown, a setting is invalid or missing, or the parts do not fit together.
+
+    Example:
+        ```python
+        recipe = load_recipe("grpo", {"loss": {"high": 0.28}}, Path("."))
+        ```
     """
     published = dict(find_method(method, "training", "safety").recipe)
     if "loss" not in published:
@@ -243,7 +226,7 @@ def load_recipe(
     for key in overrides.keys() - SLOTS.keys():
         if isinstance(table := published.get(key), dict) and isinstance(fields[key], Mapping):
             fields[key] = {**table, **fields[key]}
-    recipe = _located(validate(TrainRecipe, fields, "[train]"), root)
+    recipe = _with_resolved_paths(validate(TrainRecipe, fields, "[train]"), root)
     if acts and recipe.loss.scores:
         raise BadInput(
             f"[train]: {method!r} makes a reward model, not an agent. Run it with `coadapt train`."
@@ -252,7 +235,10 @@ def load_recipe(
 
 
 def _check_needs(method: str, needs: Any, overrides: Mapping[str, JsonValue]) -> None:
-    """A method's file lists under `needs` what only the user can give. Replacing the slot gives it too."""
+    """Refuse a method if the user has not given a setting that its file lists under `needs`.
+
+    Replacing the part that the setting belongs to also meets the need.
+    """
     for path, what in needs.items():
         found: Any = overrides
         for key in path.split("."):
@@ -261,7 +247,7 @@ def _check_needs(method: str, needs: Any, overrides: Mapping[str, JsonValue]) ->
                 raise BadInput(f"[train]: {method} needs `{path}`: {what}.")
 
 
-def _located(recipe: TrainRecipe, root: Path) -> TrainRecipe:
+def _with_resolved_paths(recipe: TrainRecipe, root: Path) -> TrainRecipe:
     def find(path: Path | None, inside: str = "") -> Path | None:
         if path and not (root / path.expanduser() / inside).is_file():
             raise BadInput(f"[train]: there is no file {root / path / inside}. Mend the name.")
@@ -278,10 +264,10 @@ def _located(recipe: TrainRecipe, root: Path) -> TrainRecipe:
 
 
 def _shaped(reward: Reward, group: Group) -> Group:
-    return [replace(a, reward=r) for a, r in zip(group, _numbers(reward, group), strict=True)]
+    return [replace(a, reward=r) for a, r in zip(group, _checked_numbers(reward, group), strict=True)]
 
 
-def _numbers(part: Reward | Advantage, group: Group) -> list[float]:
+def _checked_numbers(part: Reward | Advantage, group: Group) -> list[float]:
     numbers = [float(number) for number in part(group)] if group else []
     if len(numbers) != len(group) or not all(map(math.isfinite, numbers)):
         raise BadInput(
