@@ -26,6 +26,7 @@ from coadapt.core.kernel import Kernel
 from coadapt.core.lab import Trial
 from coadapt.core.record import JsonObject, digest
 from coadapt.core.task import Task
+from coadapt.evaluation.runner import Runner
 from coadapt.loop.lab import TaskSampler
 from coadapt.models.hosted import CostLimit
 from coadapt.project.value import Project
@@ -34,7 +35,7 @@ from coadapt.runtime.scoring import open_scoring
 from coadapt.runtime.standalone import StandaloneLab
 from coadapt.stats.comparison import paired
 from coadapt.store.blobs import write_whole
-from coadapt.store.database import write_store
+from coadapt.store.database import Store, write_store
 from coadapt.tailor.remedies import examples
 from coadapt.tailor.remedies.blocks import seed_harness
 from coadapt.tailor.remedies.edits import RemedyInput
@@ -50,13 +51,14 @@ ARMS = [WITH_REFERENCES, "rft", "grpo", "apa", "dpo", "ppo", "apa-critic", "rloo
 ARMS += ["drop-flat-groups", "kl-penalty", "ipo", "rpo", "tr-dpo"]
 SHAPE: JsonObject = {"samples": 4, "tasks_per_update": 8}
 COURSE = ["compact-tools", "call-grammar", "call-first", "fixed-examples"]
+EPISODES_AT_ONCE = 64
 
 Json = dict[str, Any]
 
 
 @dataclass
 class Metered(StandaloneLab):
-    """The bench of one `arm`, with a budget of `episodes`. The kernel admits its candidates."""
+    """The lab of one `arm`, with a budget of `episodes`. The kernel admits its candidates."""
 
     arm: str = field(kw_only=True)
     kernel: Kernel = field(kw_only=True)
@@ -81,15 +83,16 @@ class Metered(StandaloneLab):
 @dataclass(frozen=True)
 class Contest:
     runtime: Runtime
+    store: Store
     training: Sequence[Task]
     held_out: Sequence[Task]
     folder: Path
     options: argparse.Namespace
 
     async def start(self) -> Candidate:
-        bench, seed = self._bench("start"), Candidate(harness=seed_harness())
+        lab, seed = self._lab("start"), Candidate(harness=seed_harness())
         case = RemedyInput(
-            self.training, (), frozenset({"grammar"}), (), await examples.collect(seed, (), bench)
+            self.training, (), frozenset({"grammar"}), (), await examples.collect(seed, (), lab)
         )
         start = Candidate(harness=apply(seed.harness, COURSE, case).harness)
         await self.runtime.kernel.admit(start, None)
@@ -98,27 +101,31 @@ class Contest:
     async def result(self, arm: str, start: Candidate) -> Json:
         path = self.folder / f"{arm}.json"
         if not path.exists():
-            bench, began = self._bench(arm), time.monotonic()
-            last = start if arm == "start" else await self._train(arm, start, bench)
-            figures = {"episodes": bench.spent, "updates": len(bench.history), "notes": bench.notes}
+            lab, began = self._lab(arm), time.monotonic()
+            last = start if arm == "start" else await self._train(arm, start, lab)
+            figures = {"episodes": lab.spent, "updates": len(lab.history), "notes": lab.notes}
             figures["training_s"] = round(time.monotonic() - began)
-            episodes = await bench.run([Trial(candidate=last, task=task) for task in self.held_out])
+            episodes = await lab.run([Trial(candidate=last, task=task) for task in self.held_out])
             write_whole(path, json.dumps(figures | {"scores": [e.value for e in episodes]}).encode())
         return dict(json.loads(path.read_bytes()))
 
-    async def _train(self, arm: str, start: Candidate, bench: StandaloneLab) -> Candidate:
+    async def _train(self, arm: str, start: Candidate, lab: StandaloneLab) -> Candidate:
         if (network := self.runtime.network) is None:
             raise SystemExit("Only a local model can be trained.")
         method, shown = arm.partition("+")[0], arm == WITH_REFERENCES
         recipe = load_recipe(method, {} if shown else SHAPE, self.folder)
         training = Training(network, recipe, method, Demonstrations(network) if shown else None)
-        return next(iter(await training(start, bench)), start)
+        return next(iter(await training(start, lab)), start)
 
-    def _bench(self, arm: str) -> Metered:
-        runner, seed = self.runtime.runner, self.options.seed
+    def _lab(self, arm: str) -> Metered:
+        runtime, seed = self.runtime, self.options.seed
+        # With the arm as its conditions, no arm is spared an episode that another has run.
+        runner = Runner(
+            self.store, runtime.executor, runtime.grade, arm, "tool_calls", seed, EPISODES_AT_ONCE
+        )
         deal = TaskSampler(self.training, seed).deal
-        given: Json = {"arm": arm, "kernel": runner.kernel, "episodes": self.options.episodes}
-        return Metered(runner.blobs, seed, 0, lambda update: None, self.training, deal, runner, **given)
+        given: Json = {"arm": arm, "kernel": runtime.kernel, "episodes": self.options.episodes}
+        return Metered(self.store.blobs, seed, 0, lambda update: None, self.training, deal, runner, **given)
 
 
 async def compare(options: argparse.Namespace) -> Json:
@@ -138,7 +145,7 @@ async def compare(options: argparse.Namespace) -> Json:
             open_scoring(project, unsealed.tasks) as scoring,
             open_runtime(project, store, scoring, CostLimit(None, 0.0)) as runtime,
         ):
-            contest = Contest(runtime, unsealed.train, held_out, folder, options)
+            contest = Contest(runtime, store, unsealed.train, held_out, folder, options)
             start = await contest.start()
             before = (await contest.result("start", start))["scores"]
             for arm in options.arms:

@@ -32,8 +32,6 @@ from coadapt.core.episode import Episode, ModelStep
 from coadapt.core.errors import BadInput
 from coadapt.core.task import Score, Task
 from coadapt.models.local.adapter import Adapter, export_peft
-from coadapt.runtime.standalone import StandaloneLab
-from coadapt.store.blobs import Blobs
 from coadapt.training.batch import GroupWithBaseline
 from coadapt.training.compute.objective import total_loss
 from coadapt.training.compute.plan import MemoryPlan
@@ -152,7 +150,7 @@ def token_gradients(settings, batch):
     return logp.grad
 
 
-def scripted_lab(network, folder):
+def scripted_lab(network, make_lab):
     """A lab for one update. The policy solves one task in most samples, and the other only with a hint."""
     context, calls = (Message(role="system", content=CONTEXT),), Counter()
     tasks = [
@@ -184,9 +182,7 @@ def scripted_lab(network, folder):
             score=Score(value=value, parts={"right": value, "fair": 0.95 if is_good_sample else 0.3}),
         )
 
-    return StandaloneLab(
-        Blobs(folder), 0, 1, lambda update: None, tasks, lambda count: tasks[:count], execute
-    )
+    return make_lab(tasks, 1, execute)
 
 
 def judge(request):
@@ -198,10 +194,10 @@ def judge(request):
 
 
 @pytest.mark.parametrize("method", IDS)
-async def test_a_method_keeps_episodes_and_moves_the_weights(small, root, tmp_path, method):
+async def test_a_method_keeps_episodes_and_moves_the_weights(small, root, make_lab, method):
     """The whole loop runs here, so this covers sampling, demonstrations and the `revise` parts too."""
     settings = recipe(method, root, tasks_per_update=2, samples=3)
-    lab = scripted_lab(small, tmp_path)
+    lab = scripted_lab(small, make_lab)
     training = Training(small, settings, method, Demonstrations(small), Speaker(small, judge))
 
     children = await training(Candidate(harness=Harness(files={})), lab)

@@ -21,8 +21,7 @@ from coadapt.core.part import load
 from coadapt.core.task import Score, Task
 from coadapt.models.local.adapter import export_peft
 from coadapt.models.local.engine import LocalEngine
-from coadapt.runtime.standalone import BareExecutor, StandaloneLab
-from coadapt.store.blobs import Blobs
+from coadapt.runtime.standalone import BareExecutor
 from coadapt.training.compute.frozen import TeacherModel
 from coadapt.training.compute.objective import Rows
 from coadapt.training.improver import Training
@@ -54,11 +53,10 @@ async def exact(task, episode):
 
 
 @pytest.fixture
-def make_context(network, tmp_path):
+def make_context(network, tmp_path, make_lab):
     def make_context(method, respond, task=TASK, scorer=exact, **settings):
-        blobs = Blobs(tmp_path / "blobs")
-        executor = BareExecutor(Speaker(network, respond), scorer, blobs, 8)
-        lab = StandaloneLab(blobs, 0, 99, print, [task], lambda count: [task], executor)
+        lab = make_lab([task], 99, scorer=scorer)
+        lab.runner.execute = BareExecutor(Speaker(network, respond), lab.blobs, 8)
         recipe = load_recipe(method, {"tasks_per_update": 1, "samples": 2} | settings, tmp_path)
         return RolloutContext(lab, recipe, network, START, START)
 
@@ -317,7 +315,7 @@ async def test_a_search_trace_holds_its_dead_ends_and_is_imitated_once_the_score
 @pytest.mark.parametrize("part", ["reference_correction", "expert_correction", "supervise"])
 async def test_only_the_turn_that_went_wrong_is_replaced(make_context, network, part):
     context, questions = make_context("rft", None, revise=[part], advantage="raw", samples=1), []
-    context.lab.player = errand(network, lambda turn, right: right[0 if turn == 1 else turn])
+    context.lab.runner.execute = errand(network, lambda turn, right: right[0 if turn == 1 else turn])
 
     async def proposer(question):
         questions.append(seen := json.loads(question.text))
@@ -363,10 +361,10 @@ def test_a_covering_array_shows_every_two_levels_together_in_few_rows(levels, mo
 
 @pytest.mark.parametrize(("revise", "survives"), [([], False), (["vary"], True)])
 async def test_weights_that_were_trained_across_harnesses_survive_a_change(
-    network, tmp_path, revise, survives
+    network, tmp_path, make_lab, revise, survives
 ):
     """One harness takes answers in lower case and the other in upper case."""
-    engine, blobs, task = LocalEngine(network), Blobs(tmp_path), TASK.but(reference="c")
+    engine, task = LocalEngine(network), TASK.but(reference="c")
 
     async def execute(trial, name, seed):
         case, weights = trial.candidate.harness.files["prompt.md"], trial.candidate.weights
@@ -376,12 +374,12 @@ async def test_weights_that_were_trained_across_harnesses_survive_a_change(
             temperature=trial.temperature,
             seed=seed,
         )
-        reply = await engine.model(weights and blobs.path(weights))(request)
+        reply = await engine.model(weights and lab.path(weights))(request)
         score = Score(value=float(reply.message.content.lower() == "c"))
         steps = (ModelStep(request=request, reply=reply),)
-        return Episode(id=name, candidate="", task="t", seed=seed, steps=steps, score=score)
+        return Episode(id=name, candidate=trial.candidate.id, task="t", seed=seed, steps=steps, score=score)
 
-    lab = StandaloneLab(blobs, 0, 16, lambda update: None, [task], lambda count: [task], execute)
+    lab = make_lab([task], 16, execute)
     await lab.run([Trial(candidate=SIBLING, task=task)])
     settings = {
         "revise": revise,

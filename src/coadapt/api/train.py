@@ -18,6 +18,8 @@ from coadapt.core.history import Trained
 from coadapt.core.part import validate
 from coadapt.core.record import JsonObject, Record, digest
 from coadapt.core.task import Task
+from coadapt.evaluation.grader import Grader
+from coadapt.evaluation.runner import Runner
 from coadapt.loop.lab import TaskSampler
 from coadapt.pages.curves import TRAINING, training_curves
 from coadapt.pages.html import render
@@ -39,12 +41,13 @@ logger = logging.getLogger(__name__)
 
 RESULT, CURVES, CHECKPOINT = "training.json", "training.html", ".checkpoint"
 TASK_UPDATES = 20
+EPISODES_AT_ONCE = 64
 
 _START = Candidate(harness=Harness(files={}))
 
 
 class Options(Record):
-    """`updates` is by default one pass over given replies, or 20 on tasks. The last two are for tasks."""
+    """The keyword options of `train`."""
 
     method: str = "rft"
     updates: int | None = Field(default=None, ge=1)
@@ -55,19 +58,30 @@ class Options(Record):
 
 
 class TrainingResult(Record):
-    """`export` is None where nothing was learned. `before` and `after` are on `held_out` examples."""
+    """What `train` did. The same is written to `training.json`."""
 
     format: Literal[1] = 1
+    """The version of this record."""
     method: str
+    """The training method."""
     data: Literal["tasks", "pairs", "labels", "chats"]
+    """The kind of data that the file was read as."""
     export: Literal["peft", "merged", "classifier"] | None = None
+    """The form in which the weights were written, or None if nothing was learned."""
     updates: tuple[JsonObject, ...] = ()
+    """The figures of each update, such as its loss and its mean reward."""
     held_out: int = 0
+    """How many given examples were kept out of training, to measure `before` and `after` on."""
     left_out: int = 0
+    """How many given examples could not be used, such as those longer than the model's context."""
     before: dict[str, float] = Field(default={})
+    """The figures of the starting model on the held-out examples."""
     after: dict[str, float] = Field(default={})
+    """The figures of the trained model on the held-out examples."""
     notes: tuple[str, ...] = ()
+    """Warnings that were given along the way."""
     inputs: dict[str, str]
+    """Hashes of the data, model, recipe, options and scorer, by which a resumed run is recognised."""
 
 
 def train(
@@ -79,10 +93,29 @@ def train(
     on_update: Callable[[Trained], None] | None = None,
     **options: object,
 ) -> TrainingResult:
-    """Train `model` on a file of tasks, chats or preferences, and write the result into the folder `to`.
+    """Train a local model on a file of tasks, chats or preferences, with no project and no harness.
 
-    `options` are the fields of `Options`, and `settings` changes the method's recipe, as keys under [train]
-    do. Called again, it resumes.
+    Called again with the same arguments, it resumes.
+
+    Args:
+        data: The file to learn from.
+        model: The model's folder, or its name on the Hugging Face Hub.
+        to: A new or empty folder for the weights, `training.json` and `training.html`.
+        settings: Changes to the method's recipe, with the keys of `[train]`.
+        on_update: Called after each update, with its figures.
+        **options: `method` is the training method, `"rft"` by default. `updates` is how many updates to make:
+            by default one pass over given replies, or 20 on tasks. `seed` fixes the order and the samples.
+            `merged=True` writes a whole model in place of an adapter. For tasks, `scorer` names the scorer,
+            and `reply_tokens` limits a reply, to 256 by default.
+
+    Raises:
+        BadInput: The data does not suit the method, or `to` holds something else.
+
+    Example:
+        ```python
+        result = coadapt.train("pairs.jsonl", model="models/base", to="trained", method="dpo")
+        print(result.before, result.after)
+        ```
     """
     chosen = validate(Options, options, "train")
     recipe = load_recipe(chosen.method, settings or {}, Path(), acts=False)
@@ -148,38 +181,45 @@ async def _train(job: _Job, on_update: Callable[[Trained], None]) -> TrainingRes
         training = Training(network, job.recipe, job.options.method, Demonstrations(network))
         store = stack.enter_context(write_store(job.folder / CHECKPOINT))
         write_whole(store.folder / RESULT, json.dumps({"inputs": inputs}).encode())
-        bench = StandaloneLab(store.blobs, job.options.seed, job.options.updates or TASK_UPDATES, on_update)
+        lab = StandaloneLab(store.blobs, job.options.seed, job.options.updates or TASK_UPDATES, on_update)
         if scorer and isinstance(job.data, list):
             engine = await stack.enter_async_context(aclosing(LocalEngine(network)))
-            bench.tasks, bench.deal = job.data, TaskSampler(job.data, bench.seed("deck")).deal
-            bench.player = BareExecutor(engine, scorer, store.blobs, job.options.reply_tokens)
+            lab.tasks, lab.deal = job.data, TaskSampler(job.data, lab.seed("deck")).deal
+            execute = BareExecutor(engine, store.blobs, job.options.reply_tokens)
+            lab.runner = Runner(
+                store,
+                execute,
+                Grader(scorer),
+                digest(inputs),
+                scorer.version,
+                lab.root_seed,
+                EPISODES_AT_ONCE,
+            )
             training = replace(training, judge=engine)
-        result = await _learn(job, training, bench, inputs)
-        write_whole(job.folder / CURVES, _page(result, bench))
+        result = await _learn(job, training, lab, inputs)
+        write_whole(job.folder / CURVES, _page(result, lab))
         write_whole(job.folder / RESULT, result.model_dump_json(indent=2).encode())
         shutil.rmtree(store.folder)
         return result
 
 
 async def _learn(
-    job: _Job, training: "Training", bench: StandaloneLab, inputs: dict[str, str]
+    job: _Job, training: "Training", lab: StandaloneLab, inputs: dict[str, str]
 ) -> TrainingResult:
     result = TrainingResult(method=job.options.method, data="tasks", inputs=inputs)
     if isinstance(job.data, Examples):
-        children, figures = await _study(job, job.data, training, bench)
+        children, figures = await _learn_given(job, job.data, training, lab)
         result = result.but(data=job.data.kind, **figures)
     else:
-        children = await training(_START, bench)
+        children = await training(_START, lab)
     if children and children[0].weights:
-        result = result.but(export=_export(job, training, bench.path(children[0].weights)))
-    events = [entry.event for entry in bench.history if isinstance(entry.event, Trained)]
-    return result.but(
-        updates=tuple(e.figures | {"reward": e.reward} for e in events), notes=tuple(bench.notes)
-    )
+        result = result.but(export=_export(job, training, lab.path(children[0].weights)))
+    events = [entry.event for entry in lab.history if isinstance(entry.event, Trained)]
+    return result.but(updates=tuple(e.figures | {"reward": e.reward} for e in events), notes=tuple(lab.notes))
 
 
-async def _study(
-    job: _Job, examples: Examples, training: "Training", bench: StandaloneLab
+async def _learn_given(
+    job: _Job, examples: Examples, training: "Training", lab: StandaloneLab
 ) -> tuple[list[Candidate], dict[str, object]]:
     """Learn from given replies, and measure on a tenth of their prompts that is kept out of training."""
     from coadapt.training.data.episodes import ExampleEpisodes
@@ -190,7 +230,7 @@ async def _study(
         ExampleEpisodes(network, rows, recipe.loss.scores) for rows in examples.split(job.options.seed)
     )
     stream, updates = (
-        taught.endless(bench.seed("order")),
+        taught.endless(lab.seed("order")),
         job.options.updates or math.ceil(len(taught) / size),
     )
 
@@ -198,23 +238,23 @@ async def _study(
         groups = [next(stream) for _ in range(min(size, len(taught)) if step < updates else 0)]
         return groups, [episode.value or 0.0 for group in groups for episode in group]
 
-    children, tests = await training.learn(_START, bench, source), list(kept_out.groups(range(len(kept_out))))
+    children, tests = await training.learn(_START, lab, source), list(kept_out.groups(range(len(kept_out))))
     figures: dict[str, object] = {"held_out": len(tests), "left_out": len(taught.unfit) + len(kept_out.unfit)}
     fixed = recipe.but(reference=recipe.reference.but(rate=0.0))
     for when, candidate in zip(("before", "after"), (_START, *children), strict=False):
-        weights = bench.path(candidate.weights) if candidate.weights else None
-        figures[when] = await Learner(network, fixed, seed=bench.seed(), weights=weights).measure(tests)
+        weights = lab.path(candidate.weights) if candidate.weights else None
+        figures[when] = await Learner(network, fixed, seed=lab.seed(), weights=weights).measure(tests)
     if figures["left_out"]:
-        bench.note(
+        lab.note(
             f"{figures['left_out']} examples were left out: they are longer than {network.context} tokens, "
             "or the chat template rewrites them."
         )
     return children, figures
 
 
-def _page(result: TrainingResult, bench: StandaloneLab) -> bytes:
+def _page(result: TrainingResult, lab: StandaloneLab) -> bytes:
     """The reward of given replies is only their labels, so it is not plotted."""
-    curves = training_curves(bench.history)
+    curves = training_curves(lab.history)
     shown = [curve for curve in curves if result.data == "tasks" or curve.title != TRAINING["reward"]]
     return render("training.html", method=result.method, notes=result.notes, curves=shown)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol, Self
 
 from pydantic import Field
 
@@ -51,7 +51,22 @@ class EpisodeSummary(NamedTuple):
     temperature: float
     guided: bool
     value: float | None
-    violations: int = 0
+    violations: int
+
+    @classmethod
+    def of(cls, trial: Trial, episode: Episode, in_round: int) -> Self:
+        return cls(
+            round=in_round,
+            episode=episode.id,
+            task=episode.task,
+            candidate=episode.candidate,
+            harness=trial.candidate.harness.id,
+            weights=trial.candidate.weights,
+            temperature=trial.temperature,
+            guided=not trial.is_unaided,
+            value=episode.value,
+            violations=episode.violations,
+        )
 
     @property
     def is_sample(self) -> bool:

@@ -49,4 +49,5 @@ def read_decoder(decoding: Mapping[str, JsonValue], root: Path, local: bool) -> 
         )
     if isinstance(settings.get("pick"), str):
         settings["pick"] = {"use": settings["pick"]}
-    return build(found.decoder | settings, Decoder, built_in_parts(_SLOT), f"The settings of {name}", root)
+    where = f"The settings of {name}"
+    return build(found.decoder | settings, Decoder, built_in_parts(_SLOT), where, root)  # type: ignore[type-abstract]

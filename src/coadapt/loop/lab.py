@@ -83,7 +83,8 @@ class RunLab:
             whole = {task.id: task for task in self.training.tasks}
             trials = [trial.but(task=whole[trial.task.id], guided=False, script=()) for trial in trials]
         episodes = await self.run_on("train", list(map(self.recast, trials)) if self.recast else trials)
-        self.played.extend(map(self._summarize, trials, episodes))
+        for trial, episode in zip(trials, episodes, strict=True):
+            self.played.append(EpisodeSummary.of(trial, episode, self.state.round))
         return episodes
 
     async def run_on(self, split: Split, trials: Sequence[Trial]) -> list[Episode]:
@@ -147,20 +148,6 @@ class RunLab:
 
     def path(self, name: str) -> Path:
         return self.state.runner.store.blobs.path(name)
-
-    def _summarize(self, trial: Trial, episode: Episode) -> EpisodeSummary:
-        return EpisodeSummary(
-            self.state.round,
-            episode.id,
-            episode.task,
-            episode.candidate,
-            trial.candidate.harness.id,
-            trial.candidate.weights,
-            trial.temperature,
-            not trial.is_unaided,
-            episode.value,
-            episode.violations,
-        )
 
     def _hide_score(self, episode: Episode) -> Episode:
         return episode.but(score=None) if self.blind else episode

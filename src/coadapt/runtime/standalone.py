@@ -1,31 +1,29 @@
-"""A lab for a bare model: one reply to each task, no harness, and no tool is ever run."""
+"""What `train` works with in place of a project: a bare model, with no harness, kernel or tools."""
 
 import json
 import logging
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from coadapt.core.candidate import Candidate
 from coadapt.core.chat import Ability, Backend, Message, Reply, Request, Tool
-from coadapt.core.concurrency import in_parallel
-from coadapt.core.episode import Episode, ModelStep, Scorer
+from coadapt.core.episode import Episode, ModelStep
 from coadapt.core.errors import BadRequest, RunFailed
 from coadapt.core.history import Entry, Event, Trained
 from coadapt.core.lab import Answer, EpisodeSummary, Question, Trial
 from coadapt.core.record import JsonObject, derive_seed, digest
 from coadapt.core.task import Task
+from coadapt.evaluation.runner import Runner
 from coadapt.store.blobs import Blobs, write_whole
 from coadapt.taskset import solution
-
-EPISODES_AT_ONCE = 64
 
 
 @dataclass(frozen=True)
 class BareExecutor:
+    """Runs a trial as one request and one reply. A tool call in the reply is recorded, and never run."""
+
     backend: Backend
-    scorer: Scorer
     blobs: Blobs
     reply_tokens: int
 
@@ -49,17 +47,19 @@ class BareExecutor:
                 reply = await self.backend.model(weights)(request)
         except BadRequest as error:
             return episode.but(stop="context_limit", error=str(error))
-        episode = episode.but(
+        return episode.but(
             steps=(ModelStep(request=request, reply=reply),),
             answer=reply.message.content,
             stop="called" if reply.message.calls else "answered",
         )
-        return episode.but(score=await self.scorer(task, episode))
 
 
 @dataclass
 class StandaloneLab:
-    """It keeps one adapter, and every result by its key, so that running again resumes."""
+    """A `Lab` whose budget is a number of updates.
+
+    It stores every result, so running again resumes. Of the adapters, it keeps only the latest.
+    """
 
     blobs: Blobs
     root_seed: int
@@ -67,7 +67,8 @@ class StandaloneLab:
     on_update: Callable[[Trained], None]
     tasks: Sequence[Task] = ()
     deal: Callable[[int], list[Task]] = lambda count: []
-    player: Callable[[Trial, str, int], Awaitable[Episode]] | None = None
+    runner: Runner | None = None
+    """None where the model learns from given replies, and samples nothing."""
     tools: Sequence[Tool] = ()
     abilities: frozenset[Ability] = frozenset({"train"})
     history: list[Entry] = field(default_factory=list)
@@ -81,24 +82,22 @@ class StandaloneLab:
         return derive_seed(self.root_seed, *labels)
 
     def allowance(self) -> int:
-        """The limit is on updates, so there are episodes without end or none."""
+        """Episodes are not limited until the last update has been made."""
         return 2**31 if len(self.history) < self.updates else 0
 
     def draw(self, count: int) -> list[Task]:
         return self.deal(count)
 
     async def run(self, trials: Sequence[Trial]) -> list[Episode]:
-        async def work() -> JsonObject:
-            episodes = await in_parallel(self._play, trials, EPISODES_AT_ONCE)
-            return {"episodes": [episode.model_dump(mode="json") for episode in episodes]}
-
-        stored: Any = await self.once(list(trials), work)
-        episodes = [Episode.model_validate(episode) for episode in stored["episodes"]]
+        if self.runner is None:
+            raise RunFailed("This run learns from given replies, and has no model to sample from.")
+        episodes = await self.runner(trials)
         for trial, episode in zip(trials, episodes, strict=True):
-            who, guided = trial.candidate, trial.guided or bool(trial.script)
-            self._episodes[episode.id], self._candidates[who.id] = episode, who
-            what = (episode.id, episode.task, who.id, who.harness.id, who.weights)
-            self.played.append(EpisodeSummary(0, *what, trial.temperature, guided, episode.value))
+            if episode.score is None:
+                self.runner.settle(episode)
+                self.note(f"{episode.error} The episode is left out, not counted as a zero.")
+            self._episodes[episode.id], self._candidates[trial.candidate.id] = episode, trial.candidate
+            self.played.append(EpisodeSummary.of(trial, episode, 0))
         return episodes
 
     def episode(self, name: str) -> Episode:
@@ -140,9 +139,3 @@ class StandaloneLab:
 
     def path(self, name: str) -> Path:
         return self.blobs.path(name)
-
-    async def _play(self, trial: Trial) -> Episode:
-        if self.player is None:
-            raise RunFailed("This run learns from given replies, and has no model to sample from.")
-        seed = self.seed(trial.task.id, trial.sample)
-        return await self.player(trial, digest([trial, seed]), seed)

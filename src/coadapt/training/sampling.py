@@ -98,10 +98,11 @@ class RolloutSampler:
 
     async def _run(self, candidate: Candidate, tasks: Sequence[Task], *labels: object) -> Rollouts:
         size, temperature = self._recipe.samples, self._recipe.temperature
+        seeds = [self._lab.seed(*labels, n) for n in range(size)]
         trials = [
-            Trial(candidate=candidate, task=task, temperature=temperature, sample=self._lab.seed(*labels, n))
+            Trial(candidate=candidate, task=task, temperature=temperature, sample=seed, for_training=True)
             for task in tasks
-            for n in range(size)
+            for seed in seeds
         ]
         episodes = await self._lab.run(trials)
         return [episodes[start : start + size] for start in range(0, len(episodes), size)]

@@ -74,6 +74,7 @@ class RolloutContext:
             task=own.but(context=context),
             temperature=self.recipe.temperature,
             sample=self.lab.seed("revise", self.step, *labels),
+            for_training=True,
         ).but(**changes)
 
     async def run(self, trials: Sequence[Trial]) -> list[Episode | None]:
