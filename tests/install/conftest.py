@@ -23,13 +23,13 @@ class Installed:
     wheel: zipfile.ZipFile
     python: Path
     home: Path
-    desk: Path
+    folder: Path
     account: dict
 
     def run(self, *arguments):
         return subprocess.run(
             [self.python, *map(str, arguments)],
-            cwd=self.desk,
+            cwd=self.folder,
             env={"HOME": str(self.home), "PATH": os.defpath},
             capture_output=True,
             text=True,
@@ -60,10 +60,10 @@ def installed():
                 if (packages / entry).parent.is_dir() and not (packages / entry).exists():
                     (packages / entry).symlink_to(needed.locate_file(entry))
         subprocess.run([python, "-m", "compileall", "-q", *packages.glob("coadapt*")], check=True)
-        for folder, mode in (("a home", 0o555), ("my desk", 0o777)):
+        for folder, mode in (("a home", 0o555), ("my folder", 0o777)):
             (top / folder).mkdir()
             (top / folder).chmod(mode)
-        yield Installed(wheel, top / "an env" / "bin" / "python", top / "a home", top / "my desk", account)
+        yield Installed(wheel, top / "an env" / "bin" / "python", top / "a home", top / "my folder", account)
 
 
 def _stranger():

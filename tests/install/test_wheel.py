@@ -7,6 +7,8 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 from support.endpoint import mock_endpoint
+from support.manual import DOCS, blocks
+from support.projects import wordy, write_project
 
 from coadapt.core.chat import ToolCall
 
@@ -49,17 +51,35 @@ def test_the_example_evolves_with_a_hosted_model(installed):
 
     with mock_endpoint(clerk) as endpoint:
         installed.coadapt(
-            "init", "a desk", "--example", "support-desk", "--model", "m", "--url", endpoint.url
+            "init", "a project", "--example", "support-desk", "--model", "m", "--url", endpoint.url
         )
-        project = installed.desk / "a desk" / "coadapt.toml"
+        project = installed.folder / "a project" / "coadapt.toml"
         project.write_text(project.read_text().partition("[budget]")[0] + "[budget]\nepisodes = 48\n")
         tasks = project.with_name("test.jsonl")
         tasks.write_text("".join(tasks.read_text().splitlines(keepends=True)[:8]))
-        evolved = installed.coadapt("evolve", "a desk", "--json")
+        evolved = installed.coadapt("evolve", "a project", "--json")
 
     assert evolved.returncode == 0, evolved.stderr
     result = json.loads(evolved.stdout)
     assert (result["test_tasks"], result["model_calls"]) == (8, len(endpoint.requests))
     assert "<svg" in (project.parent / result["report"]).read_text()
-    assert installed.coadapt("kernel", "verify", "a desk").returncode == 0
+    assert installed.coadapt("kernel", "verify", "a project").returncode == 0
     assert not list(installed.home.iterdir())
+
+
+def test_the_notebook_example_runs(installed):
+    cells = [block.text for block in blocks(DOCS / "guides" / "notebook.md", "python")]
+
+    done = installed.run("-c", "".join(cells))
+
+    assert done.stdout == "improved Repeat the text in capitals.\n", done.stderr
+
+
+def test_eval_compares_two_models(installed):
+    with mock_endpoint(lambda body: wordy(body) if body["model"] == "mock" else "No idea.") as endpoint:
+        write_project(installed.folder / "two models", endpoint.url, top='scorer = "number"').chmod(0o777)
+        done = installed.coadapt(
+            "eval", "two models", "--model", "m", "--against", "start", "--fail-on", "worse"
+        )
+
+    assert (done.returncode, "Broken (8):" in done.stdout) == (1, True), done.stderr

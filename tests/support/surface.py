@@ -15,7 +15,7 @@ from coadapt.cli.main import app
 from coadapt.loop import recipe as search
 from coadapt.models.http import server
 from coadapt.pages import live
-from coadapt.project.settings import Settings
+from coadapt.project.settings import ProjectFile
 from coadapt.training import recipe as training
 
 
@@ -35,6 +35,9 @@ def python_facts(name, value):
     yield name
     if not inspect.isclass(value):
         yield from _arguments(name, value)
+        return
+    if value is coadapt.Project:  # Its other members serve coadapt itself, and the manual does not show them.
+        yield from (*_arguments(name, value), *_arguments(f"{name}.read", value.read))
         return
     if issubclass(value, BaseModel):
         yield from schema_facts(name, value.model_json_schema(), written=False)
@@ -100,7 +103,7 @@ def schema_facts(name, schema, written, above=(), definitions=None):
 
 
 def _project_file():
-    for fact in schema_facts("key project", Settings.model_json_schema(), written=True):
+    for fact in schema_facts("key project", ProjectFile.model_json_schema(), written=True):
         # The judge's model is written flat, in [judge] itself.
         if not fact.startswith(("key project.judge.model ", "key project.judge.model:")):
             yield fact.replace("project.judge.model.", "project.judge.")

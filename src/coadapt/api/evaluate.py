@@ -126,6 +126,7 @@ async def _evaluate(
             score_interval=interval,
             score_range=table.scale,
             scores=dict(zip(table.scored, map(table.scale.score, table.column(-1)), strict=True)),
+            inputs={} if split == "test" else {task.id: task.input for task in tasks},
             violations=sum(episode.violations for episode in own),
             cost=EpisodeCost.of(own),
             episodes=len(episodes),

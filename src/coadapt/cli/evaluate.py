@@ -1,7 +1,7 @@
 """The command that scores an agent, or compares two."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated, Literal
@@ -11,7 +11,8 @@ import typer
 import coadapt
 from coadapt.cli.output import AsJson, Dir, RunId, remark, say, say_json
 
-MOST_LISTED = 50
+MAX_LISTED = 20
+INPUT_WIDTH = 80
 
 _FAILING = {"worse": ("worse", "invalid"), "no_evidence": ("no_evidence", "worse", "invalid")}
 """A comparison that is not sound passes no gate."""
@@ -84,13 +85,13 @@ def _lines(found: "coadapt.Evaluation") -> Iterator[str]:
     if found.against and found.before is not None and found.gain is not None:
         yield f"Baseline {found.against[:12]} scores {scale.show(found.before)}."
         yield f"{found.verdict}: the change is {scale.show_change(found.gain, found.interval)}."
-        for label, names in (("Fixed", found.fixed or ()), ("Broken", found.broken or ())):
-            more = ", and more that --json lists" if len(names) > MOST_LISTED else ""
-            yield f"{label} ({len(names)}): {', '.join(names[:MOST_LISTED]) or 'none'}{more}"
+        yield from _listing("Fixed", found.fixed or (), found.inputs)
+        yield from _listing("Broken", found.broken or (), found.inputs)
     for whose, cost in (("the agent", found.cost), ("the baseline", found.cost_before)):
         if cost:
             price = f", {dollars(cost.usd)}" if cost.usd else ""
-            usage = f"{cost.model_calls:.3g} model calls, {cost.tokens:,.0f} tokens{price}"
+            calls = f"{cost.model_calls:.3g} model call{'s' * (cost.model_calls != 1)}"
+            usage = f"{calls}, {cost.tokens:,.0f} tokens{price}"
             latency = f"{cost.latency_s:.3g} s median, {cost.latency_p95_s:.3g} s at the 95th percentile"
             yield f"An episode of {whose}: {usage}. Latency: {latency}."
     if found.violations:
@@ -100,3 +101,12 @@ def _lines(found: "coadapt.Evaluation") -> Iterator[str]:
     if found.test_openings:
         yield f"The test has now been opened {count(found.test_openings, 'time')}."
     yield from (f"Note: {note}" for note in found.notes)
+
+
+def _listing(label: str, tasks: Sequence[str], inputs: Mapping[str, str]) -> Iterator[str]:
+    yield f"{label} ({len(tasks)}){':' if tasks else '.'}"
+    for task in tasks[:MAX_LISTED]:
+        text = " ".join(inputs.get(task, "").split())
+        yield f"  {task}  {text[:INPUT_WIDTH]}{'…' * (len(text) > INPUT_WIDTH)}".rstrip()
+    if len(tasks) > MAX_LISTED:
+        yield f"  and {len(tasks) - MAX_LISTED} more, which --json lists"

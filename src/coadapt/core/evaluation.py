@@ -5,6 +5,8 @@ from math import ceil
 from statistics import fmean, median
 from typing import Self
 
+from pydantic import Field
+
 from coadapt.core.episode import Episode
 from coadapt.core.record import Record
 from coadapt.core.result import Verdict, html_summary
@@ -64,6 +66,8 @@ class Evaluation(Record):
     """The lowest and the highest score there can be."""
     scores: dict[str, float]
     """The agent's score on each task, by the task's id."""
+    inputs: dict[str, str] = Field(default={}, exclude=True, repr=False)
+    """Each task's input, by the task's id. It is empty for the test split, and is left out of the JSON."""
     violations: int
     """How many of the agent's calls the kernel denied."""
     cost: EpisodeCost

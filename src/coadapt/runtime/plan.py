@@ -122,6 +122,11 @@ def plan_phases(project: Project, only: str | None) -> SearchPlan:
     recipe = load_recipe(settings.search, project.root)
     if "proposer" in project.functions:
         recipe = _with_one_request_for_each_child(recipe)
+    if is_function and any(getattr(source, "form", None) == "prompt" for source in recipe.proposers):
+        raise BadInput(
+            '`search`: form = "prompt" adds instructions to the agent\'s requests, and a function makes '
+            "those itself. Leave out `form`."
+        )
     if recipe.blind and (only == "weights" or decoding.choose or settings.train.model_fields_set):
         raise BadInput(
             "[search]: a blind search is shown no scores, so it can neither train nor choose a decoder. "
