@@ -188,7 +188,7 @@ async def test_training_tasks_are_shared_among_programs_and_only_the_first_is_ju
     agent = 'command = ["echo", "own"]\ntrain_with = [["echo", "other"]]'
     with mock_endpoint(echo) as endpoint:
         async with playing(write_program(tmp_path, endpoint.url, agent=agent)) as play:
-            sampled = await asyncio.gather(*(play(name=name, temperature=1) for name in "abcdabcd"))
+            sampled = await asyncio.gather(*(play(name=name, for_training=True) for name in "abcdabcd"))
             judged = await asyncio.gather(*(play(name=name) for name in "abcd"))
 
     answers = [episode.answer for episode in sampled]

@@ -23,7 +23,7 @@ def endpoint():
         ({"model": "timeout = 5"}, "Did you mean `timeout_s`"),
         ({"top": "scorer = 'exakt'"}, "Did you mean `exact`"),
         ({"top": "scorer = 'missing.py:score'"}, "missing.py"),
-        ({"top": "tools = 'missing.py'"}, "`tools` in coadapt.toml names .*missing.py"),
+        ({"top": "tools = 'missing.py'"}, "`tools` names .*missing.py"),
         ({"top": "seed = 'one'"}, "`seed`: Input should be a valid integer"),
         ({"top": "scorer = exact"}, "not valid TOML.*line 2"),
         ({"top": "x = " + "[" * 5000}, "not valid TOML"),

@@ -1,6 +1,7 @@
 """A `Project` that is made in Python, with plain functions as its agent, scorer and proposer."""
 
 import asyncio
+import json
 import re
 import signal
 import threading
@@ -234,7 +235,11 @@ def test_a_providers_failure_stops_the_work_and_is_never_the_agents_zero(status)
 
 def test_an_answer_that_is_not_text_is_scored_as_its_json():
     rows = [{"input": f"Spell {n}.", "reference": {"n": n}} for n in range(30)]
-    given = project(rows, agent=lambda text, files: {"n": int(text[6:-1])}, scorer="json")
+    given = project(
+        rows,
+        agent=lambda text, files: {"n": int(text[6:-1])},
+        scorer=lambda task, episode: json.loads(episode.answer) == task.reference,
+    )
 
     assert coadapt.evaluate(given).score == 1
 
@@ -290,7 +295,7 @@ def test_what_a_notebook_shows_of_a_result_is_escaped():
         ({"editable": {"../prompt.md": "x"}}, "`editable`"),
         ({"editable": None}, "`editable`"),
         ({"budget": 400}, "budget"),
-        ({"budget": {"episodes": -1}}, "budget.episodes"),
+        ({"budget": {"episodes": -1}}, "`budget`: -1 episodes"),
         ({"budgett": {}}, "budgett"),
         ({"tools": "tools.py"}, "Remove `tools`"),
         ({"search": {"proposers": [{"use": "revise", "form": "prompt"}]}}, "Leave out `form`"),

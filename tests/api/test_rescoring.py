@@ -1,5 +1,7 @@
 """Scores are stored apart from episodes, so a changed scorer costs no call to the agent's model."""
 
+import json
+
 import pytest
 from support.endpoint import mock_endpoint
 from support.projects import wordy, write_project, write_scorer
@@ -40,8 +42,11 @@ def test_a_whole_run_is_scored_again_and_the_earlier_one_keeps_its_scores(tmp_pa
     assert (len(endpoint.requests), second.model_calls) == (sent, 0)
     assert (second.before, second.after) == pytest.approx((0.1, 0.9))
     assert (second.winner, second.test_openings) == (first.winner, 2)
-    values = [{e.value for e in coadapt.episodes(tmp_path, run=run.id)} for run in coadapt.runs(tmp_path)]
-    assert values == [{0, 1}, {0.1, 0.9}]
+    exports = [map(json.loads, coadapt.episodes(tmp_path, run=run.id)) for run in coadapt.runs(tmp_path)]
+    assert [{line["score"]["value"] for line in lines} for lines in exports] == [
+        {0, 1},
+        {0.1, 0.9},
+    ]
 
 
 def test_the_test_of_a_finished_run_is_scored_again_by_eval(tmp_path, endpoint):

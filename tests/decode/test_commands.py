@@ -111,7 +111,7 @@ def test_a_value_head_learns_the_reward_that_a_state_leads_to():
 
 
 def test_a_fitted_head_is_one_that_re_control_takes(folder, tmp_path, monkeypatch):
-    monkeypatch.setattr("coadapt.api.generate._SAMPLE_TOKENS", 8)
+    monkeypatch.setattr("coadapt.api.fit._SAMPLE_TOKENS", 8)
     (tmp_path / "p.txt").write_text("Hi\nhello\n")
     files = ["--prompts", tmp_path / "p.txt", "--to", tmp_path / "h.npz"]
     run("fit", "head", "--model", folder, "--guide", f"{GUIDES}:vowels", *files)

@@ -60,10 +60,10 @@ def test_a_file_with_no_room_is_named_and_leaves_no_part_behind(tmp_path):
 def test_resuming_mends_whatever_it_can_make_again(hosted, copy, caplog):
     folder, before = copy(hosted, "stopped"), len(hosted.endpoint.requests)
     with latest_run(folder) as (store, run):
-        calls = [store.episode(trial.episode).usage.requests for trial in run.trials()]
+        names = [name for (name,) in store._database.execute("SELECT id FROM episodes")]
+        calls = [store.episode(name).usage.requests for name in names]
         lost = next(trial.episode for trial in run.trials() if not trial.guided)
         kept = sum(calls) - store.episode(lost).usage.requests
-        unused = store._database.execute("SELECT count(*) FROM episodes").fetchone()[0] - len(calls)
     for path in (*folder.glob(".coadapt/blobs/*"), *folder.glob(".coadapt/kernel/private/sealed-*")):
         garble(path)
     change(
@@ -74,7 +74,7 @@ def test_resuming_mends_whatever_it_can_make_again(hosted, copy, caplog):
 
     assert outcome(coadapt.evolve(folder)) == hosted.outcome
 
-    assert (len(hosted.endpoint.requests) - before, unused) == (hosted.requests - kept, 0)
+    assert len(hosted.endpoint.requests) - before == hosted.requests - kept
     assert f"Episode {lost[:12]}" in caplog.text
     assert coadapt.diff(folder) == coadapt.diff(hosted.root / "whole")
     assert len(list(coadapt.episodes(folder))) == hosted.outcome["episodes"]

@@ -70,8 +70,8 @@ def test_the_recipe_and_the_source_of_a_user_s_part_are_in_the_run_s_identity(tm
 
 def test_a_method_s_training_lies_under_the_project_s(tmp_path):
     def methods(train):
-        courses = plan(tmp_path, f'[search]\nmethod = "safeevolve"\n[train]\n{train}', model="local").courses
-        return [(course.train.method, course.recipe.rank) for course in courses]
+        stages = plan(tmp_path, f'[search]\nmethod = "safeevolve"\n[train]\n{train}', model="local").stages
+        return [(stage.train.method, stage.recipe.rank) for stage in stages]
 
     assert methods("rank = 4") == [("rft", 16), ("grpo", 4)]
     assert methods('method = "rloo"') == [("rft", 16), ("rloo", 16)]

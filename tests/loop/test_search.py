@@ -167,7 +167,7 @@ async def test_a_training_score_is_never_served_as_a_validation_score(world):
     search = await world.search(lambda name, task, seed: task)
     trials = [Trial(candidate=named("start"), task=Task(id="0", input=str(n), reference=n)) for n in (1, 0)]
 
-    train, validation = [await search.lab.state([trial], "train") for trial in trials]
+    train, validation = [await search.lab.state.episodes([trial], "train") for trial in trials]
 
     assert (train[0].value, validation[0].value) == (1, 0)
 

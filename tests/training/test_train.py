@@ -62,7 +62,7 @@ def test_every_usual_layout_of_a_pair_reads_the_same_as_json_and_as_csv(tmp_path
 
 
 def test_public_preference_files_are_read_whole(shared_data):
-    found = {path.prefix: read_examples(path) for path in (shared_data / "preferences").glob("*.json")}
+    found = {path.stem: read_examples(path) for path in (shared_data / "preferences").glob("*.json")}
     assert {name: (kind, len(rows)) for name, (kind, rows) in found.items()} == {
         "hh_rlhf_tiny": ("pairs", 1),
         "kto_first60": ("labels", 60),
@@ -239,7 +239,7 @@ def test_a_run_that_diverges_exports_the_weights_of_the_update_before(model, tmp
 def test_a_run_with_no_signal_says_so_and_writes_no_weights(model, tmp_path):
     data = saved(tmp_path, [{"question": "Item 1", "answer": "out of reach"}])
     fitted = train(data, model=model, to=tmp_path / "out", method="ppo", reply_tokens=1)
-    assert (fitted.export, {path.prefix for path in (tmp_path / "out").iterdir()}) == (None, {"training"})
+    assert (fitted.export, {path.stem for path in (tmp_path / "out").iterdir()}) == (None, {"training"})
     assert "No learning signal" in fitted.notes[0]
     page = (tmp_path / "out" / "training.html").read_text(encoding="utf-8")
     assert "No learning signal" in page and "Training reward by updates" in page

@@ -70,6 +70,9 @@ def runnable_agent(
             return RunnableAgent(start_of(project), None)
         if (own := run_in_use(runs).header.id) != run_in_use(store.runs()).header.id:
             run = own
+    if not store.runs():
+        named = f"`run` is {run!r}" if run else f"`agent` is {agent!r}"
+        raise BadInput(f"{named}, and this project has no run yet. Leave it out, or run `coadapt evolve`.")
     choice = choose_agent(store, agent, run)
     require_same_kind(project, choice)
     require_adapter(store, choice)

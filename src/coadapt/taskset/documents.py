@@ -76,8 +76,13 @@ def json_value(value: object, where: str, depth: int = 0) -> JsonValue:
             return [json_value(item, where, depth + 1) for item in value]
         case bytes():
             return value.decode("utf-8", "replace")
-    # An array or a scalar of NumPy or torch.
-    return json_value(value.tolist(), where, depth + 1) if hasattr(value, "tolist") else str(value)
+        case set() | frozenset():
+            return sorted((json_value(item, where, depth + 1) for item in value), key=str)
+    if hasattr(value, "tolist"):  # An array or a scalar of NumPy or torch.
+        return json_value(value.tolist(), where, depth + 1)
+    if " at 0x" in str(value):  # Its text is only its address in memory.
+        raise BadInput(f"{where} holds a {type(value).__name__}. Turn it into text, or drop its column.")
+    return str(value)
 
 
 def embedded(cell: JsonValue, where: str) -> JsonValue:
