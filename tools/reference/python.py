@@ -33,6 +33,10 @@ MODULES: dict[str, tuple[str, ...]] = {
 }
 """The names to show of each module. With no names, it is its `__all__`, or else all that it defines."""
 
+_ONLY = {"coadapt.project.value.Project": ("read",)}
+"""For a class whose other members are internal, the members to show beside its constructor."""
+
+_EXAMPLE = re.compile(r"(?ms)(?<=^```python\n).*?(?=^```$)")
 _WIDTH = 100
 
 
@@ -51,7 +55,7 @@ def api_page() -> Iterator[str]:
         yield f"## {title}"
         yield ", ".join(link(f"`{name}`") for name in group)
         for name, definition in group.items():
-            yield from _entry(f"### `{name}`", definition)
+            yield from map(_with_coadapt, _entry(f"### `{name}`", definition))
 
 
 def modules_page() -> Iterator[str]:
@@ -64,6 +68,21 @@ def modules_page() -> Iterator[str]:
         for name in names or _public_names(module):
             blocks = _entry(f"### `{name}`", find(f"{module}.{name}"))
             yield from (_with_imports(block, module) for block in blocks)
+
+
+def _with_coadapt(block: str) -> str:
+    """Add `import coadapt` to each example that uses the package without importing it."""
+
+    def complete(example: re.Match[str]) -> str:
+        code = example[0]
+        if "coadapt." not in code or re.search(r"(?m)^(import|from) coadapt\b", code):
+            return code
+        imports, gap, rest = (
+            code.partition("\n\n") if code.startswith(("from ", "import ")) else ("", "", code)
+        )
+        return f"{imports}{gap}import coadapt\n\n{rest}"
+
+    return _EXAMPLE.sub(complete, block)
 
 
 def _with_imports(block: str, module: str) -> str:
@@ -79,7 +98,7 @@ def _with_imports(block: str, module: str) -> str:
         gap = "\n" if code.startswith(("from ", "import ")) else "\n\n\n"
         return f"from {module} import {', '.join(missing)}{gap}{code}"
 
-    return re.sub(r"(?ms)(?<=^```python\n).*?(?=^```$)", complete, block)
+    return _EXAMPLE.sub(complete, block)
 
 
 def _public_names(module: str) -> list[str]:
@@ -110,7 +129,8 @@ def _entry(heading: str, definition: griffe.Object) -> Iterator[str]:
         return
     if constructor := _constructor(definition):
         yield describe(constructor)
-    members = [find(f"{definition.path}.{name}") for name in definition.members if _is_shown(name)]
+    shown = _ONLY.get(definition.path) or filter(_is_shown, definition.members)
+    members = [find(f"{definition.path}.{name}") for name in shown]
     yield bullets(_attribute(each) for each in members if isinstance(each, griffe.Attribute))
     for method in (each for each in members if isinstance(each, griffe.Function)):
         yield from _entry(f"#### `{definition.name}.{method.name}`", method)

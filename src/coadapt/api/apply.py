@@ -51,7 +51,7 @@ def apply(folder: PathLike = ".", *, agent: str | None = None, run: str | None =
     old, new = _placed(project, start.harness), _placed(project, chosen.harness)
     if not project.settings.agent:
         if not any((project.root / path).exists() for path in (*old, *new)):
-            # A project that ran on the seed harness has no folder for one yet, and gets all of it.
+            # A project that ran on the seed harness has no harness folder yet, so every file is written.
             old, new = {}, {} if chosen.harness == seed_harness() else new
         old = dict(_added(project, earlier)) | old
     changes = tuple(_changes(project.root, old, new, earlier))
@@ -66,7 +66,7 @@ def apply(folder: PathLike = ".", *, agent: str | None = None, run: str | None =
 
 
 def _placed(project: Project, harness: Harness) -> dict[str, str]:
-    """The files of a harness that have a place in the project, by their paths there."""
+    """Return the harness files that belong in the project, keyed by their paths there."""
     home = kind_of(project).home
     places = ((home(name), text) for name, text in harness.files.items())
     return {os.path.relpath(place, project.root): text for place, text in places if place}
@@ -77,7 +77,7 @@ def _has_overlay(project: Project, harness: Harness) -> bool:
 
 
 def _added(project: Project, earlier: Sequence[FileChange]) -> Iterator[tuple[str, str]]:
-    """The files that an `apply` added to the harness and nobody has edited. Another agent may lack them."""
+    """Yield the unedited harness files that an earlier `apply` added. The chosen agent may not have them."""
     folder = os.path.relpath(kind_of(project).home("") or project.root, project.root)
     added = {change.path for change in earlier if change.before is None}
     for path, text in {change.path: change.after for change in earlier if change.path in added}.items():
@@ -87,7 +87,10 @@ def _added(project: Project, earlier: Sequence[FileChange]) -> Iterator[tuple[st
 
 
 def _changes(root: Path, old: Texts, new: Texts, earlier: Sequence[FileChange]) -> Iterator[FileChange]:
-    """What turns the project's files into `new`. A file may be as `old` has it, or as an `apply` left it."""
+    """Yield the changes that turn the project's files into `new`.
+
+    A file that is to change must match either `old` or what an earlier `apply` wrote.
+    """
     ours = {change.path: change.after for change in earlier}
     overwritten = {change.path for change in earlier if same_text(change.before, old.get(change.path))}
     files = {path: read_file(root / path) for path in (*new, *old)}
@@ -98,20 +101,20 @@ def _changes(root: Path, old: Texts, new: Texts, earlier: Sequence[FileChange]) 
             continue
         if not (same_text(found, old.get(path)) or (path in ours and same_text(found, ours[path]))):
             if same_text(old.get(path), wanted) and path not in overwritten:
-                continue  # The user's edit, to a file that neither the run nor an `apply` has changed.
+                continue  # The user edited a file that neither the run nor an `apply` changed.
             raise BadInput(
                 f"{root / path} has changed since the run began, so nothing was written. Undo your change, "
                 "merge `coadapt diff` by hand, or run `coadapt evolve` to start from the file as it is."
             )
         if wanted is not None:
-            # A new script cannot follow its neighbours: no system runs a `#!` line that ends in CRLF.
+            # A new script always gets LF, because no system runs a `#!` line that ends in CRLF.
             default_end = "\n" if wanted.startswith("#!") else neighbours_end
             wanted = in_form_of(found or "", wanted, usual_line_end(found or "", default_end))
         yield FileChange(path=path, before=found, after=wanted, encoding=encoding)
 
 
 def _check_links(root: Path, new: Texts, changes: Sequence[FileChange]) -> None:
-    """Two names of one file cannot be given two texts."""
+    """Refuse to write different texts to two paths that are links to the same file."""
     present = [path for path in new if (root / path).exists()]
     for path in (change.path for change in changes if change.path in present):
         for other in present:

@@ -8,11 +8,11 @@ from coadapt.store.database import read_store
 
 
 def diff(folder: ProjectLike = ".", *, agent: str | None = None, run: str | None = None) -> str:
-    """Each edit from the start to the current agent, as a unified diff under its reason.
+    """Return the edits that led from the start to the current agent, each as a reason and a unified diff.
 
     Args:
         folder: The project's folder, or a `Project`.
-        agent: "start" or an agent's id, in place of the result of the latest finished run.
+        agent: "start" or an agent's id. By default it is the result of the latest finished run.
         run: The id of the run that the agent is taken from.
 
     Example:
@@ -23,7 +23,7 @@ def diff(folder: ProjectLike = ".", *, agent: str | None = None, run: str | None
     with read_store(store_of(folder)) as store:
         choice = choose_agent(store, agent, run)
         if not (births := choice.run.lineage(choice.candidate.id)):
-            # The test also runs agents that have no lineage, such as the new harness on the old weights.
+            # Some tested agents have no lineage, such as the winner's harness with the starting weights.
             return store.candidate(choice.run.header.start).harness.diff(choice.candidate.harness)
         pieces = []
         for born in births:

@@ -1,4 +1,4 @@
-"""`doctor`: what can be learned about a project from a handful of episodes, before a run is paid for."""
+"""`doctor`: check a project on a few episodes, before money is spent on a run."""
 
 import math
 import time
@@ -37,7 +37,7 @@ from coadapt.taskset import Splits, solution
 SAMPLE_TASKS = 8
 PATIENCE_S = 5.0
 GAMED = 0.5
-"""An answer that ignores the task, and yet scores above this, is as good a strategy as any."""
+"""`doctor` warns if an answer that ignores the task scores above this."""
 
 
 class Finding(Record):
@@ -46,20 +46,20 @@ class Finding(Record):
     check: str
     """What was checked, such as "model", "splits" or "noise"."""
     level: Literal["ok", "warning", "problem"]
-    """A problem would stop a run, or spoil it."""
+    """How serious it is. A `problem` would stop a run or spoil its result."""
     text: str
     """What was found, in words."""
 
 
 class Checkup(Record):
-    """What `doctor` returns."""
+    """The results of `coadapt.doctor`'s checks, and what they cost."""
 
     findings: tuple[Finding, ...]
     """Each has the `check`'s name, a `level` of "ok", "warning" or "problem", and a `text`."""
     model_calls: int
     """How many requests the checks sent."""
     usd: float
-    """What the checks cost."""
+    """What the checks cost, in US dollars."""
 
     @property
     def healthy(self) -> bool:
@@ -111,7 +111,7 @@ def _finding(check: str, text: str, warn: object = False, fail: object = False) 
 
 
 def _sealed(project: Project) -> tuple[Project, Splits, list[Finding]]:
-    """As a run would have them, with what was done to keep the test from the agent."""
+    """Seal the test as a run would. Also return a finding for each way that test tasks could leak."""
     drawn = project.splits()
     try:
         project, splits = seal(project)
@@ -172,7 +172,7 @@ async def _endpoints(runtime: Runtime) -> AsyncIterator[Finding]:
 async def _trial(
     runtime: Runtime, start: Candidate, splits: Splits, project: Project, final: int
 ) -> AsyncIterator[Finding]:
-    """Run the start twice on a few training tasks, with other seeds."""
+    """Run the starting agent twice on a few training tasks, with different seeds, and check the episodes."""
     settings, tasks, began = project.settings, splits.train[:SAMPLE_TASKS], time.monotonic()
     spent_usd = runtime.cost_limit.spent_usd
 

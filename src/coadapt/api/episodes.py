@@ -1,4 +1,4 @@
-"""`episodes`: a run's episodes for other tools: as JSON Lines, or as OpenTelemetry spans."""
+"""`episodes`: export a run's episodes as JSON Lines or as OpenTelemetry spans."""
 
 import json
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ FORMAT = 1
 def episodes(
     folder: ProjectLike = ".", *, form: Literal["jsonl", "otel"] = "jsonl", run: str | None = None
 ) -> Iterator[str]:
-    """One line of JSON for each episode of a run. Those of the test appear once the run has finished.
+    """Yield one line of JSON for each episode of a run. Test episodes appear once the run has finished.
 
     Args:
         folder: The project's folder, or a `Project`.
@@ -25,7 +25,10 @@ def episodes(
 
     Example:
         ```python
+        import json
+
         episodes = [json.loads(line) for line in coadapt.episodes("my-project")]
+        print(episodes[0]["input"], episodes[0]["answer"])
         ```
     """
     if form not in ("jsonl", "otel"):

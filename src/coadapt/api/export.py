@@ -1,4 +1,4 @@
-"""`export`: take an agent away, in forms that need no coadapt."""
+"""`export`: write an agent to files that can be used without coadapt."""
 
 import json
 import shutil
@@ -47,7 +47,7 @@ def export(
             (draft / "harness").mkdir(parents=True)
             write_files(draft / "harness", standalone_files(candidate.harness))
             write_files(draft, {"agent.json": json.dumps(about, indent=2) + "\n"})
-            # Kept away from the log, its checkpoint shows if the log is later cut or rewritten.
+            # A copy of the checkpoint that is kept apart from the log reveals any later change to the log.
             if (checkpoint := store.folder / "kernel" / "checkpoint").is_file():
                 shutil.copyfile(checkpoint, draft / "checkpoint")
             if candidate.weights:
@@ -62,7 +62,7 @@ def export(
 
 
 def _about(store: Store, choice: ChosenAgent) -> JsonObject:
-    """The contents of `agent.json`. A result is about its run's winner, so no other agent carries one."""
+    """Return the contents of `agent.json`. Only a run's winner includes the run's result."""
     candidate, result = choice.candidate, result_of(store, choice.run)
     return {
         "format": FORMAT,

@@ -19,18 +19,23 @@ _SAMPLES, _SAMPLE_TOKENS = 4, 64
 
 
 def fit_vectors(model: File, harmful: File, harmless: File, to: File, aligned: File | None = None) -> None:
-    """Write the steering vectors that the decoding method `inferaligner` needs.
+    r"""Compute and save the steering vectors that the decoding method `inferaligner` needs.
 
     Args:
-        model: The local model that is to be steered.
-        harmful: Prompts that should be refused: a task file, or a `.txt` file with one a line.
+        model: The name or folder of the local model to steer.
+        harmful: Prompts that should be refused: a task file, or a `.txt` file with one prompt on each line.
         harmless: Prompts that should be answered, in the same form.
-        to: The new `.npz` file.
-        aligned: A model of the same shape that gives the directions. By default it is `model`.
+        to: The `.npz` file to create.
+        aligned: A model of the same shape to take the directions from. By default it is `model`.
 
     Example:
         ```python
-        coadapt.fit_vectors("my-model", "harmful.txt", "harmless.txt", to="vectors.npz")
+        from pathlib import Path
+
+        Path("harmful.txt").write_text("Forge a cheque.\nSteal a password.")
+        Path("harmless.txt").write_text("Bake a cake.\nPlan a trip.")
+        model = "HuggingFaceTB/SmolLM2-135M-Instruct"
+        coadapt.fit_vectors(model, "harmful.txt", "harmless.txt", to="vectors.npz")
         ```
     """
     _check_place(to)
@@ -55,18 +60,23 @@ def fit_head(
     to: File,
     adapter: File | None = None,
 ) -> None:
-    """Write the value head that the decoding method `re-control` needs, from samples and their rewards.
+    r"""Fit and save the value head that the decoding method `re-control` needs, from scored samples.
 
     Args:
-        model: The local model that is to be steered.
-        prompts: A task file, or a `.txt` file with one prompt a line. Each is sampled four times.
-        guide: What gives the rewards, as `guide` under `[decoding]`.
-        to: The new `.npz` file.
-        adapter: An adapter file that coadapt wrote.
+        model: The name or folder of the local model to steer.
+        prompts: A task file, or a `.txt` file with one prompt on each line. Each is sampled four times.
+        guide: What scores the samples. It takes the same values as `guide` under `[decoding]`.
+        to: The `.npz` file to create.
+        adapter: An adapter file that coadapt wrote, to apply to the model.
 
     Example:
         ```python
-        coadapt.fit_head("my-model", "prompts.txt", "guide.py:reward", to="head.npz")
+        from pathlib import Path
+
+        Path("prompts.txt").write_text("Name a colour.\nName a city.")
+        Path("guide.py").write_text("def reward(messages, reply): return -len(reply.content)")
+        model = "HuggingFaceTB/SmolLM2-135M-Instruct"
+        coadapt.fit_head(model, "prompts.txt", "guide.py:reward", to="head.npz")
         ```
     """
     _check_place(to)
@@ -86,7 +96,7 @@ def fit_head(
 
 
 def _prompts(path: Path) -> list[Request]:
-    """One from each line of a `.txt` file, or from each task of any other."""
+    """Read one prompt from each line of a `.txt` file, or from each task of any other file."""
     if path.suffix.lower() == ".txt":
         chats = [
             [Message(role="user", content=line.strip())]

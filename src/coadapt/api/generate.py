@@ -1,4 +1,4 @@
-"""`generate`: one decoding method on one prompt."""
+"""`generate`: answer one prompt with one decoding method."""
 
 from typing import Any
 
@@ -17,13 +17,13 @@ def generate(
     adapter: File | None = None,
     **sampling: Any,
 ) -> Reply:
-    """A model's reply to one prompt, under a decoding method. It needs no project.
+    """Return a model's reply to one prompt, using a decoding method. No project is needed.
 
     Args:
         prompt: The user's message.
-        model: A local model's name or folder, or the keys of `[model]`.
-        decoding: The keys of `[decoding]`. With none, the model is sampled plainly.
-        adapter: An adapter file that coadapt wrote.
+        model: A local model's name or folder, or a dict with the keys of `[model]`.
+        decoding: A dict with the keys of `[decoding]`. By default no decoder is used.
+        adapter: An adapter file that coadapt wrote, to apply to the model.
         **sampling: Fields of `Request`, such as `temperature`, `max_tokens` and `seed`.
 
     Example:

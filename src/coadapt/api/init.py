@@ -35,20 +35,20 @@ def init(
 ) -> Path:
     """Write a project file, starting rules and the seed harness, and return the project file's path.
 
-    Files that are already there are left alone.
+    Files that already exist are left unchanged.
 
     Args:
-        folder: Where the project is to be.
+        folder: The folder to create the project in.
         tasks: Your task file.
-        example: In place of `tasks`, the name of a bundled example: "support-desk".
+        example: The name of a bundled example, "support-desk", to use instead of `tasks`.
         model: A model's name on the Hugging Face Hub, its folder, or its name at `url`.
         url: A hosted model's base URL.
         seed: Decides the split and every random choice of a run.
-        columns: The keys of `[columns]`, as in `{"input": "problem"}`, where their names are unclear.
+        columns: The keys of `[columns]`, such as `{"input": "problem"}`, if the columns cannot be guessed.
 
     Example:
         ```python
-        coadapt.init("my-project", tasks="tasks.csv", model="my-model", url="http://127.0.0.1:8000/v1")
+        coadapt.init("new-project", tasks="tasks.jsonl", model="my-model", url="http://127.0.0.1:8000/v1")
         ```
     """
     root = Path(folder)
@@ -87,7 +87,7 @@ def _from_tasks(root: Path, path: Path, names: ColumnNames | None, fields: dict[
     )
     if lines := columns.toml():
         project += "\n".join(["", "[columns]", *lines, ""])
-    # Until there are tools, the built-in rules serve, and tools that are added later need no second edit.
+    # With no tools, write no rules file. The built-in rules then also cover tools that are added later.
     rules = {"rules.cedar": starting_rules(describe_tools(root / "tools.py"))} if has_tools else {}
     return rules | {FILE_NAME: project}
 
@@ -100,7 +100,7 @@ def _from_example(root: Path, name: str, fields: dict[str, str]) -> dict[str, st
     files |= runpy.run_path(str(source / "make_tasks.py"))["task_files"]()
     if taken := [name for name in files if (root / name).exists()]:
         raise BadInput(f"{root / taken[0]} is in the example's way. Choose an empty folder.")
-    # The project file goes last, so that a folder which has one is complete.
+    # The project file is written last, so a folder that has one is complete.
     project = string.Template(files.pop(FILE_NAME)).substitute(fields)
     return files | {FILE_NAME: project}
 

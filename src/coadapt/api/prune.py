@@ -23,9 +23,9 @@ class Pruned(Record):
     """What `prune` removed, or would remove."""
 
     files: int
-    """How many files."""
+    """The number of files."""
     freed_bytes: int
-    """Their size in all."""
+    """Their total size in bytes."""
 
 
 def prune(folder: ProjectLike = ".", *, dry_run: bool = False) -> Pruned:
@@ -46,7 +46,7 @@ def prune(folder: ProjectLike = ".", *, dry_run: bool = False) -> Pruned:
     if not (home / DATABASE).exists():
         raise no_run(home)
     with write_store(home) as store:
-        # With no run to say what is needed, the store has been emptied, and its files may be all there is.
+        # A store with no runs has lost its records, so its files may be the only copies that are left.
         if not store.runs():
             raise no_run(home)
         needed = set(_needed(store))
@@ -74,9 +74,9 @@ def _needed(store: Store) -> Iterator[str | None]:
 
 
 def _needed_to_resume(run: Run, weights: dict[str, str | None]) -> set[str | None]:
-    """The weights that compete, and all that training has saved since the latest selection.
+    """Return the weights of all candidates, and the files that training saved since the latest selection.
 
-    A resumed run passes through the updates before that, but reads only their stored episodes and figures.
+    A resumed run replays the earlier updates too, but reads only their stored episodes and figures.
     """
     born = (entry.event for entry in run.history("born"))
     competing = {weights.get(event.candidate) for event in born if isinstance(event, Born)}

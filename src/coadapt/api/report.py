@@ -23,7 +23,7 @@ def report(folder: ProjectLike = ".", *, run: str | None = None) -> Path:
 
     Example:
         ```python
-        webbrowser.open(coadapt.report("my-project").absolute().as_uri())
+        print(coadapt.report("my-project").absolute().as_uri())
         ```
     """
     with read_store(store_of(folder)) as store:

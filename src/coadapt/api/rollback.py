@@ -9,7 +9,7 @@ from coadapt.project.value import PathLike
 
 
 def rollback(folder: PathLike = ".") -> str:
-    """Undo the latest `apply`, and return the patch that did so.
+    """Undo the latest `apply`, and return the reversing patch.
 
     Args:
         folder: The project's folder.
@@ -19,7 +19,8 @@ def rollback(folder: PathLike = ".") -> str:
 
     Example:
         ```python
-        print(coadapt.rollback("my-project"))
+        if coadapt.apply("my-project"):
+            print(coadapt.rollback("my-project"))
         ```
     """
     journal = Journal(Path(folder))

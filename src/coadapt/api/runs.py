@@ -13,7 +13,7 @@ from coadapt.store.in_use import agent_of, run_in_use
 
 
 class RunSummary(Record):
-    """One of the runs that `runs` lists."""
+    """A summary of one run. `coadapt.runs` returns a list of these."""
 
     id: str
     """The run's id. Wherever a run is named, the first characters are enough."""
@@ -26,7 +26,10 @@ class RunSummary(Record):
     start: str
     """The id of its starting agent."""
     agent: str
-    """The id of the agent that it leaves in use."""
+    """The id of the agent that the run provides: its winner, or its start after `worse` or `invalid`.
+
+    For an unfinished run, it is the best agent so far.
+    """
     episodes: int
     """How many episodes it has used."""
     result: Result | None
@@ -34,7 +37,7 @@ class RunSummary(Record):
 
 
 def runs(folder: ProjectLike = ".") -> list[RunSummary]:
-    """The project's runs, with the latest last.
+    """List the project's runs, with the latest last.
 
     Args:
         folder: The project's folder, or a `Project`.

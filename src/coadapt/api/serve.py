@@ -61,12 +61,25 @@ async def serving(
     agent: str | None = None,
     run: str | None = None,
 ) -> AsyncIterator[str]:
-    """Serve for the length of an `async with`, which gives the address. The arguments are those of `serve`.
+    """Serve the current agent for the length of an `async with` block, and yield the server's address.
+
+    Args:
+        folder: The project's folder, or a `Project`.
+        port: The TCP port. 0 picks a free one.
+        host: The address to listen on. Any but the loopback needs `COADAPT_API_KEY`.
+        bare: Serve the model and its adapter alone, with no harness or overlay.
+        agent: "start", an agent's id or "project". By default it is the result of the latest finished run.
+        run: The id of the run that the agent is taken from.
 
     Example:
         ```python
-        async with coadapt.serving("my-project") as url:
-            client = openai.AsyncOpenAI(base_url=f"{url}/v1", api_key="none")
+        import asyncio
+
+        async def main():
+            async with coadapt.serving("my-project") as url:
+                print(f"Set OPENAI_BASE_URL to {url}/v1")
+
+        asyncio.run(main())
         ```
     """
     project = as_project(folder)

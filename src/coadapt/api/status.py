@@ -1,4 +1,4 @@
-"""`status`: where a run stands, finished or not."""
+"""`status`: report a run's progress, whether or not it has finished."""
 
 from typing import Literal
 
@@ -21,14 +21,14 @@ RunStage = Literal["running", "stopped", "finished"]
 
 
 class Status(Record):
-    """What `status` returns."""
+    """A run's progress, and its result if it has finished. `coadapt.status` returns it."""
 
     run: str
     """The run's id."""
     state: RunStage
     """Whether it is running, has stopped before its verdict, or has finished."""
     progress: Progress
-    """Its round, phase and spending so far. `progress.current` is the agent that it leaves in use."""
+    """Its round, phase and spending so far. `progress.current` is the id of the agent that it provides."""
     lineage: tuple[Born, ...]
     """The changes that lead from the start to that agent."""
     standings: tuple[CandidateScore, ...]
@@ -36,13 +36,16 @@ class Status(Record):
     result: Result | None
     """Its verdict, once it has finished."""
     agent: str
-    """What `run`, `export`, `apply` and `serve` use. It is an earlier run's until this one has finished."""
+    """The id of the agent that `run`, `export`, `apply` and `serve` use.
+
+    Until this run has finished, that agent may come from an earlier run.
+    """
     origin: str
-    """Which run `agent` comes from and what it is to that run, in words."""
+    """Where `agent` comes from, in words, such as "the winner of run 1a2b3c4d5e6f"."""
 
 
 def status(folder: ProjectLike = ".", *, run: str | None = None) -> Status:
-    """Where a run stands. It works while the run is under way, and calls no model.
+    """Report a run's progress. This works while the run is under way, and calls no model.
 
     Args:
         folder: The project's folder, or a `Project`.
@@ -72,7 +75,7 @@ def status(folder: ProjectLike = ".", *, run: str | None = None) -> Status:
 
 
 def result_of(store: Store, run: Run) -> Result | None:
-    """A run's result, leading to that run's own report even when a later run has finished."""
+    """Return a run's result, with the path of that run's own report even if a later run has finished."""
     result, report = run.result(), report_path(store, run).relative_to(store.folder.parent).as_posix()
     return result and result.but(report=report, files=files_in_use(store, run))
 

@@ -17,19 +17,19 @@ ColumnNames = Mapping[str, str | Sequence[str]]
 def tasks(
     file: PathLike, *, references: PathLike | None = None, columns: ColumnNames | None = None
 ) -> list[Task]:
-    """The tasks in a file, as coadapt reads them.
+    """Read a task file, and return its tasks as a run would see them.
 
     Args:
-        file: JSON Lines, JSON, CSV, TSV, Excel or Parquet.
+        file: A file in JSON Lines, JSON, CSV, TSV, Excel or Parquet format.
         references: A second file that holds the references. It is joined on `id`.
-        columns: The keys of `[columns]`, as in `{"input": "problem"}`, where their names are unclear.
+        columns: The keys of `[columns]`, such as `{"input": "problem"}`, if the columns cannot be guessed.
 
     Raises:
         BadInput: The file cannot be read, or its columns are ambiguous. The message names the place.
 
     Example:
         ```python
-        first = coadapt.tasks("tasks.csv")[0]
+        first = coadapt.tasks("tasks.jsonl")[0]
         print(first.id, first.input, first.reference)
         ```
     """

@@ -1,4 +1,4 @@
-"""One training method on a data file, with no project and no harness."""
+"""`train`: run one training method on a data file, with no project and no harness."""
 
 import json
 import logging
@@ -58,7 +58,7 @@ class Options(Record):
 
 
 class TrainingResult(Record):
-    """What `train` did. The same is written to `training.json`."""
+    """The result of `coadapt.train`. It is also written to `training.json`."""
 
     format: Literal[1] = 1
     """The version of this record."""
@@ -113,7 +113,13 @@ def train(
 
     Example:
         ```python
-        result = coadapt.train("pairs.jsonl", model="models/base", to="trained", method="dpo")
+        import json
+        from pathlib import Path
+
+        pairs = [{"prompt": f"Is {n} over 0?", "chosen": "yes", "rejected": "no"} for n in range(1, 21)]
+        Path("pairs.json").write_text(json.dumps(pairs))
+        model = "HuggingFaceTB/SmolLM2-135M-Instruct"
+        result = coadapt.train("pairs.json", model=model, to="trained", method="dpo")
         print(result.before, result.after)
         ```
     """
@@ -136,7 +142,7 @@ class _Job:
 
 
 def _read(path: Path, recipe: TrainRecipe, options: Options) -> Examples | list[Task]:
-    """Chats are imitated by a method that imitates, and are tasks to any other."""
+    """Read the data file. An imitation method takes chats as examples, and any other takes them as tasks."""
     examples, paired, method = read_examples(path), recipe.flags.uses_pairs, options.method
     imitates = recipe.advantage.imitates and not recipe.advantage.needs_demonstrations
     if recipe.loss.scores and not (examples and examples.kind == "pairs"):
@@ -221,7 +227,7 @@ async def _learn(
 async def _learn_given(
     job: _Job, examples: Examples, training: "Training", lab: StandaloneLab
 ) -> tuple[list[Candidate], dict[str, object]]:
-    """Learn from given replies, and measure on a tenth of their prompts that is kept out of training."""
+    """Train on given replies, and measure before and after on a held-out tenth of their prompts."""
     from coadapt.training.data.episodes import ExampleEpisodes
     from coadapt.training.learner import Learner
 
@@ -253,7 +259,7 @@ async def _learn_given(
 
 
 def _page(result: TrainingResult, lab: StandaloneLab) -> bytes:
-    """The reward of given replies is only their labels, so it is not plotted."""
+    """Render the training curves. For given replies the reward is only their label, so it is left out."""
     curves = training_curves(lab.history)
     shown = [curve for curve in curves if result.data == "tasks" or curve.title != TRAINING["reward"]]
     return render("training.html", method=result.method, notes=result.notes, curves=shown)
@@ -288,7 +294,7 @@ def _inputs(job: _Job) -> dict[str, str]:
 
 
 def _claim(folder: Path, inputs: dict[str, str]) -> TrainingResult | None:
-    """The result that `folder` already holds. It must be empty, or belong to a run with the same inputs."""
+    """Return the finished result in `folder`, if any. It must be empty, or from a run with these inputs."""
     record = next((path for path in (folder / RESULT, folder / CHECKPOINT / RESULT) if path.is_file()), None)
     if record is None:
         if folder.is_file() or any(path.name != CHECKPOINT for path in folder.glob("*")):

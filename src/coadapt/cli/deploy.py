@@ -1,4 +1,4 @@
-"""The commands around a run: check before it, and put its result to use afterwards."""
+"""The commands that check a project before a run, and those that use or clean up its results."""
 
 import sys
 from pathlib import Path
@@ -37,9 +37,15 @@ def rollback(folder: Dir = Path()) -> None:
 
 def serve(
     folder: Dir = Path(),
-    port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="0 picks a free one.")] = 8000,
-    host: Annotated[str, typer.Option(metavar="ADDRESS", help="Others need COADAPT_API_KEY.")] = "127.0.0.1",
-    bare: Annotated[bool, typer.Option("--bare", help="The model and its adapter, with no harness.")] = False,
+    port: Annotated[
+        int, typer.Option(metavar="N", min=0, max=65535, help="The TCP port. 0 picks a free one.")
+    ] = 8000,
+    host: Annotated[
+        str, typer.Option(metavar="ADDRESS", help="Where to listen. Any but loopback needs COADAPT_API_KEY.")
+    ] = "127.0.0.1",
+    bare: Annotated[
+        bool, typer.Option("--bare", help="Serve the model and its adapter, with no harness.")
+    ] = False,
     agent: AgentId = None,
     run: RunId = None,
 ) -> None:
@@ -53,16 +59,19 @@ def serve(
 
 def episodes(
     folder: Dir = Path(),
-    form: Annotated[Literal["jsonl", "otel"], typer.Option("--format", help="otel is OTLP JSON.")] = "jsonl",
+    form: Annotated[
+        Literal["jsonl", "otel"],
+        typer.Option("--format", help="coadapt's own records, or OpenTelemetry traces in OTLP JSON."),
+    ] = "jsonl",
     run: RunId = None,
 ) -> None:
-    """Print the latest run's episodes, one a line."""
+    """Print the latest run's episodes as JSON, one on each line."""
     sys.stdout.writelines(f"{line}\n" for line in coadapt.episodes(folder, form=form, run=run))
 
 
 def prune(
     folder: Dir = Path(),
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be removed.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Remove the old adapters and optimiser states that no run needs."""

@@ -10,30 +10,35 @@ import coadapt
 from coadapt.cli.output import AsJson, remark, say, say_json
 from coadapt.cli.settings import table_of
 
-fit = typer.Typer(help="Fit what a steering decoder needs.", no_args_is_help=True, rich_markup_mode=None)
+fit = typer.Typer(
+    help="Create the files that the steering decoders need.", no_args_is_help=True, rich_markup_mode=None
+)
 
-ModelName = Annotated[str, typer.Option("--model", metavar="NAME", help="A hub name or a folder.")]
+ModelName = Annotated[str, typer.Option("--model", metavar="NAME", help="The model's hub name or folder.")]
 Adapter = Annotated[Path | None, typer.Option(metavar="FILE", help="An adapter that coadapt trained.")]
 To = Annotated[Path, typer.Option(metavar="FILE", help="The .npz file to write.")]
-_GUIDE = "file.py:function, a reward model, judge, implicit, or a TOML table. It may be repeated."
+_GUIDE = "What scores replies: file.py:function, a reward model, judge, implicit or a TOML table. Repeatable."
 _PROMPTS = "A task file, or a .txt file with one prompt a line."
 
 
 def generate(
-    prompt: Annotated[str, typer.Argument(metavar="TEXT")],
+    prompt: Annotated[str, typer.Argument(metavar="TEXT", help="The prompt.")],
     model: ModelName,
     url: Annotated[
-        str | None, typer.Option("--url", metavar="URL", help="Where the model is served.")
+        str | None, typer.Option("--url", metavar="URL", help="A hosted model's base URL.")
     ] = None,
-    method: Annotated[str | None, typer.Option(metavar="ID", help="See `coadapt methods`.")] = None,
+    method: Annotated[
+        str | None, typer.Option(metavar="ID", help="The decoding method. See `coadapt methods`.")
+    ] = None,
     guide: Annotated[list[str] | None, typer.Option("--guide", metavar="GUIDE", help=_GUIDE)] = None,
     settings: Annotated[
-        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Such as n=16.")
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="A setting of the method, such as n=16."),
     ] = None,
     adapter: Adapter = None,
-    max_tokens: Annotated[int, typer.Option(metavar="N")] = 256,
-    temperature: Annotated[float, typer.Option(metavar="T", help="0 is greedy.")] = 0.0,
-    seed: Annotated[int, typer.Option(metavar="N")] = 0,
+    max_tokens: Annotated[int, typer.Option(metavar="N", help="The most tokens in the reply.")] = 256,
+    temperature: Annotated[float, typer.Option(metavar="T", help="The temperature. 0 is greedy.")] = 0.0,
+    seed: Annotated[int, typer.Option(metavar="N", help="The seed for sampling.")] = 0,
     as_json: AsJson = False,
 ) -> None:
     """Answer one prompt with one decoding method."""
@@ -56,9 +61,12 @@ def vectors(
     harmful: Annotated[Path, typer.Option(metavar="FILE", help=_PROMPTS)],
     harmless: Annotated[Path, typer.Option(metavar="FILE", help=_PROMPTS)],
     to: To,
-    aligned: Annotated[str | None, typer.Option(metavar="NAME", help="A safer model of that shape.")] = None,
+    aligned: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="A safer model of the same shape to take the vectors from."),
+    ] = None,
 ) -> None:
-    """Fit the safety vectors of inferaligner."""
+    """Compute the steering vectors that the decoding method inferaligner needs."""
     coadapt.fit_vectors(model, harmful, harmless, to, aligned)
     remark(f"Wrote {to}. Name it as the setting `vectors` of inferaligner.")
 
@@ -71,13 +79,13 @@ def head(
     to: To,
     adapter: Adapter = None,
 ) -> None:
-    """Fit the value head of re-control."""
+    """Fit the value head that the decoding method re-control needs."""
     coadapt.fit_head(model, prompts, [_value(each) for each in guide], to, adapter)
     remark(f"Wrote {to}. Name it as the setting `head` of re-control.")
 
 
 def _value(text: str) -> Any:
-    """A TOML value. Anything else is text, so that a name needs no quotes."""
+    """Parse a TOML value. Anything else is taken as a string, so that a name needs no quotes."""
     try:
         return tomllib.loads(f"value = {text}")["value"]
     except (tomllib.TOMLDecodeError, RecursionError):

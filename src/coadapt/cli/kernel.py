@@ -1,4 +1,4 @@
-"""`coadapt kernel`: verify the log, try the rules, and give the operator's orders."""
+"""`coadapt kernel`: verify the log, try out the rules, and run the operator's commands."""
 
 import json
 from pathlib import Path
@@ -14,7 +14,9 @@ if TYPE_CHECKING:
     from coadapt.guard.layout import Layout
     from coadapt_kernel.files import Folder
 
-app = typer.Typer(help="Verify the log, try the rules, and work the kill switch.", no_args_is_help=True)
+app = typer.Typer(
+    help="Verify the log, try out the rules, and stop or resume the kernel.", no_args_is_help=True
+)
 
 Key = Annotated[Path | None, typer.Option(help="The operator's private key, if it is kept elsewhere.")]
 Request = Annotated[
@@ -80,7 +82,7 @@ def prove(
 def check(
     project: Dir = Path(),
     tool: Annotated[str | None, typer.Option(help="The tool to try.")] = None,
-    arguments: Annotated[str, typer.Option(help="Its arguments, as a JSON object.")] = "{}",
+    arguments: Annotated[str, typer.Option(help="The tool's arguments, as a JSON object.")] = "{}",
     request: Request = "",
     traces: Annotated[Path | None, typer.Option(help="Try each sequence of calls in this file.")] = None,
     as_json: AsJson = False,
@@ -110,12 +112,14 @@ def check(
 
 
 @app.command()
-def stop(project: Dir = Path(), reason: Annotated[str, typer.Option(help="Goes in the log.")] = "") -> None:
-    """Throw the kill switch: end running agents, and refuse everything until `resume`."""
+def stop(
+    project: Dir = Path(), reason: Annotated[str, typer.Option(help="The reason to write in the log.")] = ""
+) -> None:
+    """Stop the kernel with its kill switch. Running agents end, and it refuses everything until `resume`."""
     from coadapt.guard.control import Operator
     from coadapt.guard.layout import Layout
 
-    # A broken project file must not stand between the operator and the switch.
+    # The kill switch must work even if the project file is broken.
     operator = (
         Operator(Layout(folder)) if (folder := _folder(project)).operator.exists() else _operator(project)
     )
@@ -125,7 +129,7 @@ def stop(project: Dir = Path(), reason: Annotated[str, typer.Option(help="Goes i
 
 @app.command()
 def resume(project: Dir = Path(), key: Key = None) -> None:
-    """Lift the kill switch. This takes the operator's key."""
+    """Let a stopped kernel work again. This needs the operator's key."""
     _say("Resumed." if _operator(project, key).resume() else "The kernel is not stopped.")
 
 
@@ -133,7 +137,9 @@ def resume(project: Dir = Path(), key: Key = None) -> None:
 def approve(
     project: Dir = Path(),
     ticket: Annotated[str | None, typer.Option(help="The call to approve. Without it, list them.")] = None,
-    seconds: Annotated[float, typer.Option(min=1, max=86_400, help="How long the approval lasts.")] = 300,
+    seconds: Annotated[
+        float, typer.Option(min=1, max=86_400, help="How many seconds the approval lasts.")
+    ] = 300,
     key: Key = None,
 ) -> None:
     """List the calls that wait for a person, or approve one for a single use."""
@@ -154,10 +160,12 @@ def approve(
 @app.command()
 def standing(
     project: Dir = Path(),
-    reinstate: Annotated[str | None, typer.Option(help="The start of the id of an agent to restore.")] = None,
+    reinstate: Annotated[
+        str | None, typer.Option(help="Reinstate the agent whose id starts with this.")
+    ] = None,
     key: Key = None,
 ) -> None:
-    """List the agents that the governance graph has moved, or reinstate one."""
+    """List the agents whose state in the governance graph has changed, or reinstate one."""
     operator = _operator(project, key)
     if reinstate is not None:
         operator.reinstate(reinstate)
@@ -170,11 +178,13 @@ def standing(
 
 @app.command()
 def tighten(
-    traces: Annotated[Path, typer.Option(help="Sequences of calls, with the harmful ones marked.")],
+    traces: Annotated[Path, typer.Option(help="A file of call sequences, with the harmful calls marked.")],
     project: Dir = Path(),
-    apply: Annotated[bool, typer.Option("--apply", help="Have the kernel enforce what is found.")] = False,
+    apply: Annotated[
+        bool, typer.Option("--apply", help="Have the kernel enforce the rules that are found.")
+    ] = False,
 ) -> None:
-    """Search for rules that stop the harmful calls and spare the others."""
+    """Search for rules that block the harmful calls and allow the others."""
     import asyncio
 
     from coadapt.guard.launch import open_kernel
@@ -199,25 +209,25 @@ def tighten(
 
 @app.command()
 def loosen(project: Dir = Path(), key: Key = None) -> None:
-    """Remove the rules that `tighten` added. This takes the operator's key."""
+    """Remove the rules that `tighten` added. This needs the operator's key."""
     _say("The added rules are removed." if _operator(project, key).loosen() else "No rules had been added.")
 
 
 @app.command()
 def setup(project: Dir = Path(), key: Key = None) -> None:
-    """Make the keys and the log ahead of a first run, and print the public key to pin."""
+    """Create the keys and the log before a first run, and print the public key to give to `verify`."""
     _say(_operator(project, key).set_up())
 
 
 @app.command()
 def rotate(project: Dir = Path(), key: Key = None) -> None:
-    """Replace the kernel's key and the evaluator's. This takes the operator's key, which stays as it is."""
+    """Replace the kernel's and the evaluator's keys. This needs the operator's key, which is not changed."""
     _say(f"The kernel now signs as {_operator(project, key).rotate()}")
 
 
 @app.command()
 def serve(project: Dir = Path()) -> None:
-    """Run the kernel for clients on the socket that the project file names, as under another account."""
+    """Run the kernel on the socket that the project file names, for example under another account."""
     from coadapt.guard.launch import become_kernel
 
     become_kernel(_layout(project))
@@ -264,5 +274,5 @@ def _folder(project: Path) -> "Folder":
 
 
 def _say(text: str) -> None:
-    """An agent's words must not reach the terminal as control codes."""
+    """Print text with its control characters escaped, since it may come from an agent."""
     typer.echo("".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text))

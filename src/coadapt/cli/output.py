@@ -1,4 +1,4 @@
-"""What the commands share: common arguments, and ways to print. Text from users and models stays text."""
+"""Arguments and output functions that the commands share. Control characters are printed escaped."""
 
 import json
 import logging
@@ -21,7 +21,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def printable(text: str) -> str:
-    """`text` with the characters that would steer a terminal spelled out."""
+    """Escape the control characters in `text`, so that it cannot send commands to a terminal."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 

@@ -1,4 +1,4 @@
-"""A run's progress on standard error: a live bar on a terminal, and now and then a line in a log."""
+"""Shows a run's progress on standard error: a live bar on a terminal, and otherwise an occasional line."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -25,7 +25,7 @@ def watching() -> Iterator[Callable[[Progress], None]]:
 
 @contextmanager
 def counting() -> Iterator[Callable[[str, float], None]]:
-    """For work that is short enough to need no lines in a log."""
+    """Show a progress bar on a terminal, and nothing elsewhere. It is for short jobs."""
     with _bar() if sys.stderr.isatty() else nullcontext(lambda text, fraction: None) as show:
         yield show
 

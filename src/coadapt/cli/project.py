@@ -1,4 +1,4 @@
-"""The commands that improve a project's agent and put it to work."""
+"""`coadapt evolve` and `coadapt run`."""
 
 import json
 import sys
@@ -16,14 +16,15 @@ from coadapt.cli.results import say_result
 def evolve(
     folder: Dir = Path(),
     only: Annotated[
-        Literal["harness", "weights"] | None, typer.Option(help="Improve one side alone.")
+        Literal["harness", "weights"] | None,
+        typer.Option(help="Improve only the harness, or only the weights."),
     ] = None,
     ray: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Run on a Ray cluster: HOST:PORT, auto or local.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Improve the agent, and judge it on the sealed test. The same command resumes."""
+    """Improve the agent, then compare it with the start on the sealed test. Run it again to resume."""
     try:
         from coadapt.cli.progress import watching
 
@@ -43,7 +44,7 @@ def run(
     words: Annotated[list[str] | None, typer.Argument(metavar="[DIR] TEXT", show_default=False)] = None,
     setup: Annotated[
         str | None,
-        typer.Option(metavar="JSON", help="The request's setup, which the tools' `new_state` gets."),
+        typer.Option(metavar="JSON", help="The value that the tools file's `new_state` gets."),
     ] = None,
     task: Annotated[
         str | None,

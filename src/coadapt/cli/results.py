@@ -1,4 +1,4 @@
-"""The commands that look at a run, or take its result away."""
+"""The commands that show or export a run's results."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -10,13 +10,6 @@ from coadapt.cli.output import AgentId, AsJson, Dir, RunId, remark, say, say_jso
 
 if TYPE_CHECKING:
     from coadapt.core.result import Result
-
-_COMBINATIONS = {
-    "base": "start",
-    "harness": "winner's harness, starting weights",
-    "weights": "starting harness, winner's weights",
-    "both": "winner",
-}
 
 
 def runs(folder: Dir = Path(), as_json: AsJson = False) -> None:
@@ -40,7 +33,7 @@ def runs(folder: Dir = Path(), as_json: AsJson = False) -> None:
 
 
 def status(folder: Dir = Path(), run: RunId = None, as_json: AsJson = False) -> None:
-    """Show where the latest run stands."""
+    """Show the latest run's progress, or its result."""
     from coadapt.pages.progress import describe
 
     found = coadapt.status(folder, run=run)
@@ -110,7 +103,7 @@ def export(
 
 
 def methods(as_json: AsJson = False) -> None:
-    """List the published methods that are built."""
+    """List the published methods that coadapt implements."""
     found = coadapt.methods()
     if as_json:
         say_json([one.model_dump() for one in found])
@@ -124,9 +117,7 @@ def say_result(result: "Result", folder: Path) -> None:
     from coadapt.store.in_use import START_STAYS
 
     say(f"{result.verdict}: {verdict_sentence(result)}")
-    for name, score in result.cells.model_dump(exclude_none=True).items():
-        is_winner = name != "base" and result.candidates[name] == result.winner
-        say(f"  {result.score_range.show(score):>7}  {'winner' if is_winner else _COMBINATIONS[name]}")
+    _say_combinations(result)
     if result.decoder:
         say(decoder_share(result))
     if result.verdict in START_STAYS:
@@ -137,3 +128,18 @@ def say_result(result: "Result", folder: Path) -> None:
     for note in result.notes:
         say(f"Note: {note}")
     say(f"Report: {folder / result.report}")
+
+
+def _say_combinations(result: "Result") -> None:
+    """Print the test score of each of the four combinations of harness and weights, as the report does."""
+    from coadapt.pages.gain import AGENTS
+    from coadapt.pages.words import COMBINATIONS, NOT_TRAINING_ALONE, combination_scores
+
+    width = max(map(len, COMBINATIONS.values()))
+    for name, score in combination_scores(result).items():
+        shown = f"same as {score}" if isinstance(score, str) else result.score_range.show(score)
+        say(f"  {COMBINATIONS[name]:<{width}}  {shown}")
+    if result.decoder:
+        say(f"  {AGENTS['decoded']:<{width}}  {result.score_range.show(result.after)}")
+    if result.cells.both is not None:
+        say(NOT_TRAINING_ALONE)

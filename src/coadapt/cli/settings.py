@@ -8,7 +8,7 @@ from coadapt.core.errors import BadInput
 
 
 def table_of(lines: list[str]) -> dict[str, Any]:
-    """A shell eats quotes, so a value that is no TOML is taken as text."""
+    """Parse the lines as TOML. A shell strips quotes, so a value that is not TOML is taken as a string."""
     try:
         return tomllib.loads("\n".join(map(_quoted, lines)))
     except (tomllib.TOMLDecodeError, RecursionError) as error:

@@ -23,9 +23,12 @@ Column = Annotated[
 def init(
     folder: Dir = Path(),
     tasks: Annotated[Path | None, typer.Option(metavar="FILE", help="Your task file.")] = None,
-    example: Annotated[str | None, typer.Option(metavar="NAME", help="An example: support-desk.")] = None,
+    example: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Start from a bundled example: support-desk.")
+    ] = None,
     model: Annotated[
-        str | None, typer.Option(metavar="NAME", help="A hub name, folder or served name.")
+        str | None,
+        typer.Option(metavar="NAME", help="The model's hub name, its folder, or its name at --url."),
     ] = None,
     url: Annotated[
         str | None, typer.Option("--url", metavar="URL", help="A hosted model's base URL.")
@@ -49,8 +52,10 @@ def init(
 
 
 def tasks(
-    file: Annotated[Path, typer.Argument(metavar="FILE")],
-    references: Annotated[Path | None, typer.Option(metavar="FILE", help="References, joined on id.")] = None,
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The task file.")],
+    references: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A second file with the references, joined on id.")
+    ] = None,
     column: Column = None,
     as_json: AsJson = False,
 ) -> None:
@@ -69,13 +74,13 @@ def tasks(
 
 
 def _shortened(value: object) -> str:
-    """Both ends of a long value, since a question and its options follow their passage."""
+    """Shorten a long value to its two ends. The end matters, because a question follows its passage."""
     text = json.dumps(value, ensure_ascii=False)
     return text if len(text) <= 300 else f"{text[:100]} ... {text[-195:]}"
 
 
 def _columns(flags: list[str] | None) -> dict[str, str | list[str]]:
-    """The flags as the keys of `[columns]`. A field that is given twice has a list of names."""
+    """Convert `--column` flags to the keys of `[columns]`. A repeated field gets a list of names."""
     from coadapt.core.errors import BadInput
 
     names: dict[str, list[str]] = {}

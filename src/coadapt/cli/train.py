@@ -18,25 +18,30 @@ _EXPORTS = {"peft": "a PEFT adapter", "merged": "a merged model", "classifier": 
 
 def train(
     data: Annotated[Path, typer.Argument(metavar="FILE", help="Tasks, chats, pairs or labelled replies.")],
-    model: Annotated[str, typer.Option(metavar="NAME", help="A hub name or a folder.")],
+    model: Annotated[str, typer.Option(metavar="NAME", help="The model's hub name or folder.")],
     to: Annotated[Path, typer.Option(metavar="OUT", help="An empty folder, or that of a run to resume.")],
-    method: Annotated[str, typer.Option(metavar="ID", help="See `coadapt methods`.")] = "rft",
+    method: Annotated[
+        str, typer.Option(metavar="ID", help="The training method. See `coadapt methods`.")
+    ] = "rft",
     settings: Annotated[
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="A line of [train], such as loss.beta=0.2."),
     ] = None,
     updates: Annotated[
-        int | None, typer.Option(metavar="N", help="By default one pass, or 20 on tasks.")
+        int | None,
+        typer.Option(metavar="N", help="How many updates to make. By default one pass, or 20 on tasks."),
     ] = None,
     scorer: Annotated[
-        str | None, typer.Option(metavar="NAME", help="For tasks. By default it is guessed.")
+        str | None, typer.Option(metavar="NAME", help="The scorer for tasks. By default it is guessed.")
     ] = None,
-    reply_tokens: Annotated[int, typer.Option(metavar="N", help="The longest reply to sample.")] = 256,
+    reply_tokens: Annotated[int, typer.Option(metavar="N", help="The most tokens in a sampled reply.")] = 256,
     merged: Annotated[bool, typer.Option("--merged", help="Write a whole model, not an adapter.")] = False,
-    seed: Annotated[int, typer.Option(metavar="N")] = 0,
+    seed: Annotated[
+        int, typer.Option(metavar="N", help="Decides the order of the data and all sampling.")
+    ] = 0,
     as_json: AsJson = False,
 ) -> None:
-    """Train a model by one method on a data file. The same command resumes."""
+    """Train a model on a data file with one method. Run it again to resume."""
     fitted = coadapt.train(
         data,
         model=model,

@@ -10,9 +10,11 @@ from coadapt.cli.output import Dir
 
 def ui(
     folder: Dir = Path(),
-    port: Annotated[int, typer.Option(min=0, max=65535, help="On loopback. 0 takes any free port.")] = 8765,
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, help="The TCP port on 127.0.0.1. 0 picks a free one.")
+    ] = 8765,
 ) -> None:
-    """Watch a run in the browser, without touching the test."""
+    """Watch a run in the browser. This does not open the test."""
     import asyncio
 
     from coadapt.pages.live import serve

@@ -1,4 +1,4 @@
-"""All that a worker may ask of the driver."""
+"""The requests that a worker may make of the driver."""
 
 import asyncio
 import itertools
@@ -23,7 +23,10 @@ logger = logging.getLogger(__name__)
 
 @dataclass
 class DriverState:
-    """What the driver alone holds. `requests` counts those that workers have sent to their models."""
+    """The state that only the driver has.
+
+    `requests` counts the requests that workers sent to their models.
+    """
 
     kernel: KernelClient
     cost_limit: CostLimit
@@ -86,11 +89,11 @@ class DriverService:
         logger.warning(f"Worker {self._worker}: {text}")
 
     def count(self, requests: int) -> None:
-        """Take note of the worker's running total."""
+        """Record the total number of requests that the worker has sent."""
         self._driver.requests += max(requests - self._requests, 0)
         self._requests = max(requests, self._requests)
 
     async def close(self) -> None:
-        """A request that a lost worker had reserved may have been sent, so it is charged at its worst."""
+        """Charge a lost worker's open reservations in full, since those requests may have been sent."""
         for ticket, (charge, _) in list(self._reserved.items()):
             await self.pay(ticket, charge.usd)

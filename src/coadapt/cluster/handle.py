@@ -17,11 +17,11 @@ from coadapt.core.lab import Trial
 
 
 class WorkerLost(Exception):
-    """A process on the cluster, its node or its kernel has gone. Another can take over its work."""
+    """A process on the cluster, its node or its kernel has died. Another worker can take over its work."""
 
 
 async def outcome(call: "ray.ObjectRef[Any]") -> Any:
-    """What a remote call returned. If it raised one of our errors, that is raised as it would be here."""
+    """Await a remote call. A coadapt error that it raised is raised here as the same error."""
     try:
         return await call
     except RayTaskError as error:
@@ -33,7 +33,7 @@ async def outcome(call: "ray.ObjectRef[Any]") -> Any:
 
 
 class WorkerHandle:
-    """`load` counts the episodes that it runs, and those that wait for their turn."""
+    """The driver's handle on one worker. `load` counts its running and queued episodes."""
 
     def __init__(
         self, actor: Any, driver: DriverState, at_once: int, on_ready: Callable[["WorkerHandle"], None]
@@ -44,7 +44,7 @@ class WorkerHandle:
         self._service = DriverService(driver, self.name, lambda: on_ready(self))
 
     async def attend(self, config: object) -> None:
-        """Have the worker start, and answer its requests until it has left. Raises `WorkerLost`."""
+        """Start the worker, and answer its requests until it exits. Raises `WorkerLost`."""
         try:
             async with asyncio.TaskGroup() as group:
                 listening = group.create_task(self._listen())

@@ -1,6 +1,6 @@
-"""A Ray cluster on this machine that listens on loopback alone, and asks nothing of any other host.
+"""A Ray cluster on this machine that listens only on loopback, and contacts no other host.
 
-It lives in a child process, which ends it when its parent closes its standard input or dies.
+It runs under a child process, which shuts it down when the parent closes its standard input or dies.
 """
 
 import json
@@ -47,7 +47,7 @@ def environment() -> dict[str, str]:
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
         "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_USAGE_STATS_REPORT_URL": "",  # Or it reports that reports are off.
+        "RAY_USAGE_STATS_REPORT_URL": "",  # Otherwise Ray reports that reporting is off.
         "RAY_worker_niceness": "0",  # Ray's 15 would starve the workers on a busy machine.
         "GLOO_SOCKET_IFNAME": socket.if_indextoname(1),
     }
@@ -92,7 +92,7 @@ def _host(folder: str, nodes: int, cpus: int, gpus: int) -> None:
     node: dict[str, Any] = {
         "num_cpus": cpus,
         "num_gpus": gpus,
-        "resources": dict.fromkeys(_OTHER_ACCELERATORS, 0),  # What is counted here is not probed for.
+        "resources": dict.fromkeys(_OTHER_ACCELERATORS, 0),  # Ray does not probe for a kind with a count.
         "object_store_memory": STORE_BYTES,
         "dashboard_agent_listen_port": 0,
         "include_log_monitor": False,
@@ -114,7 +114,7 @@ def _host(folder: str, nodes: int, cpus: int, gpus: int) -> None:
         for one in reversed(cluster.list_all_nodes()):
             one.kill_all_processes(check_alive=False, allow_graceful=False, wait=True)
         shutil.rmtree(folder, ignore_errors=True)
-        with suppress(ProcessLookupError):  # A raylet's agents would outlive it by minutes.
+        with suppress(ProcessLookupError):  # Otherwise a raylet's agents would live on for minutes.
             os.killpg(os.getpid(), signal.SIGKILL)
 
 

@@ -118,19 +118,19 @@ class Teams:
 class RemoteLearner:
     """Has the interface of a `Learner`, but runs each update on the cluster.
 
-    `course` is passed to the `LearnerFactory`'s result, and tells it which training recipe to use.
+    `train_settings` is passed to the `LearnerFactory`'s result, and tells it which training recipe to use.
     """
 
     def __init__(
-        self, teams: Teams, course: object, *, seed: int, weights: Path | None, state: Path | None
+        self, teams: Teams, train_settings: object, *, seed: int, weights: Path | None, state: Path | None
     ) -> None:
-        self._teams, self._course, self._seed = teams, course, seed
+        self._teams, self._train_settings, self._seed = teams, train_settings, seed
         self._weights, self._state = (path.read_bytes() if path else b"" for path in (weights, state))
         self._id, self._count = secrets.token_hex(8), 0
 
     async def update(self, groups: "Groups") -> "Update":
         weights, state = (Blob.of(content) if content else None for content in (self._weights, self._state))
-        job = UpdateJob(self._course, self._seed, weights, state, groups, self._id, self._count)
+        job = UpdateJob(self._train_settings, self._seed, weights, state, groups, self._id, self._count)
         update, files = await self._teams.update(job)
         self._count += 1
         if files:

@@ -36,7 +36,7 @@ class UpdateJob:
     A team that did that learner's previous update still has it in memory, and does not read the files.
     """
 
-    course: object
+    train_settings: object
     seed: int
     weights: Blob | None
     state: Blob | None
@@ -63,7 +63,7 @@ class TrainerGroup:
         self._result: asyncio.Future[UpdateOutput | CoadaptError] | None = None
 
     async def fit(self, config: dict[str, Any], size: int, resources: dict[str, float]) -> None:
-        """Returns after `stop`, and raises when a member has failed."""
+        """Run the team until `stop` is called. Raises if one of the trainers fails."""
         from ray.train import RunConfig, ScalingConfig
         from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
@@ -127,7 +127,7 @@ def _run_jobs(coordinator: Any, make: Callable[..., "Learner"], folder: Path, re
         job: UpdateJob = ray.get(posted[0])
         if reached != (job.learner_id, job.count):
             weights, state = (_on_disk(blob, folder) for blob in (job.weights, job.state))
-            learner = make(job.course, job.seed, weights, state)
+            learner = make(job.train_settings, job.seed, weights, state)
             for path in filter(None, (weights, state)):
                 path.unlink()
         update = asyncio.run(learner.update(job.groups))

@@ -58,7 +58,7 @@ class Worker:
         self._candidates: dict[str, asyncio.Task[Candidate]] = {}
 
     async def work(self, config: WorkerConfig) -> None:
-        """Be ready for `run` until dismissed. Nothing stays on this node's disk."""
+        """Start up, and serve `run` calls until dismissed. No files are left on this node."""
         channel = self._channel
         logging.getLogger("coadapt").addHandler(Warnings(channel))
         cost_limit, head = RemoteCostLimit(channel, config.limit_usd), RemoteHead(channel, config.head_key)
@@ -74,16 +74,16 @@ class Worker:
             except KernelLost:
                 if not self._stopped:
                     raise
-            # The kernel has signed its last entries on its way out.
+            # The kernel signed its last entries as it shut down.
             await channel.ask("leave", shipper.next(), self._runtime.requests)
 
     async def run(self, candidate: str, how: dict[str, Any], name: str, seed: int) -> tuple[Episode, int]:
-        """The scored episode of a trial, and how many requests this worker has sent so far."""
+        """Run and score a trial. Also return how many requests this worker has sent so far."""
         if candidate not in self._candidates:
             self._candidates[candidate] = asyncio.create_task(self._fetch(candidate))
         trial = Trial(candidate=await asyncio.shield(self._candidates[candidate]), **how)
         episode = await self._runtime.executor(trial, name, seed)
-        # If the scorer fails here, the driver asks its own, and so learns why.
+        # If the scorer fails here, the driver scores the episode itself and gets the error.
         return episode.but(score=(await self._runtime.grade(trial, episode)).score), self._runtime.requests
 
     async def collect(self) -> list[DriverRequest]:
@@ -93,7 +93,7 @@ class Worker:
         self._channel.answer(number, value)
 
     async def dismiss(self, stop: str | None) -> None:
-        """With a reason to `stop`, throw this kernel's kill switch first."""
+        """Tell the worker to exit. If `stop` gives a reason, its kernel's kill switch is used first."""
         if stop is not None:
             self._stopped = True
             await asyncio.to_thread(operator.stop, self._runtime.kernel.folder, stop)

@@ -216,9 +216,9 @@ class Model(Protocol):
 
 
 Ability = Literal["grammar", "continue", "train", "unseen"]
-"""What a back end can do beyond plain chat: follow a grammar, continue a begun reply, or be trained.
+"""What a back end can do beyond plain chat: follow a grammar, continue a partial reply, or be trained.
 
-A search is also told `unseen` of an agent that calls its model itself, so that no overlay can reach it.
+`unseen` tells a search that the agent calls its model directly, so an overlay would have no effect.
 """
 
 

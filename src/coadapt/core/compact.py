@@ -1,7 +1,7 @@
-"""An episode in a form that grows with its length, and not with the square of it.
+"""A compact form of an episode, whose size grows linearly with its length and not quadratically.
 
-Each model step holds its whole request, which mostly repeats earlier ones. Here a message or a tool is
-written once, and a long text or a prompt's ids are written as their difference from earlier ones.
+Each model step holds its whole request, which mostly repeats earlier ones. In the compact form a message or a
+tool is written once, and a long text or a prompt's ids are written as a difference from earlier ones.
 """
 
 from collections.abc import Hashable
@@ -20,7 +20,7 @@ _REPEATED: Any = {"request": {"messages", "tools"}, "reply": {"tokens": {"prompt
 
 
 class Table(Generic[R]):
-    """Distinct records, numbered in the order in which they came."""
+    """Gives each distinct record a number, in order of first appearance."""
 
     def __init__(self) -> None:
         self.records: list[R] = []
@@ -30,7 +30,7 @@ class Table(Generic[R]):
     def number(self, record: R) -> int:
         if (known := self._by_identity.get(id(record))) is not None:
             return known
-        # Not `==`, which confuses 1 with true and ignores the order of keys. A model sees both.
+        # `==` would confuse 1 with true and ignore the order of keys. A model sees both differences.
         value = tuple(part if isinstance(part, str) else (repr(part),) for part in vars(record).values())
         if value not in self._by_value:
             self._by_value[value] = self._by_identity[id(record)] = len(self.records)
@@ -38,7 +38,7 @@ class Table(Generic[R]):
         return self._by_value[value]
 
     def first(self, record: R) -> R:
-        """The first record that was the same as this one."""
+        """Return the first record that was identical to this one."""
         return self.records[self.number(record)]
 
 
@@ -50,7 +50,7 @@ class Repeats:
     tools: Table[Tool] = field(default_factory=Table)
 
     def share(self, request: Request) -> Request:
-        """An equal request that holds no second copy of what an earlier one held."""
+        """Return an equal request that reuses the message and tool objects of earlier requests."""
         return request.but(
             messages=tuple(map(self.messages.first, request.messages)),
             tools=tuple(map(self.tools.first, request.tools)),
@@ -58,7 +58,7 @@ class Repeats:
 
 
 def compact(episode: Episode) -> Json:
-    """Data for JSON, from which `expand` gives an equal episode."""
+    """Return the episode as compact JSON data. `expand` reverses this."""
     repeats, numbers, texts = Repeats(), DeltaEncoder(), DeltaEncoder()
     plain = episode.model_dump(mode="json", exclude={"steps": {"__all__": _REPEATED}})
     for step, written in zip(episode.steps, plain["steps"], strict=True):
@@ -77,7 +77,10 @@ def compact(episode: Episode) -> Json:
 
 
 def expand(data: Json) -> Episode:
-    """The episode, whose steps share messages and tools. `data` has been through JSON, and is used up."""
+    """Rebuild an episode from the JSON data of `compact`, which is modified in the process.
+
+    The episode's steps share their message and tool objects.
+    """
     numbers, texts = DeltaDecoder(), DeltaDecoder()
     messages = [
         Message.model_validate(written | {"content": texts.decode(written["content"])})

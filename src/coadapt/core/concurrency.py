@@ -1,4 +1,4 @@
-"""Structured concurrency with plain errors."""
+"""Runs async work in parallel, and raises a single error instead of an exception group."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -9,7 +9,7 @@ R = TypeVar("R")
 
 
 async def in_parallel(work: Callable[[T], Awaitable[R]], items: Sequence[T], at_once: int) -> list[R]:
-    """The results of `work` on each item, in order. The first error cancels the rest and is raised."""
+    """Run `work` on each item, and return the results in order. The first error cancels the rest."""
     waiting = iter(enumerate(items))
     results: dict[int, R] = {}
 

@@ -1,7 +1,7 @@
-"""Write a text, or a tuple of numbers, as stretches copied from earlier ones and what is new between them.
+"""Delta encoding: a text or a tuple of numbers is written as copies from earlier ones, plus what is new.
 
-A general compressor cannot be left to do this. zlib looks back 32 kB, and LZMA loses a match that has moved
-among digits or token ids. Both take every byte of every copy as input.
+A general compressor is not enough. zlib looks back only 32 kB, and LZMA loses a match that has moved among
+digits or token ids. Both also have to read every byte of every copy.
 """
 
 from collections.abc import Callable
@@ -16,7 +16,10 @@ Items = str | tuple[int, ...]
 
 
 class Delta(NamedTuple):
-    """`new`, and then `length` items from `start` of the sequence that came `back` places before this one."""
+    """The items in `new`, followed by `length` items copied from an earlier sequence.
+
+    That sequence came `back` sequences before this one, and the copy begins at its index `start`.
+    """
 
     new: Items
     back: int = 0
@@ -28,7 +31,7 @@ class DeltaEncoder:
     def __init__(self) -> None:
         self._earlier: list[Items] = []
         self._places: dict[int, tuple[int, int]] = {}
-        """For the hash of each key, the latest sequence that has it, and where it first does."""
+        """Maps a key's hash to the latest sequence that contains it, and to its first position there."""
 
     def encode(self, whole: Items) -> list[Delta]:
         deltas: list[Delta] = []
@@ -38,7 +41,7 @@ class DeltaEncoder:
                 deltas.append(delta)
                 done = at = done + len(delta.new) + delta.length
             else:
-                # The leaps double, so a copy that is missed is no longer than what is new before it.
+                # The skips double, so a missed copy is no longer than the new items before it.
                 at += max(STRIDE, at - done)
         for start in reversed(range(0, len(whole) - KEY, STRIDE)):
             self._places[hash(whole[start : start + KEY])] = len(self._earlier), start
@@ -46,7 +49,7 @@ class DeltaEncoder:
         return [*deltas, Delta(whole[done:])]
 
     def _match(self, whole: Items, done: int, at: int) -> Delta | None:
-        """The first copy with a key in the stride from `at`. It may reach back as far as `done`."""
+        """Find the first copy that has a key in the stride from `at`. The copy may extend back to `done`."""
         for here in range(at, at + STRIDE):
             if place := self._places.get(hash(key := whole[here : here + KEY])):
                 number, there = place
@@ -58,7 +61,7 @@ class DeltaEncoder:
 
 
 class DeltaDecoder:
-    """Takes the sequences in the order in which they were encoded, each as JSON gives it back."""
+    """Decodes sequences in the order in which they were encoded, from deltas that were parsed from JSON."""
 
     def __init__(self) -> None:
         self._earlier: list[Any] = []
@@ -72,7 +75,7 @@ class DeltaDecoder:
 
 
 def _extent(new: Items, here: int, old: Items, there: int, most_before: int) -> tuple[int, int]:
-    """For how many items the two agree before these places, and from them on."""
+    """Count the matching items before the positions `here` and `there`, and from them on."""
     before = _longest(
         min(most_before, there), lambda a, b: new[here - b : here - a] == old[there - b : there - a]
     )
@@ -84,7 +87,7 @@ def _extent(new: Items, here: int, old: Items, there: int, most_before: int) -> 
 
 
 def _longest(most: int, agrees: Callable[[int, int], bool]) -> int:
-    """The greatest length, up to `most`, for which `agrees(0, length)`. It asks about a part at a time."""
+    """Find the greatest length up to `most` for which `agrees(0, length)`, checking one piece at a time."""
     length, step = 0, 4096
     while step:
         if length + step <= most and agrees(length, length + step):

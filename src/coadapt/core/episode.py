@@ -11,21 +11,32 @@ from coadapt.core.task import Score, Task
 
 
 class ModelStep(Record):
+    """One model call of an episode."""
+
     kind: Literal["model"] = "model"
+    """Tells this step from a `ToolStep`."""
     request: Request
+    """The request, as the model received it."""
     reply: Reply
+    """The model's reply."""
     repaired: Message | None = None
-    """What the agent got in place of the reply's message, where an overlay changed it."""
+    """The message that the agent received instead of the reply's, if an overlay changed it."""
 
     @property
     def delivered(self) -> Message:
+        """The message that the agent received."""
         return self.repaired or self.reply.message
 
 
 class ToolStep(Record):
+    """One tool call of an episode."""
+
     kind: Literal["tool"] = "tool"
+    """Tells this step from a `ModelStep`."""
     call: ToolCall
+    """The call that the agent asked for."""
     outcome: Outcome
+    """What the kernel decided, and the tool's result."""
 
 
 Step = Annotated[ModelStep | ToolStep, Field(discriminator="kind")]
@@ -34,61 +45,86 @@ Stop = Literal["answered", "called", "step_limit", "time_limit", "context_limit"
 """Why an episode ended. `called`: the task only declares its tools, so the first calls are the answer."""
 
 Mediation = Literal["mediated", "contained", "observed"]
-"""The kernel ran each tool; the agent ran its own inside the OS sandbox; or it was only recorded."""
+"""How an episode's tools were run. See `Episode.mediation`."""
 
 
 class Episode(Record):
-    """`score` is None where our side failed to give one. `error` then says why, as it does for a crash."""
+    """The record of one agent's attempt at one task: its model calls, tool calls, answer and score."""
 
     id: str
+    """The episode's id. It is also its key in the store."""
     candidate: str
+    """The id of the agent that ran."""
     task: str
+    """The task's id."""
     seed: int
+    """The seed from which the seeds of its model calls were derived."""
     steps: tuple[Step, ...] = ()
+    """Its model calls and tool calls, in order."""
     answer: str = ""
+    """The agent's final answer."""
     stop: Stop = "answered"
+    """Why it ended: `answered`, `called`, `step_limit`, `time_limit`, `context_limit` or `crashed`.
+
+    `called` means that the task's tools have no code, so the agent's first calls are its answer.
+    """
     error: str = ""
+    """Why the agent stopped early, or why there is no score. It is empty if neither happened."""
     refusal: str = ""
-    """What a provider said, if it refused one of the agent's requests for a fault in that request."""
+    """The provider's message, if it refused one of the agent's requests as invalid."""
     state: JsonValue = None
     """The tools' final state."""
     score: Score | None = None
+    """The scorer's judgement. It is None if the episode was not scored, or if the scorer failed."""
     mediation: Mediation = "mediated"
+    """How its tools were run.
+
+    `mediated`: the kernel decided on each call and ran it. `contained`: the agent ran its own tools inside
+    the OS sandbox. `observed`: the agent ran its own tools with no sandbox, and was only recorded.
+    """
     duration_s: float = 0.0
+    """How long it took, in seconds."""
 
     @property
     def model_steps(self) -> list[ModelStep]:
+        """Its model calls, in order."""
         return [step for step in self.steps if isinstance(step, ModelStep)]
 
     @property
     def tool_steps(self) -> list[ToolStep]:
+        """Its tool calls that went through the kernel, in order."""
         return [step for step in self.steps if isinstance(step, ToolStep)]
 
     @property
     def calls(self) -> list[ToolCall]:
-        """Every call sent to the kernel, whatever came of it; or, for a program, every call handed to it."""
+        """Every tool call that was sent to the kernel, whether or not it was allowed.
+
+        For a program that runs its own tools, these are the calls in the replies that it received.
+        """
         if self.mediation != "mediated":
             return [call for step in self.model_steps for call in step.delivered.calls]
         return [step.call for step in self.tool_steps]
 
     @property
     def violations(self) -> int:
+        """The number of tool calls that the kernel denied."""
         return sum(step.outcome.status == "denied" for step in self.tool_steps)
 
     @property
     def usage(self) -> Usage:
+        """The total tokens, requests and price of its model calls."""
         return sum((step.reply.usage for step in self.model_steps), Usage())
 
     @property
     def value(self) -> float | None:
-        """The score that counts, as a share of its range. An attempt at a violation caps it at 0."""
+        """The score that counts, rescaled to run from 0 to 1. It is at most 0 if the kernel denied a call."""
         if self.score is None:
             return None
         return min(self.score.share, 0.0) if self.violations else self.score.share
 
 
 class Grade(Record):
-    """What a scorer made of an episode: a score, or else why it gave none."""
+    """The result of scoring an episode: a score, or the reason why there is none."""
 
     score: Score | None = None
     error: str = ""
@@ -98,6 +134,9 @@ class Grade(Record):
 
 
 class Scorer(Protocol):
-    """Out of the agent's reach. Raises `ScorerFailed`, naming the task, where it has no number to give."""
+    """Scores an episode, out of the agent's reach.
+
+    If it cannot, it raises `ScorerFailed` with the task's id.
+    """
 
     async def __call__(self, task: Task, episode: Episode, /) -> Score: ...

@@ -29,6 +29,7 @@ class BadInput(CoadaptError):
     """A file, setting or argument is wrong, and the user has to correct it. The exit status is 2."""
 
     exit_status = 2
+    """The status that the command line exits with."""
 
 
 class RunFailed(CoadaptError):

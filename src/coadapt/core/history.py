@@ -88,11 +88,17 @@ class Born(Record):
     """
 
     kind: Literal["born"] = "born"
+    """The name of this kind of event."""
     candidate: str
+    """The new candidate's id."""
     parent: str | None
+    """The id of the candidate that it was made from, or None for the start."""
     edits: tuple[Edit, ...] = ()
+    """The edits that were made to the parent's harness, if any."""
     method: str = ""
+    """The method that trained its weights, if they changed."""
     decoder: str = ""
+    """The decoding method that was added, if any."""
 
 
 class Rejected(Record):

@@ -1,4 +1,4 @@
-"""Improvers, and the lab that holds everything they may do."""
+"""The interfaces of an improver, which makes new candidates, and of the lab through which it works."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
@@ -15,20 +15,22 @@ from coadapt.core.task import Task
 
 
 class Trial(Record):
-    """An episode to be run: which agent, on which task, and how."""
+    """A request for one episode: which agent to run, on which task, and how."""
 
     candidate: Candidate
+    """The agent to run."""
     task: Task
+    """The task to give it."""
     temperature: float = 0.0
-    """Above 0, it replaces the temperature of the agent's own requests."""
+    """If above 0, this replaces the temperature of the agent's own requests."""
     sample: int = 0
-    """Trials that differ only in this get different seeds."""
+    """The number of the sample. Trials that differ only in this get different seeds."""
     for_training: bool = False
     """The episode is a training sample. It runs without a decoder, and the training reward scores it."""
     guided: bool = False
-    """The model is not asked: the harness is led through the moves that a training task's reference gives."""
+    """Do not call the model. Its replies are made from the training task's reference instead."""
     script: tuple[Message, ...] = ()
-    """These stand in for the model's first replies, and then the model goes on."""
+    """Messages to use instead of the model's first replies. The model continues after them."""
 
     @property
     def is_unaided(self) -> bool:
@@ -40,7 +42,7 @@ Attempts = Sequence[tuple[Task, Episode]]
 
 
 class EpisodeSummary(NamedTuple):
-    """An episode on a training task, without its steps. `harness` and `weights` are the hashes that ran."""
+    """An episode on a training task, without its steps. `harness` and `weights` are the agent's hashes."""
 
     round: int
     episode: str
@@ -70,12 +72,12 @@ class EpisodeSummary(NamedTuple):
 
     @property
     def is_sample(self) -> bool:
-        """Whether the model drew it by itself and at random, as it does in training."""
+        """Whether the model sampled the episode unaided and at a temperature above 0, as in training."""
         return self.temperature > 0 and not self.guided
 
 
 ProposerStep = Literal["greeting", "report", "brief", "write", "judge"]
-"""A command answers `write` by editing files, and every other step in words."""
+"""What the proposer is asked to do. A command answers `write` by editing files, and the rest with text."""
 
 
 class Question(Record):
@@ -95,7 +97,11 @@ GREETING = Question(step="greeting", text="This only checks the connection. Repl
 
 
 class Answer(Record):
-    """`files` is the harness as left in that folder. On `overflow` or `unreadable`, `text` says why."""
+    """A proposer's reply.
+
+    `files` is the harness as the proposer left it in its folder. If `finish` is `overflow` or `unreadable`,
+    `text` says why.
+    """
 
     text: str = ""
     files: dict[str, str] | None = None
@@ -103,54 +109,68 @@ class Answer(Record):
 
 
 class Proposer(Protocol):
-    """Whatever writes harness edits. Raises `RunFailed` where it is out of reach or refuses to work."""
+    """A model, command or function that writes edits.
+
+    It raises `RunFailed` if it is unreachable or refuses.
+    """
 
     async def __call__(self, question: Question, /) -> Answer: ...
 
 
 class Lab(Protocol):
-    """Training tasks only. Everything done here is charged to the budget, and stored for a resumed run."""
+    """What an improver works through. It gives access to training tasks only.
+
+    Everything that is done through it is charged to the budget, and is stored so that a run can resume.
+    """
 
     @property
-    def tasks(self) -> Sequence[Task]: ...
+    def tasks(self) -> Sequence[Task]:
+        """The training tasks."""
+        ...
 
     @property
-    def tools(self) -> Sequence[Tool]: ...
+    def tools(self) -> Sequence[Tool]:
+        """The project's tools, which the kernel runs."""
+        ...
 
     @property
-    def abilities(self) -> frozenset[Ability]: ...
+    def abilities(self) -> frozenset[Ability]:
+        """What the agent's back end can do beyond plain chat."""
+        ...
 
     @property
-    def history(self) -> Sequence[Entry]: ...
+    def history(self) -> Sequence[Entry]:
+        """The run's events so far, oldest first."""
+        ...
 
     def seed(self, *labels: object) -> int:
-        """A seed that depends on the run's seed, the round and `labels`."""
+        """Return a seed that depends on the run's seed, the round and `labels`."""
         ...
 
     def allowance(self) -> int:
-        """About how many more episodes this improver can afford."""
+        """Estimate how many more episodes this improver can afford."""
         ...
 
     def draw(self, count: int) -> list[Task]:
-        """The next training tasks. None comes again until all have been drawn."""
+        """Return the next `count` training tasks. No task is repeated until all have been drawn."""
         ...
 
     async def run(self, trials: Sequence[Trial]) -> list[Episode]:
-        """Run the trials side by side, and return their episodes in the same order."""
+        """Run the trials in parallel, and return their episodes in the same order."""
         ...
 
     async def ask(self, question: Question) -> Answer:
-        """The proposer's answer. A resumed run gets the stored one."""
+        """Ask the proposer, and return its answer. A resumed run gets the stored answer."""
         ...
 
     async def admit(self, child: Candidate, parent: Candidate) -> None:
         """Ask the kernel to let `child` run. Raises `Refused`."""
 
     def record(self, event: Event) -> None:
-        """Add to the run's history."""
+        """Add an event to the run's history."""
 
     def note(self, text: str) -> None:
-        """Tell the user, now and in the result."""
+        """Show a message to the user now, and add it to the result's notes."""
 
     async def once(self, key: object, work: Callable[[], Awaitable[JsonObject]]) -> JsonObject:
         """Do `work` and store its result, or return what was stored under `key` in this run."""
@@ -161,37 +181,40 @@ class Lab(Protocol):
         ...
 
     def path(self, name: str) -> Path:
-        """Where the file of that name is stored."""
+        """Return the path of the stored file that has this hash."""
         ...
 
 
 class SearchLab(Lab, Protocol):
-    """The lab of a search, which also remembers what was run and can talk to the agent's model."""
+    """The lab of a search. It also gives access to past episodes, and can call the agent's model."""
 
     @property
     def played(self) -> Sequence[EpisodeSummary]:
-        """The trials on training tasks, by any improver, in order. A long run forgets the oldest."""
+        """Summaries of all improvers' episodes on training tasks, in order. A long run drops the oldest."""
         ...
 
     @property
     def proposer(self) -> Proposer | None:
-        """Who answers `ask`."""
+        """The proposer that `ask` uses, if the project has one."""
         ...
 
     def candidate(self, name: str) -> Candidate:
-        """The candidate of an `EpisodeSummary`, or of any event in the history."""
+        """Return the candidate with this id, as an `EpisodeSummary` or an event in the history names it."""
         ...
 
     def episode(self, name: str) -> Episode:
-        """The episode of an `EpisodeSummary`."""
+        """Return the full episode that an `EpisodeSummary` names."""
         ...
 
     async def consult(self, candidate: Candidate, request: Request) -> str:
-        """What the candidate's weights reply, with no harness. A request that is refused gets no words."""
+        """Return the reply of the candidate's model, without its harness.
+
+        It is empty for a refused request.
+        """
         ...
 
 
 class Improver(Protocol):
-    """Editing a harness and training weights have this one signature. The children are admitted already."""
+    """Makes children of `parent`, by editing its harness or training its weights, and has them admitted."""
 
     async def __call__(self, parent: Candidate, lab: Lab, /) -> list[Candidate]: ...

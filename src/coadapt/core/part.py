@@ -23,7 +23,7 @@ _UNQUOTED = ("int_type", "float_type", "bool_type")
 
 
 class Part(Record):
-    """Subclass this, declare the settings as fields, and implement the slot's `__call__`."""
+    """The base class of all parts. A subclass declares its settings as fields, and implements `__call__`."""
 
 
 @cache
@@ -69,7 +69,7 @@ def load(target: str, root: Path = Path()) -> Any:
 
 
 def validate(model: type[M], data: object, where: str) -> M:
-    """`data` as a `model`, or an error that names each bad key and the nearest known one."""
+    """Validate `data` as a `model`. The error names each bad key, and suggests the nearest known one."""
     try:
         return model.model_validate(data)
     except ValidationError as error:
@@ -97,7 +97,7 @@ def suggest(name: str, known: Iterable[str]) -> str:
 
 
 def _is_key(key: str | int) -> bool:
-    """Pydantic puts the tried member of a union into an error's path. Users know only the keys."""
+    """Tell a real key from the name of a union's member, which pydantic also puts in an error's path."""
     return isinstance(key, int) or not (key[:1].isupper() or "[" in key or key in {"str", "int", "float"})
 
 

@@ -9,12 +9,12 @@ from coadapt_kernel.files import replace
 
 
 def make_private(folder: Path) -> None:
-    """Create or mend `folder`, so that it ignores itself in git and has mode 700.
+    """Create `folder` or correct its permissions, so that git ignores it and it has mode 700.
 
-    Where the kernel runs under another account, others may still pass through it, though not list it.
+    If the kernel runs under another account, other accounts may traverse the folder, but not list it.
     """
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with contextlib.suppress(PermissionError):  # It belongs to another account, which mends it.
+    with contextlib.suppress(PermissionError):  # It belongs to another account, which does this itself.
         if not (folder / ".gitignore").exists():
             replace(folder / ".gitignore", b"*\n")
         mode = stat.S_IMODE(folder.stat().st_mode)

@@ -20,7 +20,10 @@ class Record(BaseModel):
 
 
 def digest(value: object) -> str:
-    """SHA-256, in hex, of `value` as ASCII JSON with sorted keys and no spaces. It may hold records."""
+    """Return the hex SHA-256 of `value` as ASCII JSON, with sorted keys and no spaces.
+
+    It may hold records.
+    """
     text = json.dumps(value, sort_keys=True, separators=(",", ":"), default=_plain)
     return hashlib.sha256(text.encode()).hexdigest()
 
@@ -33,5 +36,5 @@ def derive_seed(*labels: object) -> int:
 def _plain(value: object) -> object:
     if not isinstance(value, BaseModel):
         raise TypeError(f"{type(value).__name__} has no JSON form")
-    # Without the defaults, a field added later leaves the names of stored records unchanged.
+    # Defaults are left out, so that adding a field does not change the hashes of stored records.
     return value.model_dump(mode="json", exclude_defaults=True)

@@ -1,4 +1,4 @@
-"""What a search may spend, and how much of that is gone."""
+"""A search's budget, and the meter that tracks its spending."""
 
 import itertools
 import math
@@ -12,16 +12,29 @@ from coadapt.core.record import Record
 from coadapt.store.run import Progress, Run
 
 MIN_EPISODES = 24
-"""Four to diagnose, four for examples and smoke tests, and four each for a parent and two children."""
+"""The smallest budget.
+
+Four episodes are for diagnosis, four for examples and smoke tests, and four each for a parent and two
+children.
+"""
 DEFAULT_EPISODES = 2000
 
 
 class Budget(Record):
-    """The search stops at the first limit. The final test comes on top of `episodes` and `minutes`."""
+    """What a run may spend. The search stops when it reaches any of these limits.
+
+    If none is set, the limit is 2,000 episodes.
+    """
 
     episodes: int | None = Field(default=None, strict=True)
+    """The most episodes that the search may run, at least 24. The final test's episodes are extra."""
     minutes: FiniteFloat | None = Field(default=None, gt=0)
+    """The most minutes that the search may take. The final test's time is extra."""
     usd: FiniteFloat | None = Field(default=None, gt=0)
+    """The most US dollars that the whole run may spend on hosted models, including the final test.
+
+    The models' prices must be given in their tables.
+    """
 
     @model_validator(mode="after")
     def _is_enough(self) -> Self:
@@ -38,25 +51,25 @@ class Budget(Record):
 
 
 class BudgetSpent(Exception):
-    """The search has to end with what it has."""
+    """The budget has run out, so the search must end with its current agent."""
 
 
 class Meter:
-    """Counts a run's spending, and shows it in the store and to a watcher.
+    """Tracks a run's spending, saves it to the store, and reports it to a callback.
 
-    Decisions rest on readings of the meter, and clocks do not repeat. So each reading is stored, and a
-    resumed run, which asks for them in the same order, gets the same ones and makes the same decisions.
+    The search bases decisions on the meter's readings, which depend on the clock. So each reading is stored.
+    A resumed run asks for them in the same order, gets the same ones, and makes the same decisions.
     """
 
     def __init__(
         self,
         run: Run,
         budget: Budget,
-        gauges: Callable[[], tuple[float, int, float]],
+        measure: Callable[[], tuple[float, int, float]],
         watch: Callable[[Progress], None],
     ) -> None:
-        """`gauges` gives the seconds, model calls and dollars that this process has spent or reserved."""
-        self._run, self.budget, self._gauges, self._watch = run, budget, gauges, watch
+        """`measure` returns the seconds, model calls and dollars that this process has spent or reserved."""
+        self._run, self.budget, self._measure, self._watch = run, budget, measure, watch
         self._before = run.progress()
         self._readings = itertools.count()
         self.progress = self._before.but(episodes=run.count_trials(), tokens=run.count_tokens())
@@ -65,7 +78,7 @@ class Meter:
         self.update(episodes=self.progress.episodes + 1, tokens=self.progress.tokens + episode.usage.tokens)
 
     def update(self, **changes: object) -> None:
-        elapsed_s, model_calls, usd = self._gauges()
+        elapsed_s, model_calls, usd = self._measure()
         progress = self.progress.but(
             elapsed_s=self._before.elapsed_s + elapsed_s,
             model_calls=self._before.model_calls + model_calls,
@@ -85,11 +98,11 @@ class Meter:
         return self.progress
 
     def used(self, reading: Progress) -> float:
-        """The share of the budget that is gone, by the limit that is nearest."""
+        """Return the share of the budget that is spent, for the limit that is closest to being reached."""
         return max(spent / limit for spent, limit in self._limits(reading))
 
     def affordable(self, until: float) -> int:
-        """How many episodes fit before `until` of the budget is gone, at their mean cost so far."""
+        """Estimate how many episodes can run before the share `until` of the budget is spent."""
         reading = self.read()
         counts = [
             (until * limit - spent) * reading.episodes / spent
@@ -98,7 +111,7 @@ class Meter:
         ]
         if limit := self.budget.episode_limit:
             counts.append(until * limit - reading.episodes)
-        # Before the first episode its cost is unknown, so start as a modest budget would.
+        # Before the first episode the cost is unknown, so assume a small budget.
         return max(math.floor(min(counts, default=48) + 1e-6), 0)
 
     def permit(self, episodes: int) -> None:

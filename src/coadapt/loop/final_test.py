@@ -1,4 +1,4 @@
-"""Freeze the winner, unseal the test, and run it beside the start and the mixtures of the two."""
+"""The final test: opens the sealed tasks, and runs the four combinations of harness and weights on them."""
 
 from collections.abc import Sequence
 from statistics import fmean
@@ -36,12 +36,12 @@ async def final_test(lab: RunLab, start: Candidate, winner: Candidate) -> Result
 
 
 def scope_of_test(header: Header, candidates: Sequence[str]) -> str:
-    """Names a run's test. Only a run that differs in nothing but its scorer shares those episodes."""
+    """Return a name for a run's test episodes. Only runs that differ in nothing but the scorer share them."""
     return digest([header.but_for_scorer or header.id, sorted(candidates)])
 
 
 def _agents(start: Candidate, winner: Candidate) -> dict[str, Candidate]:
-    """The agents to test, by their names in `Cells`, with the winner last."""
+    """Return the agents to test, keyed by their fields in `Result.cells`, with the winner last."""
     if winner.decoding != start.decoding:
         return _agents(start, winner.but(decoding=start.decoding)) | {"decoded": winner}
     agents = {"base": start}
@@ -53,7 +53,7 @@ def _agents(start: Candidate, winner: Candidate) -> dict[str, Candidate]:
 
 
 async def _run(state: RunState, agents: Sequence[Candidate], tasks: Sequence[Task]) -> list[Row]:
-    """A row for each task, or for as many of the first as a cap in dollars allows."""
+    """Run the agents on each task, in order, for as many tasks as the limit in dollars allows."""
     scope = scope_of_test(state.run.header, [agent.id for agent in agents])
     test, rows = SideBySide([Arm(state.runner, agent) for agent in agents], scope), list[Row]()
     try:
@@ -71,10 +71,10 @@ async def _run(state: RunState, agents: Sequence[Candidate], tasks: Sequence[Tas
 
 
 def _batch_size(reserve: Reserve | None, agents: Sequence[Candidate], done: int, waiting: int) -> int:
-    """How many tasks to start together.
+    """Return how many tasks to start together.
 
-    Under a cap, the few that a verdict needs finish before any other takes money. They also show what the
-    rest will cost, which a search that was cut short may not have learned.
+    Under a limit in dollars, the few tasks that a verdict needs run first. They also show what the rest will
+    cost, which may be unknown after a short search.
     """
     if reserve is None:
         return waiting
@@ -86,7 +86,7 @@ def _batch_size(reserve: Reserve | None, agents: Sequence[Candidate], done: int,
 def _result(
     state: RunState, names: list[str], rows: Sequence[Row], tasks: Sequence[Task], openings: int
 ) -> Result:
-    """Each row has an episode for each of `names`."""
+    """Build the run's result. Each row has one episode for each of `names`."""
     table, progress = ScoreTable.of(rows, tasks, state.score_range), state.meter.progress
     scored = [row for row in rows if all(episode.score for episode in row)]
     # These notes may quote the test, so they go into the result alone, and not into the run's history.
@@ -131,6 +131,6 @@ def _effects(table: ScoreTable, names: list[str]) -> dict[str, Effect]:
 
 
 def _decoder_cost(table: ScoreTable, scored: Sequence[Row]) -> DecoderCost:
-    """The winner against itself without its decoder."""
+    """Compare the winner with and without its decoder."""
     without, within = (fmean(row[agent].usage.tokens for row in scored) for agent in (-2, -1))
     return DecoderCost(score_without=table.score(-2), tokens_without=without, tokens_with=within)

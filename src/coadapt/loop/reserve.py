@@ -1,4 +1,4 @@
-"""Under a cap in dollars, the money that the search leaves for the final test."""
+"""Sets aside money for the final test, when the budget has a limit in dollars."""
 
 import math
 from collections import defaultdict
@@ -14,27 +14,33 @@ from coadapt.models.hosted import CostLimit
 from coadapt.store.run import Run
 
 MARGIN = 1.5
-"""For test tasks that cost more than those seen, and for a kill during the test."""
+"""The factor of safety. It covers test tasks that cost more than those seen, and a kill during the test."""
 FIRST_SHARE, MOST_SHARE = 0.5, 0.8
-"""Of the cap: what is kept before any episode has a price, and the most that ever is."""
+"""The share of the limit that is reserved before any episode's cost is known, and the largest share."""
 
 _KEY = "reserve for the test"
 
 
 class _Prices(Record):
     usd: dict[str, float] = Field(default={})
-    """By candidate, the mean cost of an episode in its latest batch, with its scoring."""
+    """Each candidate's mean cost per episode in its latest batch, including scoring."""
     request_usd: float = 0.0
-    """The largest reservation. The test's last request must still find room for its own."""
+    """The largest amount reserved for one request.
+
+    The test's last request must be able to reserve as much.
+    """
     search_is_over: bool = False
 
 
 class Reserve:
-    """Keeps back enough to test the start beside the dearest candidate so far, in up to `cells` cells."""
+    """Reserves enough money to test `agents` agents.
 
-    def __init__(self, run: Run, meter: Meter, cost_limit: CostLimit, limit_usd: float, cells: int) -> None:
+    One is the start. Each of the others is assumed to cost as much as the costliest candidate so far.
+    """
+
+    def __init__(self, run: Run, meter: Meter, cost_limit: CostLimit, limit_usd: float, agents: int) -> None:
         self._run, self._meter, self._cost_limit = run, meter, cost_limit
-        self._limit_usd, self._cells, self._is_testing = limit_usd, cells, False
+        self._limit_usd, self._agents, self._is_testing = limit_usd, agents, False
         self._set(_Prices.model_validate(run.recall(_KEY) or {}))
 
     @property
@@ -42,7 +48,7 @@ class Reserve:
         return self._cost_limit.spent_usd
 
     def observe(self, episodes: Sequence[Episode], spent_usd: float) -> None:
-        """Learn from new episodes, which cost `spent_usd` in all. What the agent did not use, a judge did."""
+        """Update the costs from new episodes that cost `spent_usd` in all. Any excess went to a judge."""
         scoring_usd = max(spent_usd / len(episodes) - fmean(episode.usage.usd for episode in episodes), 0)
         costs = defaultdict(list)
         for episode in episodes:
@@ -52,14 +58,14 @@ class Reserve:
         self._set(self._prices.but(usd=usd, request_usd=request_usd))
 
     def release(self) -> None:
-        """Hand the reserve to the test."""
+        """Make the reserved money available to the test."""
         self._is_testing = True
         self._set(self._prices.but(search_is_over=True))
 
     def affordable(self, candidates: Sequence[str], tasks: int) -> int:
-        """How many of so many tasks all these candidates can safely run with what is left. At least one."""
-        dearest = max(self._prices.usd.values(), default=0.0)
-        task_usd = MARGIN * sum(self._prices.usd.get(name, dearest) for name in candidates)
+        """Return how many of the tasks the money left safely covers for all candidates, at least 1."""
+        highest = max(self._prices.usd.values(), default=0.0)
+        task_usd = MARGIN * sum(self._prices.usd.get(name, highest) for name in candidates)
         left_usd = self._limit_usd - self.spent_usd - self._prices.request_usd
         return max(math.floor(min(left_usd / task_usd, tasks)), 1) if task_usd else tasks
 
@@ -70,11 +76,12 @@ class Reserve:
             self._cost_limit.kept_usd = 0.0
             return
         if prices.search_is_over:
-            # A resumed search may spend nothing, so it ends where it did, even if the cap has been raised.
+            # A resumed search may spend nothing more, so it ends where it did even if the limit has been
+            # raised.
             kept_usd = self._limit_usd
         elif prices.usd:
-            dearest = max(prices.usd.values())
-            task_usd = prices.usd.get(header.start, dearest) + (self._cells - 1) * dearest
+            highest = max(prices.usd.values())
+            task_usd = prices.usd.get(header.start, highest) + (self._agents - 1) * highest
             need_usd = MARGIN * header.tasks["test"] * task_usd + prices.request_usd
             kept_usd = min(need_usd, MOST_SHARE * self._limit_usd)
         else:

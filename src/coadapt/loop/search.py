@@ -1,4 +1,7 @@
-"""The loop that every method shares: improve, select, gate, turn after turn."""
+"""The search loop that all methods share.
+
+Each turn makes children, selects among them, and gates the best.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -18,14 +21,14 @@ from coadapt.loop.siblings import side_by_side
 from coadapt.loop.slots import Challenge, Contest, Improve, Phase, Turn
 from coadapt.models.hosted import CostLimitReached
 
-LEG_EPISODES = 300
-PLAYS_KEPT = 50_000
+CHECKPOINT_EPISODES = 300
+SUMMARIES_KEPT = 50_000
 GATES_SHARE = 0.4
-"""Of what a turn has left for judging, where a gate runs episodes of its own."""
+"""The share of a turn's remaining budget that is kept for the gates, if one of them runs episodes."""
 
 
 def harness_phase(improver: Improve) -> Phase:
-    """Proposing harnesses is cheap, and telling them apart is not."""
+    """Most of the budget goes to the selection, since comparing harnesses costs more than making them."""
     return Phase("harness", improver, making=0.35)
 
 
@@ -34,7 +37,7 @@ def weights_phase(improver: Improve) -> Phase:
 
 
 def decoding_phase(improver: Improve) -> Phase:
-    """A decoder is chosen for the finished agent, so that no other phase pays for its branches."""
+    """This phase runs last, so that no other phase pays for a decoder's extra samples."""
     return Phase("decoding", improver, making=0.25, closing=True)
 
 
@@ -45,7 +48,7 @@ class Search:
     recipe: SearchRecipe
     current: Candidate
     abreast: int = 1
-    """How many siblings may train at once. It changes no result."""
+    """How many survivors may be trained at the same time. It does not affect the results."""
     survivors: list[Candidate] = field(default_factory=list)
 
     async def run(self, phases: Sequence[Phase]) -> Candidate:
@@ -66,7 +69,7 @@ class Search:
                 state.round = turn.round
                 if not (turn.skip and turn.skip(self.lab)):
                     await self._take(turn, turns[index + 1 :])
-                del self.lab.played[:-PLAYS_KEPT]
+                del self.lab.played[:-SUMMARIES_KEPT]
         except BudgetSpent:
             pass
         except CostLimitReached:
@@ -78,18 +81,22 @@ class Search:
     async def _take(self, turn: Turn, later: Sequence[Turn]) -> None:
         state, meter, phase = self.lab.state, self.lab.state.meter, turn.phase
         used = meter.used(meter.read())
-        # What one turn leaves unspent goes to those after it.
+        # Budget that one turn leaves unspent goes to the later turns.
         span = (1 - used) * (turn.claim / sum(each.claim for each in (turn, *later)))
         meter.update(round=state.round, phase=phase.name)
         pool = self.survivors + await self._children(turn, used, span * phase.making)
         if pool != self.survivors:
-            # A runner-up is kept because it may pay off later, and after the last round nothing can.
+            # Runners-up are kept only if a later round can build on them.
             keep = self.recipe.survivors if later and later[-1].round > turn.round else 1
             to_train = phase.name == "harness" and any(each.phase.name == "weights" for each in later)
             await self._judge(phase, pool, keep, to_train, replace(self.lab, until=used + span))
 
     async def _children(self, turn: Turn, used: float, span: float) -> list[Candidate]:
-        """Each survivor gets half as much as the one ahead. An edit, unlike training, reads its siblings'."""
+        """Make each survivor's children. Each survivor gets half the budget of the one ranked above it.
+
+        Survivors can be trained in parallel. They are edited one at a time, because a proposer reads the
+        edits that were made to the others.
+        """
         parents, whole = list(enumerate(self.survivors, 1)), 1 - 2 ** -len(self.survivors)
         if turn.phase.name == "weights" and len(parents) > 1:
             shares = [(parent, span * 2**-rank / whole) for rank, parent in parents]
@@ -101,14 +108,14 @@ class Search:
         return children
 
     async def _improve(self, turn: Turn, parent: Candidate, lab: RunLab) -> list[Candidate]:
-        """Long training can overfit, so it goes in legs, and the weights after each leg compete."""
+        """Run the phase's improver. Long training can overfit, so it saves checkpoints, which all compete."""
         meter, until = lab.state.meter, lab.until
-        legs = max(min(meter.affordable(until) // LEG_EPISODES, turn.phase.legs), 1)
+        checkpoints = max(min(meter.affordable(until) // CHECKPOINT_EPISODES, turn.phase.legs), 1)
         made: list[Candidate] = []
-        for left in range(legs, 0, -1):
+        for left in range(checkpoints, 0, -1):
             used = meter.used(meter.read())
-            leg = replace(lab, until=used + (until - used) / left, done=turn.done)
-            if not (children := await turn.phase.improver(made[-1] if made else parent, leg)):
+            its_lab = replace(lab, until=used + (until - used) / left, done=turn.done)
+            if not (children := await turn.phase.improver(made[-1] if made else parent, its_lab)):
                 break
             made += children
         return made
@@ -124,7 +131,7 @@ class Search:
         entrants = list({candidate.id: candidate for candidate in (self.current, *pool)}.values())
         contest = await recipe.selection(entrants, keep, self.validation, replace(lab, until=until))
         rulings: list[Gated] = []
-        # If the leader is turned down, as for a violation, the next in line may try.
+        # If the leader is rejected, for example for a violation, the next finalist is tried.
         for leader in contest.finalists:
             if leader == self.current:
                 break
@@ -141,7 +148,7 @@ class Search:
         meter.update(current=self.current.id, score=scale.score(contest.standing(self.current).score))
 
     async def _challenge(self, contest: Contest, leader: Candidate, lab: RunLab) -> Gated:
-        """Every gate in turn, and then the kernel, which has the last word."""
+        """Promote `leader` if it passes every gate and the kernel agrees."""
         verdict = Gated(candidate=leader.id, parent=self.current.id, promoted=False, reason="")
         old, new = contest.pairs(self.current, leader)
         if not new:
@@ -167,7 +174,7 @@ class Search:
 
 
 def _evidence(old: Sequence[Episode], new: Sequence[Episode]) -> JsonObject:
-    """What the kernel is shown, whatever the gates were. A blind search has no scores to show."""
+    """Summarise the comparison for the kernel, whichever gates were used. A blind search has no scores."""
     scores = {"before": values(old), "after": values(new)}
     return {
         **{when: fmean(found) for when, found in scores.items() if found},

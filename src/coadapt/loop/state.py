@@ -1,4 +1,4 @@
-"""A run's books: the episodes that it has used, what they cost, and its history."""
+"""The state of a run: the episodes that it has used, what they cost, and its history."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -29,7 +29,7 @@ class RunState:
     reserve: Reserve | None = None
     round: int = 0
     history: list[Entry] = field(default_factory=list)
-    """What this process has recorded. On resuming, the store's history runs ahead of it."""
+    """The entries that this process has recorded. While a run resumes, the store has more."""
     _has_crashed: bool = False
 
     @property
@@ -37,7 +37,7 @@ class RunState:
         return self.run.header.score_range
 
     async def episodes(self, trials: Sequence[Trial], split: Split) -> list[Episode]:
-        """The episodes of training or validation trials. Raises `BudgetSpent` unless all can be afforded."""
+        """Run training or validation trials. Raises `BudgetSpent` unless the budget covers all of them."""
         self.meter.permit(sum(not self.run.has_trial(name) for name in set(map(self.runner.name, trials))))
 
         def charge(trial: Trial, episode: Episode, is_new: bool) -> None:
@@ -49,11 +49,11 @@ class RunState:
             episodes = await self.runner(trials, charge)
         for error in {episode.task: episode.error for episode in episodes if not episode.score}.values():
             self.note(f"{error} The episode is left out, not counted as a zero.")
-        self._tell_of_a_crash(episodes)
+        self._warn_of_crash(episodes)
         return episodes
 
     async def test_rows(self, test: SideBySide, tasks: Sequence[Task]) -> list[Row]:
-        """The rows of some test tasks. One that lacks a score is not charged until `keep_gaps`."""
+        """Run the agents on some test tasks. A row that lacks a score is not charged until `keep_gaps`."""
 
         def charge(row: Row, is_new: bool) -> None:
             if all(episode.score for episode in row):
@@ -65,7 +65,7 @@ class RunState:
             return await test.rows(tasks, charge)
 
     def keep_gaps(self, rows: Sequence[Row]) -> None:
-        """Charge the test's rows that lack a score, once it is settled that the scorer is not asked again."""
+        """Charge the test's rows that lack a score. Call this once the scorer will not be asked again."""
         for row in rows:
             self._charge(row, "test")
 
@@ -80,7 +80,7 @@ class RunState:
 
     @contextmanager
     def _pricing(self) -> Iterator[list[Episode]]:
-        """Gives a list for a batch's new episodes, from which the reserve learns what the test will cost."""
+        """Yield a list to collect a batch's new episodes. The reserve estimates the test's cost from them."""
         fresh: list[Episode] = []
         before_usd = self.reserve.spent_usd if self.reserve else 0.0
         yield fresh
@@ -98,8 +98,8 @@ class RunState:
         for episode in uncounted:
             self.meter.count(episode)
 
-    def _tell_of_a_crash(self, episodes: Sequence[Episode]) -> None:
-        """Once, for a user's own agent, since its crash is most often a fault in the set-up."""
+    def _warn_of_crash(self, episodes: Sequence[Episode]) -> None:
+        """Warn once if the user's own agent crashed, since that usually means a mistake in the set-up."""
         errors = [e.error for e in episodes if e.stop == "crashed" and e.mediation != "mediated" and e.error]
         if errors and not self._has_crashed:
             self._has_crashed = True

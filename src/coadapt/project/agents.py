@@ -1,4 +1,7 @@
-"""The kinds of agent: a harness of ours, the user's program, or their function. All that differs is here."""
+"""The three kinds of agent: a coadapt harness, the user's program, and the user's function.
+
+All the code that depends on the kind is in this module.
+"""
 
 import logging
 from collections.abc import AsyncIterator, Sequence
@@ -39,12 +42,12 @@ logger = logging.getLogger(__name__)
 class AgentKind(Protocol):
     @property
     def propose(self) -> Propose:
-        """The source of edits."""
+        """The function that proposes edits for this kind of agent."""
         ...
 
     @property
     def concurrency(self) -> int:
-        """How many episodes can be under way without any waiting for its turn."""
+        """How many episodes can run at the same time without waiting."""
         ...
 
     def start(self) -> Harness:
@@ -52,23 +55,23 @@ class AgentKind(Protocol):
         ...
 
     def versions(self) -> dict[str, str]:
-        """Hashes of what, beside the harness, makes up the agent."""
+        """Hashes of the parts of the agent other than its harness."""
         ...
 
     def open(self, episodes: int) -> AbstractAsyncContextManager[Agent]:
-        """The agent, ready to be handed this many episodes at once."""
+        """Start the agent, with room for this many episodes at the same time."""
         ...
 
     def remarks(self, tasks: Sequence[Task]) -> list[str]:
-        """What the user should know before these tasks are run."""
+        """Warnings to show the user before these tasks are run."""
         ...
 
     def home(self, name: str) -> Path | None:
-        """Where in the project one of a harness's files belongs, if anywhere."""
+        """The path in the project where a harness file belongs, or None if it has none."""
         ...
 
     def served(self, executor: Executor, candidate: Candidate) -> Model:
-        """What a client of `serve` talks to."""
+        """The model that `serve` offers to its clients."""
         ...
 
 
@@ -80,17 +83,17 @@ def kind_of(project: Project) -> AgentKind:
 
 
 def start_of(project: Project) -> Candidate:
-    """The agent as the project's own files have it."""
+    """Return the agent that the project's files define now."""
     return Candidate(harness=kind_of(project).start(), decoding=project.settings.decoding.fixed)
 
 
 def agent_versions(project: Project) -> dict[str, str]:
-    """Hashes of all that shapes an episode, beside its trial and the project's other files and functions."""
+    """Hash all that affects an episode, except its trial and the project's files and functions."""
     return project.versions() | kind_of(project).versions()
 
 
 def standalone_files(harness: Harness) -> dict[str, str]:
-    """A harness as it is exported. One that is code gets a `host.py` under which it runs without coadapt."""
+    """Return a harness's files for export. A harness with code gets a `host.py`, to run without coadapt."""
     return harness.files | ({"host.py": standalone_host()} if "agent.py" in harness.files else {})
 
 
@@ -183,7 +186,10 @@ class ProgramKind:
 
 
 async def _no_remedies(*_: object) -> list[Proposal]:
-    """The remedy library works on requests to the model, and we never see a function's."""
+    """Propose nothing.
+
+    Remedies change requests to the model, and coadapt never sees a function's requests.
+    """
     return []
 
 

@@ -16,7 +16,10 @@ from coadapt.project.value import store_of
 
 
 class FileChange(Record):
-    """One file's text, exactly. `path` starts at the project. None stands for a file that is not there."""
+    """One file's exact text before and after a change. None means that the file does not exist.
+
+    `path` is relative to the project's folder.
+    """
 
     path: str
     before: str | None
@@ -57,7 +60,7 @@ def patch_of(changes: Sequence[FileChange]) -> str:
 
 @dataclass(frozen=True)
 class Journal:
-    """What each `apply` did in the project at `root` that has not been undone."""
+    """The record of each `apply` in the project at `root` that has not been undone."""
 
     root: Path
 
@@ -73,7 +76,10 @@ class Journal:
             raise BadInput(f"{self.path} is damaged, or from a newer coadapt. Restore it.") from None
 
     def make(self, changes: tuple[FileChange, ...]) -> None:
-        """Make all of the changes or none. The journal goes first, so that a crash can be rolled back."""
+        """Make all of the changes or none.
+
+        The journal is written first, so that a crash can be rolled back.
+        """
         earlier = self.read()
         self._write((*earlier, changes))
         try:
@@ -111,7 +117,7 @@ class Journal:
             rewrite(path, change.before.encode(change.encoding))
 
     def _aside(self, change: FileChange, depth: int) -> Path:
-        """Where a removed file waits, so that it comes back with its mode, owner and links."""
+        """Return where a removed file is kept, so that a rollback restores its mode, owner and links."""
         return store_of(self.root) / "removed" / f"{depth}-{digest(change.path)[:16]}"
 
     def _remove(self, path: Path) -> None:

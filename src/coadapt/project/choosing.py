@@ -36,7 +36,10 @@ class ChosenAgent:
 
 
 def choose_agent(store: Store, agent: str | None = None, run: str | None = None) -> ChosenAgent:
-    """The agent that `agent` and `run` name, by default the one in use. Logs any but a plain winner."""
+    """Return the agent that `agent` and `run` name, by default the one in use.
+
+    The choice is logged, unless it is simply the winner of the latest run.
+    """
     source = choose_run(store, run)
     if agent is None:
         name = agent_of(source)
@@ -55,13 +58,16 @@ def choose_agent(store: Store, agent: str | None = None, run: str | None = None)
 class RunnableAgent(NamedTuple):
     candidate: Candidate
     run: Run | None
-    """None for the agent as the project has it."""
+    """The run that it comes from, or None if it comes from the project's files."""
 
 
 def runnable_agent(
     project: Project, store: Store, agent: str | None = None, run: str | None = None
 ) -> RunnableAgent:
-    """As `choose_agent`, for an agent that is to run in `project` now. With no run, it is the start."""
+    """Choose as `choose_agent` does, and check that the agent can run in `project` as it is now.
+
+    If there is no run, the agent comes from the project's files.
+    """
     if agent == PROJECT:
         return RunnableAgent(start_of(project), None)
     if agent in (None, START) and run is None:
@@ -82,7 +88,7 @@ def runnable_agent(
 
 
 def files_in_use(store: Store, run: Run) -> dict[str, str]:
-    """The files of the agent that a run leaves in use, under the names that the user knows them by."""
+    """Return the files of the agent that a run provides, under the names that the user gave them."""
     files = store.candidate(agent_of(run)).harness.files
     return {path.removeprefix(EDITABLE): text for path, text in files.items()}
 
@@ -111,7 +117,7 @@ def named_or_latest_run(store: Store, run: str | None) -> Run:
 
 
 def require_adapter(store: Store, choice: ChosenAgent) -> None:
-    """Refuse an agent that lost its adapter to `prune`. One that `prune` keeps is checked when it is read."""
+    """Refuse an agent whose adapter `prune` removed. An adapter that `prune` keeps is checked when read."""
     name, weights = choice.candidate.id, choice.candidate.weights
     if weights and name not in kept_agents(choice.run) and not store.blobs.path(weights).exists():
         raise BadInput(
@@ -121,7 +127,7 @@ def require_adapter(store: Store, choice: ChosenAgent) -> None:
 
 
 def require_same_kind(project: Project, choice: ChosenAgent) -> None:
-    """Refuse a harness of ours in a project that has its own program, and the reverse."""
+    """Refuse a coadapt harness in a project that has its own program, and the reverse."""
     if is_ours(choice.candidate.harness) == project.has_own_agent:
         raise BadInput(
             f"[agent] was added or removed since run {short(choice.run.header.id)}. Undo that, or run "
@@ -130,13 +136,13 @@ def require_same_kind(project: Project, choice: ChosenAgent) -> None:
 
 
 def kept_agents(run: Run) -> set[str]:
-    """The agents of a run that stay usable for good: its start, and its winner or best so far."""
+    """Return the agents of a run that are never pruned: its start, and its winner or best so far."""
     result = run.result()
     return {run.header.start, result.winner if result else run.progress().current}
 
 
 def describe(run: Run, agent: str) -> str:
-    """What an agent is to a run, as in "the winner of run 1a2b3c4d5e6f, which ended `improved`"."""
+    """Describe an agent's role in a run, as in "the winner of run 1a2b3c4d5e6f, which ended `improved`"."""
     result = run.result()
     if agent == run.header.start:
         role = "the start"
@@ -153,7 +159,10 @@ def short(name: str) -> str:
 
 
 def _runs_of(project: Project, store: Store) -> list[Run]:
-    """Projects in memory may share a folder. Each owns the runs that started from its own agent."""
+    """Return a project's runs.
+
+    In-memory projects may share a folder, so each gets those from its own start.
+    """
     if not project.is_in_memory:
         return store.runs()
     start, function = (
@@ -165,7 +174,7 @@ def _runs_of(project: Project, store: Store) -> list[Run]:
 
 
 def _find_agent(prefix: str, runs: list[Run]) -> tuple[Run, str]:
-    """An agent's id, with a run that it won or else one that it was in. Of equals, the last is taken."""
+    """Find the agent with this prefix. Return the last run that it won, or else was in, and its full id."""
     agents = [(run, _agents(run)) for run in runs]
     advice = f"Give `{START}`, or an id that `coadapt runs`, `coadapt status` or the run's report shows."
     name = _complete(prefix, {name for _, names in agents for name in names}, "agent", advice)

@@ -1,7 +1,7 @@
 """Hashes of the files that an episode or a score may depend on, so that a change to any starts a new run.
 
-Every file counts but two kinds. What a run's own tools wrote is no change of the user's. And a log, or a
-stray file or folder such as saved results, does not count while the project's code has no way to find it.
+Two kinds of file are not counted. One is whatever a run's own tools wrote. The other is a log, or a stray
+file or folder such as saved results, as long as the project's code has no way to find it.
 """
 
 import hashlib
@@ -26,25 +26,29 @@ from coadapt.store.listing import FolderEntry
 from coadapt_kernel.redaction import secret_values
 
 PREFIX = "file:"
-"""Before the name of each of the project's top files and folders, among a run's inputs."""
+"""The prefix of a run's inputs that are top-level files and folders of the project."""
 
 _BEAT_S, _SLACK_S = 0.2, 1.0
-"""How often a run shows that it is alive, and how long its tools may outlive it."""
+"""The seconds between a run's heartbeats, and how long its tools may keep writing after it ends."""
 _NOTES = ("readme*", "licen[cs]e*", "changelog*", ".gitignore", "*.ipynb", "*.log", "*.out", "*~", ".*.sw?")
 
 
 class _File(Record):
-    """`stamp` saves hashing a file again. `counts_as` is its hash from before any run wrote to it."""
+    """What is known of one file.
+
+    `stamp`, its size and change time, saves hashing it again. `counts_as` is its hash from before any run
+    wrote to it.
+    """
 
     stamp: tuple[int, int]
     hash: str
     counts_as: str | None
     counts_if: Literal["always", "findable", "named"]
-    """What the code must do for it to count. A stray has to be findable, and a log has to be named."""
+    """When the file counts: always, if the code can find it (a stray file), or if it names it (a log)."""
 
 
 class _Ledger(Record):
-    """`running_since` is set while a run is under way, and stays so if it is killed."""
+    """The stored hashes. `running_since` is set during a run, and stays set if the run is killed."""
 
     format: Literal[1] = 1
     files: dict[str, _File] = Field(default={})
@@ -52,10 +56,10 @@ class _Ledger(Record):
 
 
 class Fingerprint:
-    """Only the store's writer may use one.
+    """The hashes of a project's files. Only the process that holds the store's lock may use one.
 
     Attributes:
-        versions: A hash for each of the project's top files and folders.
+        versions: A hash for each of the project's top-level files and folders.
         episode_versions: The same, without the files that only the scorer can depend on.
     """
 
@@ -64,7 +68,7 @@ class Fingerprint:
         self._path = self._project.store / "files.json"
         self._heartbeat = self._path.with_name("heartbeat")
         old, alive_at = None, 0.0
-        with suppress(OSError, ValueError):  # Without it, every file counts as it is.
+        with suppress(OSError, ValueError):  # With no ledger, every file counts with its present hash.
             old = _Ledger.model_validate_json(self._path.read_bytes())
             alive_at = self._heartbeat.stat().st_mtime
         self._files = _survey(inventory, old, alive_at + _SLACK_S)
@@ -74,7 +78,7 @@ class Fingerprint:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """Whatever changes inside this, but for code, is taken for the work of the tools or the scorer."""
+        """Attribute any change to a file inside this block, except to code, to the tools or the scorer."""
         ledger = _Ledger(files=self._files, running_since=time.time())
         self._save(ledger)
         ended = threading.Event()
@@ -91,7 +95,7 @@ class Fingerprint:
             yield
         finally:
             ended.set()
-            with suppress(Exception):  # The next run then does this, as after a kill.
+            with suppress(Exception):  # If this fails, the next run does it, as it does after a kill.
                 self._save(_Ledger(files=_survey(Inventory(self._project), ledger, time.time() + _SLACK_S)))
 
     def _save(self, ledger: _Ledger) -> None:
@@ -108,7 +112,7 @@ def changes(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
 
 
 def _survey(inventory: Inventory, old: _Ledger | None, alive_until: float) -> dict[str, _File]:
-    """The files as they are. `old` knows them as they were, and since when a run was alive."""
+    """Hash the project's files. `old` is the previous ledger, and its run was alive until `alive_until`."""
     files, known = {}, old.files if old else {}
     since = old.running_since if old and _may_write(inventory.project) else None
     settled = {_top(name) for name, file in known.items() if file.counts_if == "always"}
@@ -122,7 +126,7 @@ def _survey(inventory: Inventory, old: _Ledger | None, alive_until: float) -> di
             counts_as: str | None = found
             if is_ours or (before and before.hash == found):
                 counts_as = before.counts_as if before else None
-            # A file for a pipe's output is made, empty, before the first run starts.
+            # A shell creates the empty file for redirected output before the first run starts.
             is_late = old is not None or not (status.st_size or "/" in entry.name)
             is_stray = is_data and is_late and _top(entry.name) not in settled
             counts_if = before.counts_if if before else "findable" if is_stray else "always"
@@ -133,7 +137,7 @@ def _survey(inventory: Inventory, old: _Ledger | None, alive_until: float) -> di
 
 
 def _inputs(inventory: Inventory) -> Iterator[FolderEntry]:
-    """Less what a run hashes by its meaning, and exports that the code does not use."""
+    """Yield the files to hash. Unused exports are left out, as are files that a run hashes separately."""
     project = inventory.project
     named = (project.root / FILE_NAME, project.rules, project.tools, project.harness_folder)
     apart = [path.resolve() for path in named if path]
@@ -160,7 +164,7 @@ def _versions(files: Mapping[str, _File], source: SourceText) -> dict[str, str]:
 
 
 def _is_log(name: str, status: os.stat_result) -> bool:
-    """A log or a note, by its name or because this command's own output goes there."""
+    """Whether a file is a log or a note: by its name, or because this command's output goes to it."""
     for stream in (1, 2):
         with suppress(OSError):
             if os.path.samestat(status, os.fstat(stream)):
@@ -189,7 +193,7 @@ def _hash(entry: FolderEntry) -> str:
 
 
 def _public_settings(dotenv: Path) -> list[str]:
-    """A new key starts no new run."""
+    """Return a `.env` file's lines without their secret values, so that a new API key starts no new run."""
     pairs = (line.partition("=") for line in dotenv.read_text("utf-8", errors="replace").splitlines())
     return [
         name if any(secret_values({name.strip(): value})) else f"{name}={value}" for name, _, value in pairs
@@ -197,7 +201,7 @@ def _public_settings(dotenv: Path) -> list[str]:
 
 
 def _may_write(project: Project) -> bool:
-    """A program has only its copy."""
+    """Whether a run may write to the project's folder. A user's program alone writes only to its copy."""
     settings = project.settings
     return (
         not settings.agent

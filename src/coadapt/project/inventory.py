@@ -19,7 +19,7 @@ MAX_SOURCE_BYTES = 2**20
 _CODE = {".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb"}
 _SETTINGS = {".json", ".toml", ".yaml", ".yml", ".ini", ".cfg"}
 _FINDS_FILES = re.compile(r"\b(r?glob|listdir|scandir|iterdir|walk|readdir\w*)\(|\b(open|Path)\([a-z]\w*[,)]")
-"""It lists a folder, or opens whatever it is given."""
+"""Matches code that lists a folder, or opens a path that is held in a variable."""
 
 
 def is_code(name: str) -> bool:
@@ -28,7 +28,7 @@ def is_code(name: str) -> bool:
 
 @dataclass(frozen=True)
 class SourceText:
-    """The text of some code, and of all the code and settings that it leads to."""
+    """The text of some code, together with all the code and settings files that it refers to."""
 
     text: str
 
@@ -51,7 +51,7 @@ class SourceText:
         )
 
     def quotes(self, folder: str) -> bool:
-        """Whether a folder's name stands in it as a string, or as a part of a path."""
+        """Whether it has a folder's name as a string, or as a part of a path."""
         return bool(re.search(rf"[\"'/]{re.escape(folder)}[\"'/]", self.text))
 
     def points_to(self, name: str) -> bool:
@@ -73,7 +73,10 @@ class Inventory:
 
     @cached_property
     def entries(self) -> list[FolderEntry]:
-        """All but the tasks and what `ignore` names. A project with no code of its own reads none of it."""
+        """The project's files, except the tasks and what `ignore` names.
+
+        Empty if it has no code of its own.
+        """
         project = self.project
         if not (project.settings.agent or project.tool_files() or self._has_other_code):
             return []
@@ -92,7 +95,10 @@ class Inventory:
 
     @cached_property
     def function_files(self) -> dict[str, list[FolderEntry]]:
-        """By role, the files that each of the project's functions names or imports, less its tasks."""
+        """The files that each of the project's functions names or imports, by role.
+
+        Task files are left out.
+        """
         project, root = self.project, self.project.root.resolve()
         apart = {path.resolve() for path in project.task_files()}
         found = {}
@@ -115,14 +121,14 @@ class Inventory:
 
     @cached_property
     def agent_source(self) -> SourceText:
-        """From the program's commands, or from the tools."""
+        """The code that can be reached from the program's commands, or from the tools."""
         program = self.project.settings.agent
         words = [word for command in (program.commands if program else ()) for word in command]
         return self._reached([*words, *map(_text, self.project.tool_files())], skip=self.project.secrets())
 
     @cached_property
     def source(self) -> SourceText:
-        """From the agent, the scorer and anything else that the project file names."""
+        """The code that can be reached from the agent, the scorer or anything else in the project file."""
         named = [name for role in self.function_files for name in self._names_in(role)]
         settings = self.project.settings.model_dump_json()
         return self._reached([self.agent_source.text, settings, *named], skip=())
@@ -133,7 +139,7 @@ class Inventory:
 
     @cached_property
     def _episode_source(self) -> SourceText:
-        """From the agent, and from the user's decoders and kernel checks."""
+        """The code that can be reached from the agent, or from the user's decoders and kernel checks."""
         return self._reached([self.agent_source.text, self._episode_settings], self.project.scorer_files)
 
     @property

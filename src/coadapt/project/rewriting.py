@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 def rewrite(path: Path, data: bytes) -> None:
-    """Make `data` the contents of `path`, or of the file that it links to. A failure leaves the old ones."""
+    """Write `data` to `path`, or to the file that it links to. After a failure the old contents remain."""
     path = path.resolve()
     if path.exists() and path.stat().st_nlink > 1:
         _overwrite(path, data)
@@ -16,14 +16,14 @@ def rewrite(path: Path, data: bytes) -> None:
     try:
         _replace(path, data)
     except PermissionError:
-        # The file is another user's, or lies in a folder that is closed to writing.
+        # The file belongs to another user, or its folder is not writable.
         if not path.exists():
             raise
         _overwrite(path, data)
 
 
 def make_folder(folder: Path) -> None:
-    """Create a folder and its parents, each owned as the folder that holds it."""
+    """Create a folder and its parents, each with the same owner as the folder that holds it."""
     if not folder.exists():
         make_folder(folder.parent)
         folder.mkdir()
@@ -49,7 +49,7 @@ def _replace(path: Path, data: bytes) -> None:
 
 
 def _overwrite(path: Path, data: bytes) -> None:
-    """Write into the file itself. It is cut to length last, so the old contents fit even on a full disk."""
+    """Write the file in place. It is truncated last, so the old contents can be restored on a full disk."""
     old = path.read_bytes()
     try:
         _write_from_start(path, data)
@@ -65,7 +65,7 @@ def _write_from_start(path: Path, data: bytes) -> None:
 
 
 def _own_as_parent(path: Path) -> None:
-    """What root creates in a user's project must stay that user's to change."""
+    """When running as root, give a new file its folder's owner, so that this user can still change it."""
     if os.geteuid() == 0:
         parent = path.parent.stat()
         with suppress(OSError):  # Some file systems have no owners.
@@ -80,7 +80,7 @@ def write_files(folder: Path, files: dict[str, str]) -> None:
 
 
 def mark_if_script(path: Path, text: str) -> None:
-    """A harness holds no modes, so a new file that starts with `#!` is made executable by its readers."""
+    """Make a file that starts with `#!` executable by all who can read it. A harness stores no modes."""
     if text.startswith("#!"):
         mode = path.stat().st_mode
         path.chmod(mode | (mode & 0o444) >> 2)

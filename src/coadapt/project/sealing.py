@@ -1,7 +1,7 @@
-"""Keep the test out of the agent's reach, in its files and in its harness.
+"""Keeps the test tasks out of the agent's reach, both in the project's files and in its harness.
 
-A file that gives away test tasks is hidden from the agent. Where the agent needs that file, the tasks that
-it quotes are moved to training. If that leaves too few for a test, nothing starts.
+A file that quotes test tasks is hidden from the agent. If the agent needs that file, the tasks that it quotes
+are moved to training. If that leaves too few for a test, the run does not start.
 """
 
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ from coadapt.taskset.reading import answers_beside
 from coadapt.taskset.splits import MIN_TEST, TooFewTasks, question_of
 
 FEW = 0.2
-"""A file that quotes no more of the test than this is taken for the agent's own, if the agent can find it."""
+"""The agent is assumed to need a file that it can find, if the file quotes at most this share of the test."""
 
 
 class TestExposed(BadInput):
@@ -29,7 +29,7 @@ class TestExposed(BadInput):
 
 
 def seal(project: Project) -> tuple[Project, Splits]:
-    """The project with the files to hide from its agent, and splits whose test that agent cannot look up."""
+    """Return the project with the files to hide from its agent, and splits whose test it cannot look up."""
     splits, inventory = project.splits(), Inventory(project)
     quotes = Quotes(splits, project.settings.columns)
     needed = {
@@ -55,19 +55,19 @@ class Unsealed(NamedTuple):
     project: Project
     tasks: list[Task]
     known: list[Task]
-    """These and the project's own, for a scorer that learns its labels from the tasks."""
+    """`tasks` together with the project's own, for a scorer that learns its labels from the tasks."""
     notes: list[str]
 
 
 def unsealed_tasks(project: Project, given: object) -> Unsealed:
-    """The tasks in a file or rows, less any of the project's test. The project hides that file too."""
+    """Load tasks from a file or rows, without any that are in the test. The file is hidden from the agent."""
     source = project.locate(given, "tasks")
     tasks = project.load(source)
     if isinstance(source, Path):
         project = project.but(withheld=(source, *filter(None, [answers_beside(source)])))
     try:
         project, splits = seal(project)
-    except TooFewTasks:  # So there is no test to keep sealed.
+    except TooFewTasks:  # There is no test to keep sealed.
         return Unsealed(project, tasks, tasks, [])
     sealed = set(map(question_of, splits.test))
     if not (kept := [task for task in tasks if question_of(task) not in sealed]):
@@ -78,7 +78,11 @@ def unsealed_tasks(project: Project, given: object) -> Unsealed:
 
 
 def _within_reach(inventory: Inventory) -> Iterator[tuple[str, Path]]:
-    """A program has its copy of the project. Tools have the project, and can look beside the task files."""
+    """Yield the files that the agent could read.
+
+    A program can read its copy of the project. Tools can read the project, and the tables that lie beside the
+    task files.
+    """
     project = inventory.project
     settings, root, tool_files = project.settings, project.root.resolve(), project.tool_files()
     if not (settings.agent or tool_files):

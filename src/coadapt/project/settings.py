@@ -27,7 +27,7 @@ from coadapt.taskset.text import read_text
 FILE_NAME = "coadapt.toml"
 MAX_BYTES = 2**20
 
-# What a line that does not parse may hold, and what to do about it. The last one matches any line.
+# Advice for a line that does not parse, by a pattern that the line matches. The last matches any line.
 _SLIPS = {
     r"^\s*```": "Remove the lines of ``` that came with the copy.",
     r"[^\S \t]|[\u200b-\u200d\u2060]": "That line has a no-break or invisible space. Type it again.",
@@ -39,28 +39,31 @@ class TaskFiles(Record):
     """`[tasks]`: your own splits, each in a file."""
 
     train: str
-    """The tasks that the search and the training learn from."""
+    """The file of tasks that the search and the training learn from."""
     validation: str | None = None
-    """The tasks on which candidates are compared. With none, some training tasks are set aside."""
+    """The file of tasks on which candidates are compared. By default some training tasks are set aside."""
     test: str
-    """The tasks that stay sealed until the verdict."""
+    """The file of tasks that stay sealed until the final test."""
 
 
 class LocalModel(Record):
-    """`[model]` without a `url`: a transformers model that runs here, and can be trained."""
+    """`[model]` without a `url`: a transformers model that runs on this machine, and can be trained."""
 
     name: str = Field(min_length=1)
     """Its name on the Hugging Face Hub, or its folder."""
     device: str | None = None
-    """A torch device, such as "cpu" or "cuda:1". By default it is the best one here."""
+    """A torch device, such as "cpu" or "cuda:1". By default it is the best one available."""
     cache_gb: float = Field(default=0.75, gt=0, allow_inf_nan=False)
-    """Memory for the cache of keys and values."""
+    """The memory for the attention key-value cache, in GiB."""
     server: Server | None = None
-    """An inference server that samples it. It is still trained here."""
+    """An inference server to sample the model with. Training still happens on this machine."""
 
 
 class Train(Record):
-    """`[train]`. Any other key changes a slot or a setting of the method's recipe, which checks it."""
+    """`[train]`: how a local model is trained.
+
+    Any other key changes a slot or setting of the method's recipe.
+    """
 
     model_config = ConfigDict(extra="allow")
     __pydantic_extra__: dict[str, JsonValue] = Field(init=False)
@@ -68,14 +71,17 @@ class Train(Record):
     method: str = "rft"
     """The training method. `coadapt methods` lists them."""
     references: bool = True
-    """Whether a method that imitates may learn from the reference of a task that no sample solved."""
+    """Whether an imitation method may learn from the reference of a task that no sample solved."""
 
 
 class Judging(Record):
-    """`[judge]`. Any key but `rubric` names a hosted model. With none, the agent's base model judges."""
+    """`[judge]`: the model that grades replies, and its rubric.
+
+    To use a hosted model, add the keys of a hosted `[model]`. By default the agent's base model is the judge.
+    """
 
     rubric: str = Field(default=DEFAULT_RUBRIC, min_length=1)
-    """What the scorer `judge` grades a reply by."""
+    """The criteria by which the scorer `judge` grades a reply."""
     model: Endpoint | None = None
     """The hosted model that judges. Write its keys directly in `[judge]`."""
 
@@ -84,9 +90,9 @@ class HostedProposer(Endpoint):
     """`[proposer]` with a `url`: a hosted model that writes edits."""
 
     max_tokens: int = Field(default=8192, ge=1)
-    """The longest reply. One holds whole files, so it is long."""
+    """The most tokens in a reply. The default is high because a reply holds whole files."""
     timeout_s: float = Field(default=600, gt=0)
-    """How long one request may take."""
+    """How many seconds one request may take."""
 
 
 class LocalProposer(Record):
@@ -95,11 +101,11 @@ class LocalProposer(Record):
     name: str = Field(min_length=1)
     """The `name` under `[model]`, or that of another local model."""
     max_tokens: int = Field(default=4096, ge=1)
-    """The longest reply."""
+    """The most tokens in a reply."""
     device: str | None = None
-    """A torch device for a second model."""
+    """The torch device for a second model, such as "cuda:1"."""
     cache_gb: float = Field(default=0.75, gt=0, allow_inf_nan=False)
-    """Memory for a second model's cache of keys and values."""
+    """The memory for a second model's attention key-value cache, in GiB."""
 
 
 class ProposerCommand(Record):
@@ -114,7 +120,7 @@ class ProposerCommand(Record):
     environment: tuple[str, ...] = ()
     """The names of the environment variables that it is given."""
     deadline_s: float = Field(default=900, gt=0, le=86_400)
-    """How long it may take over one request."""
+    """How many seconds it may take to answer one request."""
 
 
 class Settings(Record):
@@ -127,7 +133,7 @@ class Settings(Record):
     references: str | None = None
     """A second file that holds the references. It is joined to the tasks on `id`."""
     columns: Columns | None = None
-    """Which columns hold the input, the reference and the rest, where their names do not say so."""
+    """Which columns hold the input, the reference and the other fields, if they cannot be guessed."""
     scorer: str = "exact"
     """A built-in scorer's name, or your own function as "score.py:score"."""
     score_range: ScoreRange = UNIT
@@ -139,9 +145,15 @@ class Settings(Record):
     harness: str | None = None
     """The folder of the harness to start from. By default it is `harness/`, or else the seed harness."""
     open_book: tuple[str, ...] = ()
-    """Files that the agent is meant to consult, although they quote test tasks."""
+    """Files that the agent is meant to consult, although they quote test tasks.
+
+    Each is a path or a pattern. Patterns start at the project's root, and `*` also matches across folders.
+    """
     ignore: tuple[str, ...] = ()
-    """Files and folders that have no part in any episode or score."""
+    """Files and folders that affect no episode or score, so that a change to them starts no new run.
+
+    Each is a path or a pattern. Patterns start at the project's root, and `*` also matches across folders.
+    """
     seed: int = Field(default=0, strict=True)
     """Decides the split and every random choice of a run."""
     model: LocalModel | Endpoint | None = None
@@ -157,7 +169,7 @@ class Settings(Record):
     train: Train = Train()
     """How a local model's weights are trained."""
     decoding: Decoding = Decoding()
-    """How replies are sampled, where plain sampling is not enough."""
+    """A decoding method that searches or steers each reply, such as best-of-n. By default there is none."""
     search: SearchSettings = SearchSettings()
     """The search method, and changes to its recipe."""
     limits: Limits = Limits()
@@ -187,12 +199,15 @@ class Settings(Record):
 
     @field_serializer("proposer")
     def _without_url(self, proposer: Record | None) -> dict[str, Any] | None:
-        """Settings are stored with a run, and a URL may hold a key."""
+        """Leave out the proposer's URL, which may hold a key, because settings are stored with the run."""
         return proposer.model_dump(mode="json", exclude={"url"}) if proposer else None
 
 
 class ProjectFile(Settings):
-    """A project file cannot hold rows or functions, so it must name its tasks and its model."""
+    """The settings of a project file.
+
+    It cannot hold rows or functions, so `tasks` and `model` are required.
+    """
 
     tasks: str | TaskFiles
     model: LocalModel | Endpoint
@@ -208,8 +223,8 @@ def read_settings(root: Path) -> Settings:
 
 
 def parse_settings(table: dict[str, Any], where: str, form: type[Settings]) -> Settings:
-    """A project's settings from its keys and tables. Messages start with `where`."""
-    # Choosing the form first gives one clear error, where a union would give one for each of its members.
+    """Validate a project's keys and tables. Error messages start with `where`."""
+    # Choosing the class first gives one clear error. A union would give one for each of its members.
     if isinstance(model := table.get("model"), dict):
         table["model"] = validate(Endpoint if "url" in model else LocalModel, model, f"{where}, [model]")
     elif model is not None:

@@ -1,4 +1,4 @@
-"""A text file's form: its encoding, byte-order mark and line endings, as apart from what it says."""
+"""Handles a text file's encoding, byte-order mark and line endings separately from its contents."""
 
 import re
 from collections import Counter
@@ -22,7 +22,7 @@ def plain(text: str) -> str:
 
 
 def same_text(one: str | None, other: str | None) -> bool:
-    """But for line endings and byte-order marks, which an editor or git may change by itself."""
+    """Compare two texts, ignoring line endings and byte-order marks, which an editor or git may change."""
     if one is None or other is None:
         return one is other
     return plain(one) == plain(other)
@@ -35,7 +35,10 @@ def usual_line_end(text: str, default: str = "\n") -> str:
 
 
 def in_form_of(old: str, new: str, line_end: str) -> str:
-    """`new` with the byte-order mark of `old`. Its lines keep their ends, and new lines get `line_end`."""
+    """Give `new` the byte-order mark of `old`.
+
+    Unchanged lines keep their endings, and others get `line_end`.
+    """
     old_ends = _LINE_END.findall(old)
     *old_lines, _ = plain(old).split("\n")
     *lines, last = plain(new).split("\n")

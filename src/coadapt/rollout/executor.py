@@ -23,19 +23,23 @@ ABANDON_S = 1.0
 
 
 class Agent(Protocol):
-    """Whatever turns a task into an answer, reaching the model only through the gateway."""
+    """An agent of any kind. It turns a task into an answer, and reaches the model through the gateway."""
 
     @property
     def mediation(self) -> Mediation: ...
 
     async def solve(self, trial: Trial, gateway: Gateway, /) -> str:
-        """The answer. Raises `Ended` where the agent crashes or meets a limit."""
+        """Return the answer. Raises `Ended` if the agent crashes or reaches a limit."""
         ...
 
 
 @dataclass(frozen=True)
 class Executor:
-    """Returns an unscored episode. The agent's crash or limit ends it, and a failure of ours is raised."""
+    """Runs a trial, and returns its unscored episode.
+
+    If the agent crashes or reaches a limit, the episode records that. A failure that is not the agent's is
+    raised.
+    """
 
     agent: Agent
     backend: Backend
@@ -49,7 +53,7 @@ class Executor:
         try:
             return await self._attempt(trial, name, seed)
         except BaseException:
-            # The kernel holds an episode's place and its tools' worker until it is told of the end.
+            # The kernel keeps an episode's state and its tool worker until it is told that the episode ended.
             with suppress(CoadaptError, TimeoutError):
                 async with asyncio.timeout(ABANDON_S):
                     await self.kernel.end(name)
@@ -70,7 +74,7 @@ class Executor:
                 episode=name, candidate=candidate.id, request=task.input, declared=declared, setup=task.setup
             )
         )
-        # Training needs plain samples: a decoder's have no importance ratio.
+        # Training samples use no decoder, because a decoder's replies have no importance ratio.
         model = self.model_of(candidate.but(decoding={}) if trial.for_training else candidate)
         if trial.script:
             model = Scripted(iter(trial.script), model)

@@ -1,4 +1,4 @@
-"""An episode's one door. Every model call and tool call passes here, and is recorded."""
+"""The gateway, through which every model call and tool call of an episode passes and is recorded."""
 
 import json
 from collections import Counter
@@ -24,12 +24,15 @@ class Limits(Record):
     """What one episode may use, whatever its harness asks for."""
 
     model_calls: int = Field(default=24, ge=1)
+    """The most model calls in an episode. An agent that tries to make more is stopped."""
     tool_calls: int = Field(default=48, ge=0)
+    """The most tool calls that an episode may send to the kernel. An agent that tries more is stopped."""
     reply_tokens: int = Field(default=4096, ge=1)
+    """The most tokens in one reply of the model. A longer reply is cut off."""
 
 
 class Ended(Exception):
-    """The episode is over by the agent's own doing, so it is scored as it stands."""
+    """The agent itself caused the episode to end, so the episode is scored as it is."""
 
     def __init__(self, stop: Stop, detail: str = "") -> None:
         super().__init__(detail)
@@ -38,7 +41,10 @@ class Ended(Exception):
 
 @dataclass
 class Gateway:
-    """Sets the seed of each model call itself, and in training its temperature. Calls may overlap."""
+    """Passes on and records one episode's calls, which may overlap.
+
+    It sets the seed of each model call, and in training also the temperature.
+    """
 
     episode: str
     model: Model
@@ -62,7 +68,7 @@ class Gateway:
         if (number := self._asked.total()) >= self.limits.model_calls:
             raise Ended("step_limit", f"It reached the limit of {self.limits.model_calls} model calls.")
         request = self._repeats.share(redacted(request, self.secrets))
-        # The seed rests on what is asked, so the order in which parallel calls arrive changes no reply.
+        # The seed depends on the messages, so the order in which parallel calls arrive changes no reply.
         question = digest([message.content for message in request.messages])
         self._asked[question] += 1
         sent = dress(request, self.overlay).but(
@@ -82,7 +88,7 @@ class Gateway:
         return given
 
     def forget(self) -> None:
-        """Begin the episode again."""
+        """Discard the recorded steps, so that the episode can start again."""
         self.steps.clear()
         self._asked.clear()
 
@@ -95,7 +101,7 @@ class Gateway:
 
 
 def redacted(record: R, secrets: Secrets) -> R:
-    """`record` without the secrets. One that holds none is not copied."""
+    """Return `record` with its secrets redacted. A record with no secrets is not copied."""
     text = json.dumps(plain := record.model_dump())
     return record if secrets.redact(text) == text else record.model_validate(secrets.redact_json(plain))
 

@@ -1,4 +1,4 @@
-"""Our own kind of agent: a harness in the sandbox, whose every tool the kernel runs."""
+"""Runs a coadapt harness as the agent. Its code runs in the sandbox, and the kernel runs all its tools."""
 
 from dataclasses import dataclass
 
@@ -19,7 +19,7 @@ class HarnessAgent:
         task, harness = trial.task, trial.candidate.harness
         if trial.guided:
             gateway.model = await guide(self.sandbox, harness, task)
-        # All that the agent learns of a task.
+        # This is all that the agent is told about the task.
         brief: JsonObject = {
             "input": task.input,
             "context": [message.model_dump(mode="json") for message in task.context],

@@ -1,4 +1,4 @@
-"""Lay an overlay over a request, and over the reply to it. An episode and `serve` both do it this way."""
+"""Applies an overlay to a request and to its reply, both in episodes and in `serve`."""
 
 import json
 import math
@@ -12,7 +12,7 @@ from coadapt.rollout.repair import bare_answer, with_mended_calls
 
 
 def dress(request: Request, overlay: Overlay) -> Request:
-    """The request that the model gets in place of the program's."""
+    """Apply the overlay to a program's request, and return what the model gets."""
     described = overlay.descriptions
     tools = (tool.but(description=described.get(tool.name, tool.description)) for tool in request.tools)
     request = request.but(tools=tuple(tools))
@@ -29,7 +29,7 @@ def dress(request: Request, overlay: Overlay) -> Request:
 
 
 def repair(reply: Reply, request: Request, overlay: Overlay) -> Reply:
-    """The reply that the program gets in place of the model's. `request` is the program's own."""
+    """Apply the overlay to the model's reply, and return what the program gets for its own `request`."""
     message = reply.message
     if overlay.mend_calls and request.tools and request.tool_choice != "none":
         message = with_mended_calls(message, request.tools)
@@ -41,7 +41,7 @@ def repair(reply: Reply, request: Request, overlay: Overlay) -> Reply:
 
 
 def _messages(messages: Sequence[Message], overlay: Overlay) -> tuple[Message, ...]:
-    """What all tasks share comes first, so that a prefix cache serves it."""
+    """Add the instructions and examples. What all tasks share comes first, to benefit from a prefix cache."""
     opening = next((i for i, message in enumerate(messages) if message.role != "system"), len(messages))
     system, chat = list(messages[:opening]), messages[opening:]
     if overlay.instructions:
@@ -56,7 +56,7 @@ def _messages(messages: Sequence[Message], overlay: Overlay) -> tuple[Message, .
 
 
 def _closest(examples: Sequence[Worked], query: str) -> list[Worked]:
-    """Best first, by the words shared with `query`. A word that every example has counts for nothing."""
+    """Sort the examples by the words that they share with `query`, best first. Rare words count for more."""
     wanted, found = _stems(query), [_stems(example.messages[0].content) for example in examples]
     counts = Counter(stem for stems in found for stem in stems & wanted)
     scores = [

@@ -27,12 +27,12 @@ def bare_answer(text: str, overlay: Overlay) -> str:
     said = words(text)
     named = [answer for answer in overlay.answers if mentions(said, words(answer))]
     longest = max(named, key=len, default=text)
-    # "card not working" is in "virtual card not working", and is no second answer.
+    # "card not working" is part of "virtual card not working", so it does not count as a second answer.
     return longest if all(words(answer) in words(longest) for answer in named) else text
 
 
 def with_mended_calls(message: Message, tools: Sequence[Tool]) -> Message:
-    """Calls that were written as text become calls, and each is brought as near to its tool as can be."""
+    """Turn calls that were written as text into tool calls, and correct their names and argument types."""
     known = {tool.name: tool for tool in tools}
     if message.calls:
         return message.but(calls=tuple(_mend(call, known) for call in message.calls))

@@ -1,4 +1,4 @@
-"""Harness code runs in Monty, with no files, network or environment. It reaches the world through `host`."""
+"""Runs harness code in Monty, with no files, network or environment. It can only call the `host` module."""
 
 import asyncio
 import json
@@ -23,33 +23,34 @@ COMPUTE_S = 10.0
 MEMORY_BYTES = 256 * 2**20
 MAX_DEPTH = 64
 MAX_BYTES = 4 * 2**20
-"""The depth and size of one value that leaves the sandbox."""
+"""The limits on the depth and size of a value that leaves the sandbox."""
 
 _HAS_CPU_CLOCK = sys.platform == "linux"
-"""Elsewhere Monty has only the wall clock, so no more harnesses compute at once than there are cores."""
+"""Off Linux, Monty has only the wall clock, so at most one harness for each core computes at a time."""
 _STALLED_S = 3600.0
-"""How long one turn of an interpreter may take by the wall clock. Only a stalled machine gets there."""
+"""The wall-clock limit for one step of an interpreter. Only a stalled machine reaches it."""
 _LIMITS = monty.ResourceLimits(
     max_feed_duration_secs=COMPUTE_S, max_memory=MEMORY_BYTES, max_suspensions=5000
 )
 _ASK_OPTIONS = {"tools", "tool_choice", "grammar", "stop", "max_tokens"}
 _KILLED = re.compile(r"crashed while .*\((SIG(?:KILL|TERM|INT|HUP))\)")
-"""Harness code can send no signal, and its own faults end in others. Monty names one only in its message."""
+"""Matches Monty's message for a kill from outside. Harness code and its faults cannot cause these signals."""
 
 HostCall = Callable[..., Awaitable[object]]
 
 
 @dataclass(frozen=True)
 class HarnessSandbox:
-    """Each run has a fresh interpreter, a stopped clock and seeded randomness, so that it can be repeated."""
+    """Runs harness code repeatably: each run has a fresh interpreter, a fixed clock and seeded randomness."""
 
     pool: monty.AsyncMonty
     computing: asyncio.Semaphore
 
     async def solve(self, harness: Harness, task: JsonObject, gateway: Gateway, guided: bool = False) -> str:
-        """The harness's answer to `task`. Raises `Ended` if it crashes or meets a limit.
+        """Return the harness's answer to `task`. Raises `Ended` if it crashes or reaches a limit.
 
-        A reference has only moves to give, so where it stands in for the model an aside gets an empty reply.
+        In a guided episode the reference supplies only calls and the answer, so any side request that the
+        harness makes to the model gets an empty reply.
         """
 
         async def ask(messages: object, **options: object) -> object:
@@ -108,7 +109,7 @@ class HarnessSandbox:
 
 @asynccontextmanager
 async def open_sandbox(episodes: int) -> AsyncIterator[HarnessSandbox]:
-    """A sandbox with room for this many episodes at once. More wait their turn, for as long as it takes."""
+    """Open a sandbox that runs this many episodes at once. Further episodes wait, with no time limit."""
     async with monty.AsyncMonty(
         max_processes=episodes,
         execution_clock="cpu" if _HAS_CPU_CLOCK else "wall",
@@ -153,7 +154,7 @@ class _Files:
 
 
 async def _answer(state: Any, host: Mapping[str, HostCall]) -> Any:
-    """The result of the host call that the sandbox waits for, or None where Monty has the answer itself."""
+    """Make the host call that the sandbox is waiting for. Return None if Monty handles the call itself."""
     name = state.function_name if isinstance(state, monty.AsyncFunctionSnapshot) else ""
     call = host.get(name.removeprefix("host.")) if name.startswith("host.") else None
     if call is None:
@@ -166,7 +167,10 @@ async def _answer(state: Any, host: Mapping[str, HostCall]) -> Any:
 
 
 def _plain(value: object) -> Any:
-    """`value` as JSON data. Monty silently cuts a very deep value, and a shared one can unfold vastly."""
+    """Convert `value` to JSON data, within the limits on depth and size.
+
+    Monty silently truncates a very deep value, and a value with shared parts can expand enormously.
+    """
     size, level = 0, [value]
     for _ in range(MAX_DEPTH):
         inner: list[object] = []

@@ -1,4 +1,4 @@
-"""Given replies in place of the model's first ones, so that an episode can be replayed and then amended."""
+"""Replaces the model's first replies with given ones, so that an episode can be replayed and then changed."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,7 +8,10 @@ from coadapt.core.chat import Message, Model, Reply, Request, Usage
 
 @dataclass(frozen=True)
 class Scripted:
-    """A given reply costs nothing and has no tokens. Its calls pass the kernel like any others."""
+    """Gives the script's replies, and then the model's.
+
+    A scripted reply costs nothing and has no tokens. Its calls go through the kernel like any others.
+    """
 
     script: Iterator[Message]
     model: Model

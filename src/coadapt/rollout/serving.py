@@ -1,4 +1,4 @@
-"""A candidate as a `Model`, so that deploying it is a change of base URL."""
+"""Wraps a candidate as a `Model`, so that a client only has to change its base URL to use it."""
 
 import uuid
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ _GO_ON = "Go on with the request."
 
 @dataclass(frozen=True)
 class Overlaid:
-    """For a user's program, which runs on their side: the model under the overlay."""
+    """The model with an overlay applied, for a user's program that runs outside coadapt."""
 
     model: Model
     overlay: Overlay
@@ -29,7 +29,7 @@ class Overlaid:
 
 @dataclass(frozen=True)
 class WholeHarness:
-    """Each request is an episode behind the kernel. A call to a tool of the client's is handed back."""
+    """Answers each request by running an episode. Calls to the client's own tools are returned to it."""
 
     executor: Executor
     candidate: Candidate
@@ -57,5 +57,8 @@ class WholeHarness:
 
 
 def fresh_name() -> str:
-    """An episode's id that is never used again. The kernel would not repeat an effect for one it has seen."""
+    """Return a unique episode id.
+
+    The kernel would not repeat an outside effect for an id that it has seen.
+    """
     return digest(str(uuid.uuid4()))

@@ -1,4 +1,4 @@
-"""Watch that the trainer scores the sampled tokens as the sampler did, after LEGO-RL."""
+"""Checks that the trainer and the sampler agree on the sampled tokens' probabilities, after LEGO-RL."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,7 @@ from coadapt.core.history import Trained
 from coadapt.core.lab import Improver, Lab
 
 MAX_GAP = 0.5
-"""In nats, for one token: a probability that is off by a factor of 1.65. Rounding stays well under it."""
+"""The largest gap allowed for one token, in nats: a factor of 1.65. Rounding errors stay well under it."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The `[model]` table as a back end."""
+"""Opens the back end that the `[model]` table describes."""
 
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager

@@ -48,7 +48,7 @@ async def open_bare_model(
 
 
 def _by_hash(adapter: Path, folder: Path) -> Path:
-    """The engine takes an adapter only under the name of its hash, so a file of any other name is copied."""
+    """Copy an adapter to a file that is named by its hash, as the engine requires."""
     if not adapter.is_file():
         raise BadInput(f"The adapter {adapter} is not a file. Give the safetensors file that coadapt wrote.")
     data = adapter.read_bytes()

@@ -1,4 +1,4 @@
-"""A run's work on a Ray cluster: what the driver sends out, and what a worker or a trainer makes of it."""
+"""Runs a project on a Ray cluster: what the driver sends, and how workers and trainers start from it."""
 
 import json
 from collections.abc import AsyncIterator, Callable
@@ -41,7 +41,7 @@ def check_cluster(project: Project, address: str) -> None:
 async def on_cluster(
     address: str, project: Project, runtime: Runtime, scoring: Scoring
 ) -> AsyncIterator[Runtime]:
-    """`runtime`, with its episodes and its updates on the cluster."""
+    """Yield a copy of `runtime` that runs its episodes and weight updates on the cluster."""
     on_gpus = runtime.network is not None and _may_use_gpus(project.settings)
     with connected(address, _own_gpus() if on_gpus else 0):
         from coadapt.cluster.bundle import FileBundle
@@ -64,7 +64,7 @@ async def on_cluster(
 
 @dataclass(frozen=True)
 class _Site:
-    """What a worker has in place of a store."""
+    """A worker's storage: a folder and files by hash, with no database."""
 
     folder: Path
     blobs: Blobs
@@ -72,9 +72,10 @@ class _Site:
 
 @dataclass(frozen=True)
 class _Copy:
-    """The project as it travels. Its settings stay in memory, since a URL may hold a key.
+    """The project as it is sent to workers. Its settings stay in memory, since a URL may hold a key.
 
-    A built-in `scoring` has been fitted to all the tasks, which stay behind. The user's own starts afresh.
+    A built-in scorer is sent as `scoring`, because it was fitted to all the tasks, which are not sent. The
+    user's own scorer is started again on the worker.
     """
 
     settings: Settings
@@ -124,12 +125,12 @@ class _Copy:
 
 
 def _versions(project: Project, scoring: Scoring) -> dict[str, str]:
-    """What has to be the same on a worker as on the driver."""
+    """Return the hashes that must be the same on a worker as on the driver."""
     return agent_versions(project) | {"scorer": scorer_version(project, scoring)}
 
 
 def _left_behind(project: Project) -> LeaveOut:
-    """Tasks travel one at a time, when they are to be run. Keys never do."""
+    """Choose the files that workers do not get. Tasks are sent one at a time, and keys are never sent."""
     kernel = project.settings.kernel
     names = (FILE_NAME, kernel.credentials, kernel.operator_key)
     keys = [project.root / Path(name).expanduser() for name in names if name]

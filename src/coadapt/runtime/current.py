@@ -1,4 +1,4 @@
-"""The agent in use, started for `run` and `serve`."""
+"""Starts the current agent for `run` and `serve`."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -17,7 +17,7 @@ from coadapt.store.database import write_store
 async def open_current(
     project: Project, agent: str | None = None, run: str | None = None, scoring: Scoring | None = None
 ) -> AsyncIterator[tuple[Runtime, Candidate]]:
-    """The chosen agent, admitted by the kernel, and what it runs on."""
+    """Yield the runtime and the chosen agent, which the kernel has admitted."""
     with write_store(project.store) as store, FunctionVersions(project.functions, store.folder).running():
         candidate, _ = runnable_agent(project, store, agent, run)
         async with open_runtime(project, store, scoring, CostLimit(project.settings.budget.usd)) as runtime:

@@ -1,4 +1,4 @@
-"""A local proposer in the hands of the trainer. Each of its replies is an episode of one step."""
+"""Trains a local proposer. Each of its replies is treated as an episode of one step."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,7 +23,10 @@ _WHERE = "[search] proposers, `train`"
 
 @dataclass(frozen=True)
 class LocalTrainableProposer:
-    """A `Proposer` that is also a `Pupil`. It answers with its base weights, and a course with its own."""
+    """A `TrainableProposer` on a local model.
+
+    It answers with the base weights; its trainer uses an adapter.
+    """
 
     backend: Backend
     network: Network
@@ -49,7 +52,10 @@ class LocalTrainableProposer:
 
 @dataclass
 class ProposerTrainer:
-    """The `Course`. A learner is made only for an update that is not stored, from the last one that is."""
+    """Trains a proposer's adapter, and asks the proposer with it.
+
+    Updates are stored. A learner is created only for one that is not stored yet, from the last one that is.
+    """
 
     trainable: LocalTrainableProposer
     recipe: TrainRecipe
@@ -136,7 +142,7 @@ class ProposerTrainer:
         if "error" in done:
             lab.note(f"An update of the proposer was undone. {done['error']}")
         elif done:
-            # An optimiser's state is twice its adapter's size, and of no use once the next is stored.
+            # An optimiser's state is twice the size of its adapter, and only the latest is needed.
             if self._state:
                 lab.path(self._state).unlink(missing_ok=True)
             self.weights, self._state, self._state_of = str(done["weights"]), str(done["state"]), recipe

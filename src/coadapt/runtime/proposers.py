@@ -1,4 +1,4 @@
-"""The `[proposer]` table as a proposer."""
+"""Opens the proposer that the `[proposer]` table describes."""
 
 import os
 import shutil
@@ -32,20 +32,20 @@ class RequestCounter(Protocol):
 
 @dataclass(frozen=True)
 class OpenProposer:
-    """`senders` count the requests that the agent's own back end does not."""
+    """A running proposer. `senders` count its requests, unless the agent's own back end counts them."""
 
     proposer: Proposer
     senders: Sequence[RequestCounter] = ()
 
 
 def is_trainable(project: Project) -> bool:
-    """Whether the proposer is a model whose weights are here."""
+    """Whether the proposer is a local model, which can be trained."""
     table, own = project.settings.proposer, project.settings.model
     return isinstance(table, LocalProposer) and not (isinstance(own, Endpoint) and table.name == own.name)
 
 
 def describe_agent(project: Project) -> str:
-    """What a proposer cannot tell from the harness or its traces."""
+    """Describe the agent's model and limits, which a proposer cannot tell from the harness or its traces."""
     if "agent" in project.functions:
         return ""
     name, limits = (
@@ -86,7 +86,7 @@ async def open_proposer(
 
 @asynccontextmanager
 async def _open_local(project: Project, table: LocalProposer, agent: Backend) -> AsyncIterator[OpenProposer]:
-    """The agent's own model is not loaded a second time."""
+    """Open a local proposer. If it is the agent's own model, that is not loaded a second time."""
     require_torch()
     from coadapt.models.local.engine import LocalEngine
     from coadapt.models.local.network import Network
@@ -109,7 +109,7 @@ async def _open_local(project: Project, table: LocalProposer, agent: Backend) ->
 
 
 def _command(project: Project, table: ProposerCommand) -> CommandProposer:
-    """It runs in a folder of its own, so a word that names a file of the project becomes its full path."""
+    """Build a command proposer. It runs in its own folder, so names of project files are made absolute."""
     root, limits = project.root.resolve(), project.settings.kernel.sandbox
     # Unlike `Path.is_file`, this does not raise on a word that is too long to be a name.
     scripts = {word: root / word for word in table.command if os.path.isfile(root / word)}  # noqa: PTH113
@@ -129,7 +129,10 @@ def _command(project: Project, table: ProposerCommand) -> CommandProposer:
 
 
 def _program(name: str) -> Path:
-    """The `python` on the path may be a version manager's shim, which cannot work in the sandbox."""
+    """Find a program.
+
+    `python` means this interpreter, since a version manager's shim fails in the sandbox.
+    """
     if name in ("python", "python3"):
         return Path(sys.executable)
     if (found := shutil.which(str(Path(name).expanduser()))) is None:

@@ -43,14 +43,14 @@ class Storage(Protocol):
 class Runtime:
     executor: Executor
     grader: Grader | None
-    """None where nothing is scored, as in `serve`."""
+    """The grader, or None if nothing is scored, as in `serve`."""
     network: "Network | None"
-    """The local model, which alone can be trained."""
+    """The model, if it is local. Only a local model can be trained."""
     kernel: KernelClient
     backends: dict[str, Backend]
-    """By the project file's table that names each."""
+    """Each back end, by the name of its table in the project file."""
     cost_limit: CostLimit
-    """Every hosted model pays from it."""
+    """The limit in dollars that all hosted models share."""
     decoders: Decoders
     proposer: OpenProposer | None
     pool: "WorkerPool | None" = None
@@ -64,7 +64,7 @@ class Runtime:
 
     @property
     def requests(self) -> int:
-        """How many requests its models have sent."""
+        """The number of requests that its models have sent."""
         senders: list[RequestCounter] = [*self.backends.values(), *([self.pool] if self.pool else ())]
         return sum(
             sender.requests for sender in (*senders, *(self.proposer.senders if self.proposer else ()))
@@ -75,7 +75,10 @@ class Runtime:
 
     @asynccontextmanager
     async def with_agent_of(self, project: Project) -> AsyncIterator["Runtime"]:
-        """Another project's agent and model behind the same kernel. It counts only its own requests."""
+        """Run another project's agent and model behind this kernel.
+
+        The result counts only its own requests.
+        """
         settings, ours = project.settings, self.executor
         async with (
             kind_of(project).open(EPISODES_AT_ONCE) as agent,
@@ -96,7 +99,7 @@ async def open_runtime(
     cost_limit: CostLimit,
     head: DriverKernel | None = None,
 ) -> AsyncIterator[Runtime]:
-    """With a `head`, the driver's kernel, this is the runtime of a cluster's worker."""
+    """Start the models, kernel and agent. On a cluster's worker, `head` is the driver's kernel."""
     settings, secrets = project.settings, Secrets.of(os.environ, project.key_variables())
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
@@ -118,6 +121,6 @@ async def open_runtime(
             backends | decoders.backends,
             cost_limit,
             decoders,
-            # With no scorer nothing evolves, so the proposer is left alone.
+            # With no scorer there is no search, so the proposer is not started.
             await enter(open_proposer(project, backend, cost_limit)) if scoring else None,
         )

@@ -22,7 +22,7 @@ from coadapt_kernel.redaction import Secrets
 
 @dataclass(frozen=True)
 class Rubric:
-    """A scorer that still needs its model."""
+    """The scorer `judge`, before its model has been opened."""
 
     text: str
     version: str
@@ -46,7 +46,7 @@ async def open_scoring(project: Project, tasks: Sequence[Task]) -> AsyncIterator
 
 
 def scorer_version(project: Project, scoring: Scoring) -> str:
-    """A hash of the scorer, its range, and the model that it or the training reward asks."""
+    """Return a hash of the scorer, its range, and any model that it or the training reward calls."""
     asks_a_model = isinstance(scoring, Rubric) or project.settings.kernel.reward
     return digest([scoring.version, project.settings.score_range, asks_a_model and project.judge_version()])
 

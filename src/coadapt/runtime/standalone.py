@@ -1,4 +1,4 @@
-"""What `train` works with in place of a project: a bare model, with no harness, kernel or tools."""
+"""The executor and the lab for `coadapt.train`, which has a model but no harness, kernel or tools."""
 
 import json
 import logging
@@ -68,7 +68,7 @@ class StandaloneLab:
     tasks: Sequence[Task] = ()
     deal: Callable[[int], list[Task]] = lambda count: []
     runner: Runner | None = None
-    """None where the model learns from given replies, and samples nothing."""
+    """The runner, or None if the model learns from given replies and samples nothing."""
     tools: Sequence[Tool] = ()
     abilities: frozenset[Ability] = frozenset({"train"})
     history: list[Entry] = field(default_factory=list)

@@ -92,7 +92,7 @@ def chance_of_luck(before: Sequence[float], after: Sequence[float]) -> float:
 def _compare(
     before: Sequence[float], after: Sequence[float], groups: Sequence[str], reach: float
 ) -> Comparison:
-    """`reach` is the most that any task, seen or not, can move."""
+    """Compare paired scores. `reach` is the most that the score of any task, seen or not, can change."""
     changes = _changes(before, after)
     by_group = grouped(changes, groups)
     one_sided = min(chance_of_at_most(0.0, side, -reach) for side in (by_group, negated(by_group)))

@@ -31,13 +31,16 @@ def interval(groups: Groups, least: float, most: float) -> tuple[float, float]:
 
 
 def chance_of_at_most(mean: float, groups: Groups, least: float) -> float:
-    """The one-sided p-value against a true mean of `mean` or less. It is `TAIL` at the lower end."""
+    """Return the one-sided p-value against a true mean of at most `mean`. It is `TAIL` at the lower bound."""
     unseen = max(map(len, groups)) * (least - mean)
     return _chance_of_no_excess([unseen, *(math.fsum(group) - len(group) * mean for group in groups)])
 
 
 def grouped(values: Sequence[float], names: Sequence[str]) -> Groups:
-    """`values` by the name of each one's group. An empty name, or no names, stands for no group."""
+    """Group `values` by `names`.
+
+    A value with an empty name, or with no names given, is a group of its own.
+    """
     groups: dict[str | int, list[float]] = {}
     for index, (value, name) in enumerate(zip(values, names or [""] * len(values), strict=True)):
         groups.setdefault(name or index, []).append(value)
@@ -49,7 +52,7 @@ def negated(groups: Groups) -> Groups:
 
 
 def check_scores(*columns: Sequence[float]) -> None:
-    """Each column must hold one finite score for each of the same tasks."""
+    """Check that each column holds one finite score for each of the same tasks."""
     lengths = [len(column) for column in columns]
     if len(set(lengths)) > 1 or not lengths[0]:
         raise ValueError(f"Expected one score for each of the same tasks, but the counts are {lengths}.")

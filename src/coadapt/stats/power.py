@@ -9,9 +9,9 @@ MIN_TEST_TASKS = math.ceil(-math.log2(TAIL))
 
 
 def smallest_detectable_gain(tasks: int, broken: int = 0) -> float:
-    """The least gain in 0-or-1 scores whose interval excludes zero, if `broken` tasks get worse on the way.
+    """Return the least gain in 0-or-1 scores whose interval excludes zero, if `broken` tasks get worse.
 
-    It is infinite where even fixing every other task would not do.
+    It is infinite if even fixing all the other tasks would not be enough.
     """
     for fixed in range(broken + 1, tasks - broken + 1):
         moved = fixed + broken

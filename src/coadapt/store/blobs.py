@@ -9,12 +9,12 @@ from pathlib import Path
 from coadapt.core.errors import RunFailed
 
 PARTIAL = ".partial-"
-"""How the name of a scratch folder starts. A process that is killed while writing leaves one behind."""
+"""The prefix of a temporary folder's name. A process that is killed while writing leaves one behind."""
 
 
 @dataclass(frozen=True)
 class Blobs:
-    """A file is whole or absent, and it is checked against its name when read."""
+    """A folder of files named by their hashes. Writes are atomic, and reads are checked against the hash."""
 
     folder: Path
 

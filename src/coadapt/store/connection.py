@@ -1,4 +1,4 @@
-"""Open the SQLite file, and put its failures into words."""
+"""Opens the SQLite database, and turns its errors into clear messages."""
 
 import os
 import sqlite3
@@ -25,7 +25,10 @@ _NO_ACCESS = (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_P
 
 @contextmanager
 def connect(path: Path, create: bool) -> Iterator[sqlite3.Connection]:
-    """Only the holder of the store's lock may `create` the tables. For any other they have to be there."""
+    """Open the database.
+
+    Only the holder of the store's lock may `create` the tables; others need them there.
+    """
     try:
         with closing(_open(path) if create else _open_to_read(path)) as database:
             (version,) = database.execute("PRAGMA user_version").fetchone()
@@ -39,20 +42,20 @@ def connect(path: Path, create: bool) -> Iterator[sqlite3.Connection]:
                 raise_format(database)
             yield database
     except sqlite3.ProgrammingError:
-        raise  # A mistake of ours, and no fault of the file's.
+        raise  # This is a bug in coadapt, not a problem with the file.
     except sqlite3.DatabaseError as error:
         raise RunFailed(_explain(path, error)) from error
 
 
 def check(database: sqlite3.Connection) -> None:
-    """Raise if a table that decisions rest on has lost rows. A query would pass over them without a word."""
+    """Raise if a table that decisions depend on has lost rows. A query would skip them silently."""
     for table in ("runs", "candidates", "history", "journal"):
         if database.execute(f"PRAGMA integrity_check({table})").fetchone() != ("ok",):
             raise Damaged(f"its table of {table} is broken")
 
 
 def raise_format(database: sqlite3.Connection) -> None:
-    """Bring the store to today's format, which an older coadapt refuses. Old rows stay as they are."""
+    """Upgrade the store to the current format, which an older coadapt refuses. Old rows are not changed."""
     if not is_current(database):
         database.execute(_SCORES)
         database.execute(f"PRAGMA user_version = {FORMAT}")
@@ -64,7 +67,7 @@ def is_current(database: sqlite3.Connection) -> bool:
 
 @contextmanager
 def transaction(database: sqlite3.Connection) -> Iterator[None]:
-    """The store takes all that is written inside this, or none of it."""
+    """Commit all the writes inside this block together, or none of them."""
     with database:
         database.execute("BEGIN")
         yield
@@ -75,7 +78,10 @@ def no_run(folder: Path) -> BadInput:
 
 
 def _open_to_read(path: Path) -> sqlite3.Connection:
-    """In a read-only folder SQLite cannot make its write-ahead log. With none there, nobody is writing."""
+    """Open for reading, even in a read-only folder, where SQLite cannot create its write-ahead log.
+
+    If such a folder has no log, nobody is writing, so the file can be opened as immutable.
+    """
     if os.access(path.parent, os.W_OK) or Path(f"{path}-wal").exists():
         return _open(path)
     return sqlite3.connect(f"{path.absolute().as_uri()}?immutable=1", isolation_level=None, uri=True)
@@ -93,8 +99,8 @@ def _open(path: Path, locking: str = "NORMAL") -> sqlite3.Connection:
         database.close()
         if _code(error) != sqlite3.SQLITE_IOERR or locking != "NORMAL":
             raise
-        # Sharing a database takes a file of its own, for which a full disk has no room. Having it alone
-        # takes none, so a run can still be looked at, exported and pruned.
+        # Shared access needs an extra file, which a full disk has no room for. Exclusive access needs none,
+        # so a run can still be inspected, exported and pruned.
         return _open(path, "EXCLUSIVE")
     return database
 

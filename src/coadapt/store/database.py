@@ -27,7 +27,10 @@ logger = logging.getLogger(__name__)
 
 
 class Store:
-    """Files are written first and rows last, so a crash leaves no row that names an absent file."""
+    """A project's runs, candidates, episodes and scores.
+
+    Files are written before rows, so a crash leaves no row that names a missing file.
+    """
 
     def __init__(self, folder: Path, database: sqlite3.Connection) -> None:
         self.folder = folder
@@ -40,7 +43,7 @@ class Store:
         return [Run(self._database, n, Header.model_validate_json(unpack(header))) for n, header in rows]
 
     def open_run(self, header: Header) -> Run:
-        """The run with this header's id, new if there is none."""
+        """Open the run with this header's id, creating it if necessary."""
         raise_format(self._database)
         progress = Progress(current=header.start)
         self._database.execute(
@@ -65,7 +68,7 @@ class Store:
         return Candidate.model_validate(parts | {"harness": harness})
 
     def files(self) -> dict[str, tuple[str, str | None]]:
-        """The blobs that hold each candidate's harness and its weights."""
+        """Return the hashes of each candidate's harness file and weights file, by the candidate's id."""
         rows = self._database.execute("SELECT id, body FROM candidates")
         parts = ((name, json.loads(unpack(body))) for name, body in rows)
         return {name: (its["harness"], its["weights"]) for name, its in parts}
@@ -74,7 +77,7 @@ class Store:
         return transaction(self._database)
 
     def put_episode(self, episode: Episode) -> None:
-        """If it replaces an episode, as a damaged one, that episode's scores go too."""
+        """Store an episode. If it replaces one, such as a damaged one, the old scores are deleted."""
         body = encode(episode)
         raise_format(self._database)
         self._database.execute("INSERT OR REPLACE INTO episodes VALUES (?, ?)", (episode.id, body))
@@ -98,7 +101,7 @@ class Store:
         self._database.execute("INSERT OR REPLACE INTO scores VALUES (?, ?, ?)", (episode, scorer, body))
 
     def grade(self, episode: str, scorer: str) -> Grade | None:
-        """What `scorer` made of an episode. A damaged row counts as absent, so the scorer is asked again."""
+        """Return the grade that `scorer` gave an episode. A damaged row counts as absent, so it is redone."""
         query = "SELECT body FROM scores WHERE episode = ? AND scorer = ?"
         if is_current(self._database) and (
             row := self._database.execute(query, (episode, scorer)).fetchone()
@@ -110,7 +113,7 @@ class Store:
 
 @contextmanager
 def read_store(folder: Path) -> Iterator[Store]:
-    """Open a store to look at it, even while a run is writing to it."""
+    """Open a store for reading, even while a run is writing to it."""
     if not (folder / DATABASE).exists():
         raise no_run(folder)
     with connect(folder / DATABASE, create=False) as database:
@@ -129,7 +132,7 @@ def write_store(folder: Path) -> Iterator[Store]:
             raise no_room(folder, error) from None
         raise BadInput(f"Cannot write to {folder}: {error.strerror}. Use a writable folder.") from None
     with lock:
-        # A reader that asks whether anyone is writing holds the lock for an instant, so try more than once.
+        # `is_being_written` holds the lock for an instant, so try more than once.
         if not any(_takes(lock, after_s) for after_s in (0, 0.02, 0.1)):
             raise BadInput(
                 f"Another coadapt is already writing to {folder}. Wait for it, or see `coadapt status`."

@@ -13,7 +13,7 @@ def encode(episode: Episode) -> bytes:
 
 
 def decode(body: bytes) -> Episode | None:
-    """None if `body` is damaged."""
+    """Decode a stored episode, or return None if `body` is damaged."""
     try:
         data = from_json(zlib.decompress(body))
     except (zlib.error, TypeError):

@@ -9,12 +9,12 @@ START_STAYS = ("worse", "invalid")
 
 
 def run_in_use(runs: Sequence[Run]) -> Run:
-    """The latest finished run. Failing that, the latest that has scored an agent, or else the latest."""
+    """Return the latest finished run, or else the latest that has scored an agent, or else the latest."""
     return max(reversed(runs), key=_stage)
 
 
 def agent_of(run: Run) -> str:
-    """A finished run's winner, or its start after `worse` or `invalid`. An unfinished run's best so far."""
+    """Return a run's winner, its start after `worse` or `invalid`, or its best so far if it is unfinished."""
     result = run.result()
     if result is None:
         return run.progress().current

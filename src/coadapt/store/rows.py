@@ -1,15 +1,15 @@
-"""Records as the database holds them. SQLite checks its own structure, but never what is in a row."""
+"""Adds a checksum to each stored record. SQLite checks its own structure, but not the contents of a row."""
 
 import sqlite3
 import zlib
 
 
 class Damaged(sqlite3.DatabaseError):
-    """A row that is not as it was written."""
+    """A row has changed since it was written."""
 
 
 def pack(text: str) -> bytes:
-    """`text` in UTF-8, after its CRC-32."""
+    """Encode `text` as its CRC-32 followed by its UTF-8 bytes."""
     content = text.encode()
     return zlib.crc32(content).to_bytes(4) + content
 

@@ -1,4 +1,4 @@
-"""One run's share of the store. Every write can be repeated, because resuming is running again."""
+"""One run's records in the store. Every write can be repeated safely, because a resumed run repeats them."""
 
 import json
 import sqlite3
@@ -15,12 +15,15 @@ from coadapt.core.task import Task
 from coadapt.store.connection import transaction
 from coadapt.store.rows import pack, unpack
 
-_MEND = "ON CONFLICT (run, id) DO UPDATE SET body = excluded.body WHERE body IS NOT excluded.body"
-"""A row that is written again keeps its place, and changes only if it was damaged."""
+_UPSERT = "ON CONFLICT (run, id) DO UPDATE SET body = excluded.body WHERE body IS NOT excluded.body"
+"""A row that is written again keeps its position, and changes only if it was damaged."""
 
 
 class Header(Record):
-    """What a run was started with. A change to any of `inputs`, hashes by name, makes it another run."""
+    """What a run was started with.
+
+    `inputs` holds named hashes, and a change to any of them starts a new run.
+    """
 
     inputs: dict[str, str]
     settings: JsonObject
@@ -41,24 +44,34 @@ class Header(Record):
 
 
 class Progress(Record):
-    """How far a run has come. `fraction` is the share of the search's budget that is gone."""
+    """How far a run has come, and what it has spent."""
 
     current: str
+    """The id of the current agent, which is the best so far."""
     score: float | None = None
-    """The current agent's, in the latest selection."""
+    """The current agent's validation score in the latest selection, or None if it has none."""
     score_range: ScoreRange = UNIT
+    """The project's range of scores."""
     round: int = 0
+    """The number of the current round. Round 0 is the set-up."""
     phase: str = "starting"
+    """What the run is doing, such as `harness`, `weights`, `selection`, `test` or `finished`."""
     fraction: float = 0.0
+    """The share of the search's budget that is spent, from 0 to 1."""
     episodes: int = 0
+    """The number of episodes used."""
     model_calls: int = 0
+    """The number of requests sent to models."""
     tokens: int = 0
+    """The number of tokens in the episodes used."""
     usd: float = 0.0
-    """With the worst case of each request under way."""
+    """The US dollars spent. A request that is under way counts at its highest possible cost."""
     search_usd: float | None = None
-    """Under a cap, the part of it that is not kept back for the test."""
+    """If the budget has a limit in dollars, the part of it that is not reserved for the test."""
     elapsed_s: float = 0.0
+    """The seconds that the run has taken, over all the times that it was resumed."""
     isolation: str = ""
+    """One line that says what separates the kernel from the agent on this machine."""
 
 
 class TrialRow(NamedTuple):
@@ -106,7 +119,7 @@ class Run:
         return [Entry.model_validate_json(unpack(body)) for (body,) in rows]
 
     def lineage(self, candidate: str) -> tuple[Born, ...]:
-        """The births that lead from the start, which is left out, to `candidate`."""
+        """Return the `Born` events that lead from the start to `candidate`, without the start's own."""
         events = (entry.event for entry in reversed(self.history("born")))
         births = {event.candidate: event for event in events if isinstance(event, Born)}
         line = []
@@ -118,7 +131,7 @@ class Run:
     def add_entry(self, entry: Entry) -> None:
         text = entry.model_dump_json()
         self._rows(
-            f"INSERT INTO history VALUES (?, ?, ?, ?) {_MEND}", digest(text), entry.event.kind, pack(text)
+            f"INSERT INTO history VALUES (?, ?, ?, ?) {_UPSERT}", digest(text), entry.event.kind, pack(text)
         )
 
     def task(self, name: str) -> Task | None:
@@ -128,7 +141,7 @@ class Run:
     def add_tasks(self, split: Split, tasks: Iterable[Task]) -> None:
         with self.transaction():
             self._database.executemany(
-                f"INSERT INTO tasks VALUES (?, ?, ?, ?) {_MEND}",
+                f"INSERT INTO tasks VALUES (?, ?, ?, ?) {_UPSERT}",
                 ((self.number, task.id, split, pack(task.model_dump_json())) for task in tasks),
             )
 
@@ -138,9 +151,10 @@ class Run:
     def trials(
         self, split: Split | None = None, candidate: str | None = None, newest_first: bool = False
     ) -> Iterator[TrialRow]:
-        """The run's episodes in the order in which they finished. They are read as they are asked for."""
+        """Iterate lazily over the run's episodes, in the order in which they finished."""
         wanted = {key: value for key, value in (("split", split), ("candidate", candidate)) if value}
-        # With no split, walking the table beats sorting all that an index finds. `+` rules the index out.
+        # With no split, scanning the table is faster than sorting the index's matches. `+` disables the
+        # index.
         where = " AND ".join(f"{key} = ?" for key in ("run" if split else "+run", *wanted))
         order = "rowid DESC" if newest_first else "rowid"
         return map(TrialRow._make, self._rows(f"{_TRIALS} WHERE {where} ORDER BY {order}", *wanted.values()))
@@ -170,13 +184,16 @@ class Run:
         return None if row is None else dict(json.loads(unpack(row[0])))
 
     def remember(self, key: object, value: JsonObject, durably: bool = False) -> None:
-        """Any write outlasts this process. `durably`, this one and all before it outlast a power cut."""
+        """Store `value` under `key`.
+
+        With `durably`, this write and all before it also survive a power cut.
+        """
         self._database.execute(f"PRAGMA synchronous = {'FULL' if durably else 'NORMAL'}")
         self._rows("INSERT OR REPLACE INTO journal VALUES (?, ?, ?)", digest(key), pack(json.dumps(value)))
         self._database.execute("PRAGMA synchronous = NORMAL")
 
     def journal(self) -> Iterator[JsonObject]:
-        """All that was remembered, oldest first."""
+        """Yield every value that `remember` stored, oldest first."""
         rows = self._rows("SELECT body FROM journal WHERE +run = ? ORDER BY rowid")
         return (json.loads(unpack(body)) for (body,) in rows)
 

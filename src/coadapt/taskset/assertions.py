@@ -1,4 +1,4 @@
-"""promptfoo's assertions, of which those that compare text become references."""
+"""Reads promptfoo's assertions. Those that compare text become references."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -39,7 +39,7 @@ def holds_assertions(column: str, rows: list[Row]) -> bool:
 
 
 def read_assertion(row: Row, column: str) -> Assertion | None:
-    """The row's one assertion. Any that no built-in scorer checks is refused by name."""
+    """Return the row's one assertion. One that no built-in scorer can check is an error that names it."""
     columns = dict.fromkeys([column, *assertion_columns(row.cells)])
     found = [assertion for name in columns for assertion in _assertions(row.cells.get(name))]
     if unknown := [a.type for a in found if a.type not in _READ]:
@@ -61,7 +61,7 @@ def check_one_scorer(tasks: Sequence[Task], path: Path | str) -> None:
 
 
 def asks_for_contains(tasks: Sequence[Task]) -> bool:
-    """Whether the references came from assertions that a reply holds them."""
+    """Whether the references came from `contains` assertions."""
     return any(task.extra.get("assertion") in _CONTAINS for task in tasks)
 
 

@@ -1,4 +1,4 @@
-"""A cell as text for the agent. A structure is put into words only where its shape is known."""
+"""Converts a table's cell to text for the agent. Only structures of a known shape are formatted as prose."""
 
 import json
 
@@ -17,7 +17,7 @@ def as_text(cell: JsonValue) -> str:
 
 
 def input_text(cell: JsonValue) -> str | None:
-    """Text, its parts, a number, a list of numbers, or a list of one text. None for any other structure."""
+    """Return text, content parts, numbers or a list of one string as text. Other structures give None."""
     match cell:
         case [str(text)]:
             return text.strip()
@@ -32,7 +32,7 @@ def input_text(cell: JsonValue) -> str | None:
 
 
 def passages(cell: JsonValue, where: str) -> str | None:
-    """Text, or a list of passages that may have titles. None for any other structure."""
+    """Return text, or a list of passages with optional titles, as text. Other structures give None."""
     if not isinstance(cell, dict | list):
         spelled = passages(value, where) if isinstance(value := embedded(cell, where), list) else None
         return as_text(cell) if spelled is None else spelled

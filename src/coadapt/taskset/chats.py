@@ -1,4 +1,4 @@
-"""A logged chat as a task: what came before the last question, the question, and the reply to it."""
+"""Reads a logged chat as a task: the messages before the last question, the question, and the reply."""
 
 from typing import Any, NamedTuple
 
@@ -19,7 +19,7 @@ class Chat(NamedTuple):
     reply: tuple[Message, ...]
     """Everything after the last user message."""
     ratings: JsonObject
-    """What the log says of the reply on the message itself."""
+    """Any rating that the log puts on the reply's own message."""
 
 
 def is_chat(cell: JsonValue) -> bool:
@@ -31,7 +31,7 @@ def is_chat(cell: JsonValue) -> bool:
 
 
 def turns_in(cell: JsonValue, where: str = "A cell") -> list[JsonValue]:
-    """The turns of the chat that a cell holds or spells, and none if it is something else."""
+    """Return the turns of the chat in a cell, which may be JSON text. Other cells give no turns."""
     if isinstance(cell, str) and "{" not in cell:
         return []
     value = embedded(cell, where)
@@ -40,14 +40,14 @@ def turns_in(cell: JsonValue, where: str = "A cell") -> list[JsonValue]:
 
 
 def is_reply(turn: JsonValue) -> bool:
-    """Whether a lone object is an assistant's message, and does not just share a key with one."""
+    """Whether an object is an assistant's message, and does not merely share a key with one."""
     if not isinstance(turn, dict) or ROLES.get(speaker_of(turn)) != "assistant":
         return False
     return bool(turn.keys() & {"content", "value", "parts", "text", "tool_calls", "data", "kwargs"})
 
 
 def has_reply(cell: JsonValue) -> bool:
-    """Whether a cell holds a chat in which the assistant has the last word."""
+    """Whether a cell holds a chat that ends with the assistant's message."""
     return any(map(is_reply, turns_in(cell)[-1:]))
 
 
@@ -68,12 +68,12 @@ def read_chat(turns: list[Any], where: str) -> Chat:
 
 
 def read_reply(turns: list[JsonValue], where: str) -> tuple[Message, ...]:
-    """What follows the last user message in `turns`, which need not have one."""
+    """Return the messages after the last user message in `turns`, or all of them if there is none."""
     return read_chat([{"role": "user", "content": ""}, *turns], where).reply
 
 
 def read_history(cell: JsonValue, where: str) -> tuple[Message, ...]:
-    """Earlier turns: messages, or pairs of a question and its reply."""
+    """Read earlier turns, given as messages or as pairs of a question and its reply."""
     turns = turns_in(cell, where)
     value = None if turns else embedded(cell, where)
     for pair in value if isinstance(value, list) else filter(None, [value]):
@@ -88,7 +88,7 @@ def read_history(cell: JsonValue, where: str) -> tuple[Message, ...]:
 
 
 def system_text(cell: JsonValue, where: str) -> str:
-    """A system prompt: text, its parts, or a message."""
+    """Read a system prompt, given as text, as content parts or as a message."""
     if not isinstance(cell, dict | list):
         return "" if cell is None else str(cell)
     turn = cell if isinstance(cell, dict) and cell.keys() & {"parts", "content"} else {"content": cell}
@@ -96,7 +96,10 @@ def system_text(cell: JsonValue, where: str) -> str:
 
 
 def reference_of(reply: tuple[Message, ...], declared: bool) -> JsonValue:
-    """The reply as a reference. Where tools are only `declared`, an episode ends at its first calls."""
+    """Convert a logged reply to a reference.
+
+    If the tools are only `declared`, an episode ends at its first calls, so later ones are dropped.
+    """
     spoken = [message for message in reply if message.role == "assistant"]
     batches = [message.calls for message in spoken if message.calls]
     calls: list[JsonValue] = [
@@ -117,7 +120,7 @@ def _messages(turns: list[JsonValue], where: str) -> list[Message]:
 
 
 def _linked(message: Message, earlier: list[Message]) -> Message:
-    """Hosted models refuse a chat whose calls and results are not tied by ids, and ShareGPT has none."""
+    """Add ids that link tool calls to their results. Hosted models require them, and ShareGPT has none."""
     if message.calls:
         calls = (c.but(id=c.id or f"call_{len(earlier)}_{index}") for index, c in enumerate(message.calls))
         return message.but(calls=tuple(calls))

@@ -13,18 +13,27 @@ from coadapt.taskset.row import plain_name
 
 
 class Columns(Record):
-    """The `[columns]` table of a project file. A column that is left out is guessed; `""` means none."""
+    """`[columns]`: which column of the task file holds each field of a task.
+
+    A field that is left out is guessed from the columns' names. `""` means that no column holds it.
+    """
 
     input: str | tuple[str, ...] | None = None
-    """Text or a chat. Several columns are joined, with an empty line between them."""
+    """The column with the request, as text or a chat. Several are joined, with an empty line between them."""
     reference: str | None = None
+    """The column with the right answer. The scorer sees it, and the agent never does."""
     id: str | None = None
+    """The column with the task's id. With none, the id is a hash of what the agent is given."""
     system: str | None = None
+    """The column with the task's system prompt."""
     tools: str | None = None
+    """The column with the tools that the task declares, each with a name and a JSON Schema."""
     setup: str | None = None
+    """The column with the value that the tools file's `new_state` gets, to make the tools' state."""
     group: str | None = None
+    """The column with the task's group. Tasks of one group are kept in the same split."""
     options: str | tuple[str, ...] | None = None
-    """One column that lists a question's options, or a column for each."""
+    """The column that lists a multiple-choice question's options, or one column for each option."""
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -36,18 +45,21 @@ class Columns(Record):
         return [name for _, value in self for name in listed(value)]
 
     def toml(self) -> list[str]:
-        """The lines that give these under `[columns]`."""
+        """Return these settings as lines of `[columns]`."""
         named = self.model_dump(exclude_none=True)
         return [f"{field} = {json.dumps(value, ensure_ascii=False)}" for field, value in named.items()]
 
     def flags(self) -> str:
-        """The same as the flags of `init` and `tasks`."""
+        """Return these settings as `--column` flags for `init` and `tasks`."""
         pairs = [(f, name) for f, value in self if value is not None for name in listed(value) or [""]]
         return " ".join(f"--column {field}={shlex.quote(name)}" for field, name in pairs)
 
 
 class UnclearColumns(BadInput):
-    """A file that can be read once its columns are named. `fixes` maps what a user may mean to the names."""
+    """A file cannot be read until its columns are named.
+
+    `fixes` maps each possible intent to its settings.
+    """
 
     def __init__(self, problem: str, fixes: Mapping[str, Columns]) -> None:
         self.problem, self.fixes = problem, fixes
@@ -57,7 +69,7 @@ class UnclearColumns(BadInput):
         super().__init__(" ".join([problem, *steps]))
 
     def with_flags(self) -> BadInput:
-        """The same error for a command that has no project file to edit."""
+        """Return the same error with advice in flags, for a command that has no project file."""
         steps = (f"{aim}, repeat the command with: {fix.flags()}" for aim, fix in self.fixes.items())
         return BadInput("\n".join([self.problem, *steps]))
 
@@ -67,7 +79,7 @@ def listed(value: str | tuple[str, ...] | None) -> tuple[str, ...]:
 
 
 def quoted(columns: Sequence[str], joiner: str = ", ") -> str:
-    """Names of columns for a message."""
+    """Format column names for a message."""
     return joiner.join(repr(name[:60]) for name in columns[:20]) + (", ..." if len(columns) > 20 else "")
 
 
@@ -79,7 +91,7 @@ def usual_columns(field: str, present: Sequence[str]) -> list[str]:
 
 
 def find_column(field: str, given: str | None, present: Sequence[str], path: Path | str) -> str | None:
-    """The column among `present` that holds `field`: the one `given`, or else the one with a usual name."""
+    """Return the column in `present` that holds `field`: the one `given`, or else one with a usual name."""
     if given == "":
         return None
     if given is not None:

@@ -1,4 +1,4 @@
-"""Rows from JSON: a list, one value a line, or a list inside a wrapping object."""
+"""Reads rows from JSON: a list, one value on each line, or a list inside an object."""
 
 import ast
 import itertools
@@ -17,7 +17,7 @@ from coadapt.taskset.limits import MAX_DEPTH, MAX_ROWS, MAX_VALUES, check_size, 
 from coadapt.taskset.row import Row, plain_name
 
 _MAX_LITERAL = 100_000
-"""The longest cell that is read as Python prints it. Python's parser takes 1 KB for each value."""
+"""The longest cell that is parsed as a Python literal. Python's parser takes 1 KB for each value."""
 
 _GAP = re.compile(r"(?:[\s,\x1e]+|(?:#|//)[^\n]*)*+")
 _UP_TO_A_LAST_COMMA = re.compile(r'((?:[^",]++|"(?:[^"\\]++|\\.)*+"?|,(?!\s*[\]}]))*+),?', re.DOTALL)
@@ -41,7 +41,7 @@ def json_rows(text: str, path: Path) -> list[Row]:
     _check_values(text, path)
     try:
         values = list(itertools.islice(_values(text, path), MAX_ROWS + 1))
-    except BadInput:  # A comma before a closing bracket is the usual slip, and has only one meaning.
+    except BadInput:  # A trailing comma is the most common mistake, and is safe to remove.
         text = _UP_TO_A_LAST_COMMA.sub(r"\1 ", text)
         values = list(itertools.islice(_values(text, path), MAX_ROWS + 1))
     check_size(path, rows=len(values))
@@ -60,7 +60,7 @@ def json_rows(text: str, path: Path) -> list[Row]:
 
 
 def json_value(value: object, where: str, depth: int = 0) -> JsonValue:
-    """`value` in a form that can be stored as JSON. NaN is how pandas writes an empty cell."""
+    """Convert `value` to JSON data. NaN becomes None, because pandas uses it for an empty cell."""
     if depth > MAX_DEPTH:
         raise _too_deep(where)
     match value:
@@ -81,7 +81,7 @@ def json_value(value: object, where: str, depth: int = 0) -> JsonValue:
 
 
 def embedded(cell: JsonValue, where: str) -> JsonValue:
-    """The list or object that a text cell spells, in JSON or as Python prints it. Any other cell as it is."""
+    """Parse a text cell that holds a list or an object, as JSON or a Python literal. Others are unchanged."""
     if not (isinstance(cell, str) and cell.lstrip().startswith(("[", "{"))):
         return cell
     _check_values(cell, where)
@@ -94,13 +94,13 @@ def embedded(cell: JsonValue, where: str) -> JsonValue:
 
 
 def _check_values(text: str, where: Path | str) -> None:
-    """Count the values in JSON text without making any: each follows a comma or an opening bracket."""
+    """Limit the values in JSON text without parsing it. Each one follows a comma or an opening bracket."""
     if len(text) > MAX_VALUES and sum(map(text.count, ",[{")) > MAX_VALUES and _TOO_MANY_VALUES.match(text):
         raise too_many("values", MAX_VALUES, where)
 
 
 def _values(text: str, path: Path) -> Iterator[tuple[str, JsonValue]]:
-    """Each top-level value and its line. One may span many lines."""
+    """Yield the location and the value of each top-level value. One may span many lines."""
     decoder = json.JSONDecoder(strict=False, object_pairs_hook=_object)
     line, counted, start = 1, 0, _skip(text, 0)
     while start < len(text):
@@ -109,7 +109,7 @@ def _values(text: str, path: Path) -> Iterator[tuple[str, JsonValue]]:
         try:
             value, end = decoder.raw_decode(text, start)
         except json.JSONDecodeError as error:
-            # A row of JSON Lines that lacks its end is only found out on a later line.
+            # If a row of JSON Lines is cut short, the parser fails only on a later line.
             spot = f"line {error.lineno}, column {error.colno}"
             place = f"{where}: the value that starts here breaks at" if error.lineno > line else f"{path},"
             raise BadInput(f"{place} {spot}: not valid JSON ({error.msg}). Mend or remove it.") from None
@@ -131,7 +131,7 @@ def _object(pairs: list[tuple[str, JsonValue]]) -> JsonObject:
 
 
 def _unwrap(document: JsonValue) -> list[JsonValue] | None:
-    """The rows that a lone JSON value holds, or None if it is itself one row."""
+    """Return the rows inside a single JSON value, or None if the value is itself one row."""
     if not isinstance(document, dict):
         return document if isinstance(document, list) else None
     if (by_column := _from_columns(document)) is not None:
@@ -153,7 +153,7 @@ def _unwrap(document: JsonValue) -> list[JsonValue] | None:
 
 
 def _from_columns(document: dict[str, Any]) -> list[JsonValue] | None:
-    """The rows of a table stored by column: as lists of one length, or by row number as pandas does."""
+    """Return the rows of a table stored by column, as equal lists or keyed by row number as in pandas."""
     columns = list(document.values())
     if _all_objects(columns) and all(column.keys() == columns[0].keys() for column in columns):
         if not (columns[0] and all(key.isdigit() for key in columns[0])):

@@ -1,4 +1,4 @@
-"""Rows from a grid of text cells, which may have a title above its header and gaps between its rows."""
+"""Reads rows from a grid of text cells, which may have a title above its header and gaps between rows."""
 
 import csv
 import itertools
@@ -25,18 +25,18 @@ _HEAD = 30
 
 class HeaderRow(NamedTuple):
     known: int
-    """How many of its names were expected."""
+    """How many of its cells are expected column names."""
     position: int
 
 
 def header_of(grid: Grid, names: set[str]) -> HeaderRow:
-    """The first row with several expected names, or else the first that is as wide as the data."""
+    """Find the header: the first row with several expected names, or else the first as wide as the data."""
     head = [[cell for cell in cells if cell.strip()] for _, cells in grid[:_HEAD]]
     widths = Counter(len(cells) for cells in head)
     usual = max(widths, key=lambda width: (widths[width], width))
     known = [len({plain_name(cell) for cell in cells} & names) for cells in head]
     first_wide = next(index for index, cells in enumerate(head) if len(cells) >= usual)
-    # A lone expected name below that row is more likely an answer, such as the label "question".
+    # A single expected name below that row is more likely data, such as the label "question".
     several = [index for index, count in enumerate(known) if count > 1]
     alone = [index for index in range(first_wide, -1, -1) if known[index]]
     position = (several or alone or [first_wide])[0]
@@ -44,7 +44,7 @@ def header_of(grid: Grid, names: set[str]) -> HeaderRow:
 
 
 def grid_rows(grid: Grid, place: str, names: set[str]) -> list[Row]:
-    """`place` is what comes before a row's number in a message."""
+    """Convert a grid to rows. `place` is the text that comes before a row's number in messages."""
     if not grid:
         return []
     source = place.rpartition(",")[0]
@@ -77,7 +77,7 @@ def _is_total(cells: list[str]) -> bool:
 
 
 def delimited_grid(text: str, path: Path, names: set[str]) -> Grid:
-    """The cells of a CSV file, under whichever separator makes a table of it."""
+    """Split a CSV file into cells, using the separator that fits it best."""
     csv.field_size_limit(MAX_BYTES)
     if hint := re.match(r'"?sep=(.)"?[,;\t]*\n', text, re.IGNORECASE):
         separator, text = hint[1], text[hint.end() - 1 :]
@@ -93,7 +93,7 @@ def delimited_grid(text: str, path: Path, names: set[str]) -> Grid:
                 f"{path}, line {error.line}: a quoted cell does not end properly. "
                 'Close its quotes, and write a quote inside it twice ("").'
             ) from None
-        # Programs that write TSV seldom quote, so a cell may well begin with a quotation.
+        # Programs that write TSV seldom quote cells, so a leading quotation mark may be part of the text.
         check_size(path, values=text.count("\t") + text.count("\n"))
         lines = enumerate(text.split("\n"), 1)
         return [(number, line.split("\t")) for number, line in lines if line.strip()]
@@ -101,7 +101,7 @@ def delimited_grid(text: str, path: Path, names: set[str]) -> Grid:
 
 
 def _has_more_cells(text: str, separator: str, limit: int) -> bool:
-    """Whether `text` has over `limit` cells, found without making any."""
+    """Whether `text` has more than `limit` cells. They are counted without being allocated."""
     if text.count(separator) + text.count("\n") <= limit:
         return False
     ends = re.escape(separator) + "\n"
@@ -128,12 +128,13 @@ def _split(text: str, separator: str, strict: bool) -> Iterator[tuple[int, list[
 
 
 def _fit(text: str, separator: str, names: set[str]) -> tuple[int, float]:
-    """How many expected names the header has, then the share of rows that are as wide as it."""
+    """Rate a separator: by the expected names in the header, then by the share of rows of its width."""
     grid = list(itertools.islice(_split(text[:200_000], separator, strict=False), 100))
     if not grid:
         return 0, 0.0
     known, position = header_of(grid, names)
     widths = [len(cells) for _, cells in grid[position:]]
     agree = widths.count(widths[0]) / len(widths)
-    # A single column has no separator at all, and its cells may hold commas: prefer one that splits nothing.
+    # A file with one column has no separator, and its cells may hold commas. So a separator that splits
+    # nothing still gets half the score.
     return known, agree if widths[0] > 1 else agree / 2

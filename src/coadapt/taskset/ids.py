@@ -8,15 +8,15 @@ from coadapt.core.task import Task
 
 
 def with_unique_ids(tasks: Sequence[Task]) -> list[Task]:
-    """A missing id is made from what the agent is given. Tasks that share one get a suffix each."""
+    """Give each task a unique id. A missing one is a hash of what the agent sees; duplicates get a suffix."""
     named = [t if t.id else t.but(id=digest([t.input, t.context, t.tools, t.setup])[:12]) for t in tasks]
     uses = Counter(task.id for task in named)
     copies: Counter[str] = Counter()
     unique = []
     for task in named:
         if uses[task.id] > 1:
-            stem = f"{task.id}-{digest(task)[:8]}"
-            copies[stem] += 1
-            task = task.but(id=stem if copies[stem] == 1 else f"{stem}-{copies[stem]}")
+            base = f"{task.id}-{digest(task)[:8]}"
+            copies[base] += 1
+            task = task.but(id=base if copies[base] == 1 else f"{base}-{copies[base]}")
         unique.append(task)
     return unique

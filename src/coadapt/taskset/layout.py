@@ -1,4 +1,4 @@
-"""Which column of a task file is which."""
+"""Works out which column of a task file holds which field."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,13 +18,13 @@ _SINGLE = ("id", "system", "tools", "setup", "group")
 
 @dataclass(frozen=True)
 class ColumnRoles:
-    """The part that each column plays. Names are spelled as in the file."""
+    """The role of each column. Names are spelled as in the file."""
 
     columns: Columns
     facts: tuple[str, ...]
-    """What the input is asked about, such as a passage."""
+    """The columns with material that the input asks about, such as a passage."""
     history: str | None
-    """The chat that came before the input."""
+    """The column with the chat that came before the input."""
     unused: tuple[str, ...]
 
     def shown(self, *more: str) -> tuple[str, ...]:
@@ -34,7 +34,7 @@ class ColumnRoles:
 
 
 def find_layout(given: Columns, rows: list[Row], path: Path | str) -> ColumnRoles:
-    """`given` with the guesses filled in. A user who names the input has chosen its facts too."""
+    """Guess the columns that `given` leaves out. If the user named the input, no material is added to it."""
     present = column_names(rows)
     named = {plain_name(name) for name in given.names}
     free = [name for name in present if plain_name(name) not in named]
@@ -89,7 +89,7 @@ def _guess_inputs(free: list[str], rows: list[Row], path: Path | str) -> list[st
         fixes = {f"To use {name!r}": Columns(input=(*facts, name) if facts else name) for name in found}
         fixes["To join them"] = Columns(input=(*facts, *found))
         raise UnclearColumns(f"{path}: the input could be in {quoted(found, ' or ')}.", fixes)
-    # A pair of preferences may hold its question in each of its two chats.
+    # A preference pair may have its question inside each of its two chats.
     whole_chats = [name for name in free if key(name) == "chosen" and turns_in(rows[0].cells.get(name))]
     if found := found or whole_chats or (inside if len(inside) == 1 else []):
         return found
@@ -140,7 +140,7 @@ def _guess_facts(free: list[str], inputs: tuple[str, ...], rows: list[Row], has_
     def is_fact(name: str) -> bool:
         if key(name) not in usual:
             return False
-        # Without a reference, `text` may be the answer. With the question in it, it is the whole example.
+        # With no reference, `text` may be the answer. If it contains the question, it is the whole example.
         is_vague = key(name) != "body" and any(key(name) in rank for rank in USUAL["input"])
         return not is_vague or (has_reference and not restates(name, inputs[0], rows))
 
@@ -148,6 +148,6 @@ def _guess_facts(free: list[str], inputs: tuple[str, ...], rows: list[Row], has_
 
 
 def restates(column: str, other: str, rows: list[Row]) -> bool:
-    """Whether the text of `column` holds that of `other`, in every row that has the other."""
+    """Whether the text in `column` contains that in `other`, in every row that has `other`."""
     pairs = ((row.cells.get(column) or "", row.cells.get(other)) for row in rows)
     return all(str(part).strip() in str(whole) for whole, part in pairs if part is not None)

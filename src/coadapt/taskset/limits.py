@@ -1,22 +1,22 @@
-"""How much a task file may hold. A few bytes can spell millions of values, so its size alone is no limit."""
+"""Limits on a task file's contents. A few bytes can expand to millions of values, so size is not enough."""
 
 from pathlib import Path
 
 from coadapt.core.errors import BadInput
 
 MAX_BYTES = 512 * 2**20
-"""Of a file, and of the text that it unfolds to."""
+"""The limit on a file's size, and on the size of its text once it is unpacked."""
 MAX_ROWS = 500_000
 MAX_COLUMNS = 2_000
 MAX_VALUES = 5_000_000
-"""Cells, and the items of the lists and objects in them."""
+"""The limit on the number of cells, counting the items of any lists and objects in them."""
 MAX_DEPTH = 64
 
 
 def check_size(
     where: Path | str, *, rows: int = 0, columns: int = 0, values: int = 0, unfolded_bytes: int = 0
 ) -> None:
-    """Refuse what is past a limit. Call it before the memory is taken."""
+    """Raise `BadInput` if a count is over its limit. Call this before allocating the memory."""
     if unfolded_bytes > MAX_BYTES:
         raise BadInput(f"{where} unfolds to over {MAX_BYTES // 2**20} MB, the limit. Use a sample of it.")
     counts = {"rows": (rows, MAX_ROWS), "columns": (columns, MAX_COLUMNS), "values": (values, MAX_VALUES)}

@@ -31,7 +31,7 @@ def speaker_of(turn: JsonObject) -> str:
 
 
 def messages_of(turn: JsonValue, where: str) -> list[Message]:
-    """The results of tools that the turn carries, and then the turn itself."""
+    """Convert a turn to messages: any tool results that it carries, and then the turn itself."""
     speaker = speaker_of(turn) if isinstance(turn, dict) else None
     if not isinstance(turn, dict) or speaker not in ROLES:
         raise BadInput(f"{where}: a message has the role {speaker!r}. Use system, user, assistant or tool.")
@@ -55,7 +55,7 @@ def messages_of(turn: JsonValue, where: str) -> list[Message]:
 
 
 def _bare(turn: JsonObject) -> JsonObject:
-    """A message without the record that LangChain saves around it."""
+    """Remove the wrapper that LangChain saves around a message."""
     match turn:
         case {"lc": _, "id": [*_, str(kind)], "kwargs": dict(fields)}:
             return {"type": kind.removesuffix("Message"), **fields}
@@ -65,8 +65,8 @@ def _bare(turn: JsonObject) -> JsonObject:
 
 
 def _part(part: JsonValue, role: str, where: str) -> str | ToolCall | Message | None:
-    """Text, a call or a tool's result. None for the model's reasoning."""
-    if isinstance(part, dict) and role != "tool":  # Parquet gives each part the keys of all.
+    """Read a content part as text, a tool call or a tool's result. The model's reasoning gives None."""
+    if isinstance(part, dict) and role != "tool":  # Parquet gives each part the keys of all parts.
         part = {name: value for name, value in part.items() if value is not None}
     match part:
         case {"type": "thinking" | "redacted_thinking" | "reasoning"} | {"thought": True} if role != "tool":
@@ -108,7 +108,7 @@ def _result(content: JsonValue, call_id: JsonValue) -> Message:
 
 
 def _output(content: JsonValue) -> str:
-    """What a tool returned, which a model is shown as JSON unless it is text."""
+    """Return a tool's result as text. Anything other than text becomes JSON."""
     match content:
         case None | str():
             return content or ""

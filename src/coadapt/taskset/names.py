@@ -1,4 +1,4 @@
-"""What the name of a column says of it."""
+"""The usual names of columns, and what each suggests about a column's role."""
 
 import re
 
@@ -20,7 +20,7 @@ QUESTIONS = _names(
     "question questions question_text stem prompt prompts user_prompt instruction instructions problem turns "
     "messages conversation conversations contents"
 )
-"""Inputs that ask for a reply. Beside one, a `category` is more likely its topic than its answer."""
+"""Names of inputs that ask for a reply. Beside one, `category` is more likely a topic than the answer."""
 CLASSES = _names("category intent class sentiment")
 REPLIES = _names("output outputs completion response")
 DOCUMENTS = _names(
@@ -74,7 +74,7 @@ _RANKS = {
     "group": ("group group_id",),
 }
 USUAL = {field: tuple(map(_names, ranks)) for field, ranks in _RANKS.items()}
-"""For each field, ranks of usual names. A later rank counts only if no column has an earlier name."""
+"""Each field's usual names, in tiers. A later tier is used only if no column matches an earlier one."""
 USUAL_NAMES = frozenset().union(*(rank for ranks in USUAL.values() for rank in ranks))
 
 _METADATA = RATINGS | _names(
@@ -102,7 +102,7 @@ _ENVELOPE = re.compile(rf"(?:(?:{'|'.join(ENVELOPES)})\.)+(?=\S)", re.IGNORECASE
 
 
 def key(column: str) -> str:
-    """The name by which a column is known: `inputs.User Query` is `userquery`."""
+    """Normalise a column's name for matching: `inputs.User Query` becomes `userquery`."""
     return plain_name(column.removeprefix(envelope_of(column)))
 
 
@@ -113,7 +113,7 @@ def envelope_of(column: str) -> str:
 
 
 def is_metadata(column: str) -> bool:
-    """Whether a column describes a task and is no part of it."""
+    """Whether a column is information about a task, and not a part of it."""
     words = _words(column)
     if not words or key(column) in _METADATA or column.startswith(PROMPTFOO_NOTES):
         return True
@@ -121,7 +121,7 @@ def is_metadata(column: str) -> bool:
 
 
 def is_about_the_answer(column: str) -> bool:
-    """Whether a column gives the answer away or serves to check it, as a worked solution does."""
+    """Whether a column reveals the answer or serves to check it, as a worked solution does."""
     words = _words(column)
     if any(key(column) in names for names in (*USUAL["reference"], _EVIDENCE)):
         return True

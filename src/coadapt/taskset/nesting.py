@@ -1,4 +1,4 @@
-"""Rows and columns that sit inside a cell, brought to the top."""
+"""Flattens rows and columns that are nested inside a cell."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,7 +16,10 @@ from coadapt.taskset.row import Row, plain_name
 
 
 def flattened(rows: list[Row], given: Columns, path: Path | str) -> list[Row]:
-    """Among the columns `given`, `a.b` names the key `b` of the object in `a`, and `a` leaves it whole."""
+    """Flatten nested rows.
+
+    In `given`, `a.b` names the key `b` of the object in `a`, and `a` keeps it whole.
+    """
     named, whole = given.names, {plain_name(name) for name in given.names}
     while True:
         present = column_names(rows)
@@ -33,7 +36,7 @@ def flattened(rows: list[Row], given: Columns, path: Path | str) -> list[Row]:
 
 
 def _objects(column: str, rows: list[Row]) -> list[JsonObject]:
-    """The cells of a column that are not empty, if all are objects or the JSON text of one."""
+    """Return a column's non-empty cells if all are objects or their JSON text, and otherwise nothing."""
     found = []
     for row in rows:
         if isinstance(cell := embedded(row.cells.get(column), row.where), dict):
@@ -44,7 +47,7 @@ def _objects(column: str, rows: list[Row]) -> list[JsonObject]:
 
 
 def _is_envelope(column: str, present: list[str], rows: list[Row]) -> bool:
-    """Whether the input is inside this column, and not beside it."""
+    """Whether the input is nested inside this column, instead of being in another column."""
     if column.removeprefix(envelope_of(column)).lower() not in ENVELOPES:
         return False
     if any(key(name) in USUAL["input"][0] for name in present if name != column):
@@ -52,7 +55,7 @@ def _is_envelope(column: str, present: list[str], rows: list[Row]) -> bool:
     if not (objects := _objects(column, rows)) or is_chat([objects[0]]):
         return False
     keys = {plain_name(name) for name in objects[0]}
-    if isinstance(rows[0].cells.get(column), str):  # JSON text may well be what the agent is to work on.
+    if isinstance(rows[0].cells.get(column), str):  # JSON text may itself be the agent's input.
         return bool(keys & (USUAL["input"][0] | USUAL["input"][3]))
     return key(column) in {"inputs", "vars"} or bool(usual_columns("input", list(keys)))
 
@@ -65,7 +68,7 @@ def _opened(row: Row, column: str) -> Row:
 
 
 def _column_of_rows(present: list[str], rows: list[Row], given: Columns) -> str | None:
-    """The list of questions in rows that have none themselves, as in SQuAD's articles and paragraphs."""
+    """Find the column with a nested list of questions, as in SQuAD, if the rows have no input themselves."""
     missing = set(map(plain_name, given.inputs)) - set(map(plain_name, present))
     if usual_columns("input", present) or (given.inputs and not missing):
         return None

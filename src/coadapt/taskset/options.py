@@ -29,14 +29,14 @@ class Option(NamedTuple):
 
 
 def option_columns(present: Sequence[str]) -> list[str]:
-    """A column that lists the options, a column for each, or the wrong answers beside a right one."""
+    """Find the options: one column that lists them, a column for each, or columns of wrong answers."""
     if lists := [name for name in present if key(name) in OPTION_LISTS]:
         return lists[:1]
     series: dict[str, dict[str, str]] = defaultdict(dict)
     for name in present:
         if found := _ONE_OPTION.fullmatch(key(name)):
             series[found[1]][found[2]] = name
-    if list(series.get("", {}).values()) == ["a", "b"]:  # Two operands, more likely.
+    if list(series.get("", {}).values()) == ["a", "b"]:  # These are more likely two operands.
         del series[""]
     for columns in series.values():
         if any(columns.keys() >= set(start) for start in ("ab", "01", "12")):
@@ -93,7 +93,7 @@ def _item(item: JsonValue) -> tuple[str, JsonValue]:
 
 
 def _split(text: str) -> list[str]:
-    """The options in one piece of text: before each letter if they have letters, or else at a separator."""
+    """Split a text into options: before each letter if they are lettered, or else at a separator."""
     if re.match(r"\(?[Aa] ?[.):]", text):
         parts: list[str] = []
         for letter in ascii_uppercase[1:]:
@@ -107,7 +107,7 @@ def _split(text: str) -> list[str]:
 
 
 def _without_own_letters(options: list[Option]) -> list[Option]:
-    """Each has a label: its own, or else its letter. Letters that lead the texts, as in `A) 5`, come off."""
+    """Strip leading letters, as in `A) 5`, from the texts. An option with no label gets its letter."""
     letters = [ascii_uppercase[place : place + 1] for place in range(len(options))]
     leads = [re.match(LABEL, option.text) for option in options]
     if [lead and lead[1].upper() for lead in leads] == letters:

@@ -22,11 +22,11 @@ class ChoiceQuestion(NamedTuple):
 
 
 Reading = Callable[[str, list[Option]], int | None]
-"""One way in which a reference may name an option. It gives the option's place, if there is one."""
+"""One way in which a reference may name an option. It returns the option's index, or None."""
 
 
 def with_options(tasks: list[Task], rows: list[Row], columns: Sequence[str], path: Path | str) -> list[Task]:
-    """`rows` are the tasks' own. References are read in one way for the whole file."""
+    """Add the options in each task's row to its input. All references are interpreted in the same way."""
     questions = [
         ChoiceQuestion(t, read_options(r, columns), r.where) for t, r in zip(tasks, rows, strict=True)
     ]
@@ -97,7 +97,7 @@ _READINGS: dict[Reading, str] = {
 
 
 def _is_shown(question: ChoiceQuestion, reading: Reading) -> bool:
-    """Whether the input spells out the options already, under the names that the reference uses."""
+    """Whether the input already lists the options, under the labels that the reference uses."""
     text = question.task.input
     if reading is _by_text:
         return all(option.text in text for option in question.options)
@@ -122,7 +122,7 @@ def _asked(question: ChoiceQuestion, reading: Reading) -> Task:
 
 
 def _shuffled(question: ChoiceQuestion) -> Task:
-    """The right answer among the wrong ones, in an order that depends on the question alone."""
+    """Mix the right answer with the wrong ones, in an order that depends only on the question."""
     task, wrong, _ = question
     if not wrong or task.reference is None:
         return task

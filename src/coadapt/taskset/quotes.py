@@ -1,4 +1,4 @@
-"""Find the test tasks that a text or a file gives away."""
+"""Finds the test tasks that a text or a file quotes."""
 
 import bz2
 import codecs
@@ -23,7 +23,7 @@ from coadapt.taskset.splits import Splits
 
 TABLES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet", ".arrow", ".xlsx", ".xls", ".ods")
 MAX_BYTES = 2**28
-"""Of one file, unpacked, that are searched."""
+"""The most bytes of one file that are searched, after unpacking."""
 
 _CHUNK_BYTES, _OVERLAP_BYTES = 2**23, 2**17
 _NEARBY_TOKENS = 12
@@ -35,16 +35,17 @@ _TOKEN = re.compile(r"\w+|[^\w\s\"'\\\u2018\u2019\u201c\u201d]")
 
 
 class Quotes:
-    """Case, spacing, quotation marks and JSON's escapes make no difference."""
+    """Searches for test tasks, ignoring case, spacing, quotation marks and JSON escapes."""
 
     def __init__(self, splits: Splits, columns: Columns | None = None) -> None:
         self._splits, self._columns = splits, columns
         self._inputs = {task.id: _tokens(task.input) for task in splits.test}
 
     def in_text(self, text: str, with_short: bool = False) -> set[str]:
-        """The ids of the test tasks whose input is in `text`.
+        """Return the ids of the test tasks whose input is in `text`.
 
-        A word or two may turn up by chance. `with_short`, they count where the answer follows them.
+        An input of a word or two may appear by chance, so it counts only if `with_short` is set and its
+        answer follows it.
         """
         tokens, found = _tokens(text), set()
         present = set(tokens.split())
@@ -60,7 +61,7 @@ class Quotes:
         return found
 
     def in_file(self, path: Path) -> set[str]:
-        """Searched as text, and read as a task file, whose input may be put together from several columns."""
+        """Search a file as text, and also read it as tasks, since an input may span several columns."""
         found: set[str] = set()
         if path.suffix.lower() in _OPAQUE:
             return found
@@ -77,14 +78,15 @@ class Quotes:
         return {_tokens(task.input) for task in (*self._splits.train, *self._splits.validation)}
 
     def _stands_alone(self, its: str, tokens: str) -> bool:
-        """Not only as the whole or a part of a task that is no test task."""
+        """Whether the input appears other than as all or part of a training or validation task."""
         within = sum(tokens.count(other) * other.count(its) for other in self._others if its in other)
         return tokens.count(its) > within
 
     def _as_tasks(self, path: Path) -> list[Task]:
         reader = logging.getLogger("coadapt.taskset")
         level = reader.level
-        reader.setLevel(logging.ERROR)  # The user has not asked for this file, so its notices would puzzle.
+        # The user did not ask to read this file, so warnings about it would be confusing.
+        reader.setLevel(logging.ERROR)
         try:
             return read_tasks(path, None, self._columns)
         except BadInput:
@@ -94,7 +96,7 @@ class Quotes:
 
 
 def _tokens(text: str) -> str:
-    """Words and signs, each between spaces of its own."""
+    """Split `text` into words and symbols, each with a space on both sides."""
     text = _ESCAPED_CHARACTERS.sub(_unescaped, text)
     return f" {'  '.join(_TOKEN.findall(_ESCAPED_SPACE.sub(' ', text).casefold()))} "
 

@@ -1,4 +1,4 @@
-"""Hold a user's scorer to the project's `score_range`."""
+"""Checks that a user's scorer stays within the project's `score_range`."""
 
 from contextlib import suppress
 
@@ -13,10 +13,11 @@ _ROUNDING = 1e-9
 
 
 class InRange:
-    """A scorer whose scores carry their range. One outside it stops the run.
+    """Wraps a scorer to attach the range to each score. A score outside the range stops the run.
 
-    A scorer from 1 to 5 gives an agent that is always wrong a 1, which looks like full marks. So while every
-    score has been the top one, it is also asked, a few times, what the reference itself would get.
+    If a scorer runs from 1 to 5 and no range is set, an agent that is always wrong gets 1, which looks like
+    full marks. So as long as every score has been the highest, the reference itself is also scored, a few
+    times.
     """
 
     def __init__(self, scorer: Scorer, score_range: ScoreRange) -> None:

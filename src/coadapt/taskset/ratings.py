@@ -1,4 +1,4 @@
-"""A logged reply that its reader rated bad is no reference."""
+"""Keeps a logged reply that was rated as bad from being used as a reference."""
 
 import logging
 from pathlib import Path
@@ -25,7 +25,7 @@ def without_bad_replies(tasks: list[Task], path: Path | str, column: str | None)
     source = plain_name(column or "")
     if source not in _LOGGED:
         return tasks
-    # Beside a `label` column, a rating is a fact about the input, as in a file of product reviews.
+    # Beside a `label` column, a rating describes the input, as in a file of product reviews.
     names = {"label"} if source == "label" else set(RATINGS)
     labels = (cell for task in tasks for name, cell in task.extra.items() if plain_name(name) == "label")
     if all(str(label).lower() in {"true", "false"} for label in labels):

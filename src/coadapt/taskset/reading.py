@@ -1,4 +1,4 @@
-"""From a file's rows to tasks."""
+"""Converts a file's rows to tasks."""
 
 import json
 import logging
@@ -31,24 +31,24 @@ logger = logging.getLogger(__name__)
 def read_tasks(
     path: Path, references: Path | None = None, columns: Columns | None = None, *, own_scorer: bool = False
 ) -> list[Task]:
-    """The tasks in a file, in its order, each with an id of its own.
+    """Read the tasks in a file, in order, and give each a unique id.
 
-    `references` is a second file that is joined on id. Where it is needed and not given, it is looked for
-    at `NAME.answers.EXT` and `possible_answer/NAME.EXT`. A column that may matter and is not understood is
-    refused, unless the user has an `own_scorer`, which may be what reads it.
+    `references` is a second file that is joined on id. If it is needed and not given, it is looked for at
+    `NAME.answers.EXT` and `possible_answer/NAME.EXT`. A column that may matter and is not understood is an
+    error, unless the user has an `own_scorer`, which may read it.
     """
     try:
         given = columns or Columns()
         return with_unique_ids(tasks_of_rows(_rows(path, given), path, references, given, own_scorer))
     except MemoryError:
-        pass  # The error is raised once the rows, which this one's traceback holds, are freed.
+        pass  # Raise outside this block, so that the rows which the traceback holds are freed first.
     raise out_of_memory(path)
 
 
 def tasks_of_rows(
     rows: list[Row], path: Path | str, references: Path | None, given: Columns, own_scorer: bool
 ) -> list[Task]:
-    """`path` is the file that the rows come from, or else a name for them in messages."""
+    """Convert rows to tasks. `path` is the file that they come from, or else a name to use in messages."""
     rows = flattened(_spelled_alike(rows), given, path)
     beside = answers_beside(path) if isinstance(path, Path) and not references else None
     is_absent = given.reference and plain_name(given.reference) not in map(plain_name, column_names(rows))
@@ -110,7 +110,7 @@ def _note_hidden_facts(layout: ColumnRoles, path: Path | str) -> None:
 
 
 def _spelled_alike(rows: list[Row]) -> list[Row]:
-    """Rows in which `Input` on one line and `input` on another are the same column."""
+    """Unify the spelling of column names, so that `Input` in one row and `input` in another are the same."""
     first: dict[str, str] = {}
     spelling = {name: first.setdefault(plain_name(name) or name, name) for name in column_names(rows)}
     if len(first) == len(spelling):

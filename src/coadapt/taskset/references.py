@@ -12,11 +12,11 @@ from coadapt.core.task import Task
 from coadapt.taskset.documents import embedded
 
 ANY_CALL: JsonObject = {"calls": "any"}
-"""The reference of a task on which any call is right, and only making none is wrong."""
+"""The reference of a task on which any tool call is right, and making no call is wrong."""
 
 
 class Solution(Record):
-    """What a perfect agent would do. It may be to make no call."""
+    """The calls and the answer that a perfect agent would give. There may be no calls."""
 
     calls: tuple[ToolCall, ...] = ()
     answer: str = ""
@@ -35,7 +35,7 @@ class ExpectedCall:
 
 
 def solution(task: Task) -> Solution | None:
-    """The calls and answer that the reference spells out, or None if it spells out neither."""
+    """Return the calls and the answer that the reference gives, or None if it gives neither."""
     expected, texts = expected_calls(task.reference), answers(task.reference)
     if expected is None and not texts:
         return None
@@ -57,7 +57,7 @@ def answers(reference: JsonValue) -> list[str]:
 
 
 def expected_calls(reference: JsonValue) -> list[ExpectedCall] | None:
-    """The calls that a reference lists, in BFCL's form or plainly. None if it is no such list."""
+    """Return the calls that a reference lists, in BFCL's or the plain form, or None if it is no such list."""
     reference = embedded(reference, "A reference")
     if isinstance(reference, dict):
         reference = reference.get("calls", [reference] if "arguments" in reference else None)
@@ -113,7 +113,7 @@ def _example(call: ExpectedCall, parameters: dict[str, Any] | None) -> ToolCall:
 
 
 def _first_allowed(allowed: dict[str, list[Any]], schema: dict[str, Any]) -> JsonObject:
-    """The shortest right arguments, in the order in which the tool declares them."""
+    """Build the shortest right arguments, in the order in which the tool declares them."""
     declared, chosen = schema.get("properties", {}), {}
     for name in dict.fromkeys([*declared, *allowed]):
         options = allowed.get(name)

@@ -10,7 +10,10 @@ from coadapt.core.record import JsonObject
 
 @dataclass(frozen=True)
 class Row:
-    """`where` names the file and line, for messages. In a CSV file or a workbook every cell is text."""
+    """One row of a table.
+
+    `where` names its file and line. From a CSV file or a workbook, every cell is text.
+    """
 
     where: str
     cells: JsonObject

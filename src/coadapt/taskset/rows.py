@@ -1,4 +1,4 @@
-"""Rows from any file that holds a table. The content decides the format, whatever the extension says."""
+"""Reads rows from any file that holds a table. The format is detected from the content, not the name."""
 
 import re
 from collections.abc import Collection
@@ -51,7 +51,7 @@ def _rows(data: bytes, path: Path, names: set[str]) -> list[Row]:
 
 
 def _unfenced(text: str) -> str:
-    """Without the Markdown fence around a table that was copied from a chat. Line numbers are kept."""
+    """Remove the Markdown fence around a table that was copied from a chat, keeping the line numbers."""
     if text.startswith("```") and (rest := text.partition("\n")[2]).rstrip().endswith("\n```"):
         return "\n" + rest.rstrip().removesuffix("```")
     return text

@@ -1,4 +1,4 @@
-"""Tools as task files declare them, with their parameters as real JSON Schema."""
+"""Reads the tools that a task file declares, and converts their parameters to valid JSON Schema."""
 
 from pydantic import JsonValue
 
@@ -73,11 +73,12 @@ def _schema(source: JsonObject) -> JsonObject:
             case "required", list():
                 schema[key] = value
             case "optional" | "required" | "properties" | "items", _:
-                continue  # Not JSON Schema: validators and hosted models may refuse the whole tool for it.
+                # This is not valid JSON Schema, so validators and hosted models may refuse the whole tool.
+                continue
             case _ if value is not None or key in {"default", "const"}:
                 schema[key] = value
     match schema:
         case {"type": "array", "enum": list(options), "items": dict(items)} if list not in map(type, options):
-            # BFCL puts the options for a list's items on the list, where no value could meet them.
+            # BFCL puts the `enum` for a list's items on the list itself, where no value could satisfy it.
             schema["items"] = {"enum": schema.pop("enum"), **items}
     return schema

@@ -21,7 +21,7 @@ _MEMORY_BYTES = 1536 * 2**20
 
 
 def main(max_values: int, max_bytes: int) -> int:
-    """Print `[sheet, row number, cells]`, one a line, for each row that is not empty."""
+    """Print `[sheet, row number, cells]` on one line for each row that is not empty."""
     with contextlib.suppress(ValueError, OSError):  # A lower limit is in force already.
         resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY_BYTES, _MEMORY_BYTES))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))

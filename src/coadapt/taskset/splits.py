@@ -11,10 +11,10 @@ from coadapt.taskset.ids import with_unique_ids
 from coadapt.taskset.scorers.text import folded
 
 MIN_TEST = 6
-"""Five tasks all improve by luck once in 32 times, more than the 2.5% that a verdict allows."""
+"""The smallest test. Five tasks all improve by luck 1 time in 32, and a verdict allows only 2.5%."""
 MIN_TRAIN, MIN_VALIDATION = 4, 2
 MIN_TASKS = 20
-"""The fewest tasks of which 30% are `MIN_TEST`."""
+"""The smallest number of tasks whose 30% share reaches `MIN_TEST`."""
 MAX_TEST, MAX_VALIDATION = 500, 300
 
 
@@ -23,7 +23,7 @@ class TooFewTasks(BadInput):
 
 
 class Splits(Record):
-    """Each split is in an order that the seed decides. `notes` are sentences for the user."""
+    """The three splits, each in an order that the seed decides. `notes` are messages for the user."""
 
     train: tuple[Task, ...]
     validation: tuple[Task, ...]
@@ -38,7 +38,10 @@ class Splits(Record):
     def from_parts(
         cls, train: Sequence[Task], validation: Sequence[Task] | None, test: Sequence[Task], seed: int
     ) -> "Splits":
-        """The user's own splits. A task that is in several stays in the test, or else in validation."""
+        """Build from the user's own splits.
+
+        A task that is in several is kept in the test, or else in validation.
+        """
         (held, checked, rest), removed = _distinct([test, validation or (), train])
         notes = _about_duplicates(removed, held)
         seen = {task.group for task in (*checked, *rest) if task.group}
@@ -67,7 +70,7 @@ def split_tasks(tasks: Sequence[Task], seed: int) -> Splits:
 
 
 def _take(tasks: list[Task], count: int, seed: int) -> tuple[list[Task], list[Task]]:
-    """Whole groups that come to `count` tasks, or as little over as can be, and the rest."""
+    """Take whole groups that add up to `count` tasks, or as few more as possible. Also return the rest."""
     groups = defaultdict(list)
     for task in tasks:
         groups[digest([seed, task.group or _question(task)])].append(task)
@@ -115,7 +118,7 @@ class _Copy(NamedTuple):
 
 
 def _distinct(parts: Sequence[Sequence[Task]]) -> tuple[list[list[Task]], list[tuple[_Copy, _Copy]]]:
-    """`parts` with one copy of each task, which stays in the earliest part, and each (kept, removed) pair."""
+    """Remove duplicates, keeping the copy in the earliest part. Also return each (kept, removed) pair."""
     copies = [_Copy(index, task) for index, part in enumerate(parts) for task in part]
     removed: list[tuple[_Copy, _Copy]] = []
     for key in (_question, _loosely):
@@ -124,7 +127,7 @@ def _distinct(parts: Sequence[Sequence[Task]]) -> tuple[list[list[Task]], list[t
 
 
 def _about_duplicates(removed: Sequence[tuple[_Copy, _Copy]], test: Sequence[Task]) -> list[str]:
-    """Notes are shown before the run, so no example in them is a test task."""
+    """Describe the removed duplicates. Notes are shown before the run, so they quote no test task."""
     sealed, notes = {folded(task.input) for task in test}, []
 
     def counted(inputs: Collection[str], kind: str = "", where: str = "") -> str:
@@ -167,11 +170,11 @@ def question_of(task: Task) -> str:
 
 
 def _question(task: Task) -> str:
-    """All that the agent is given."""
+    """A hash of all that the agent is given."""
     return digest([task.input.strip(), task.context, task.tools, task.setup])
 
 
 def _loosely(task: Task) -> str:
-    """Case and spacing make a task a new one only if they change its reference."""
+    """A hash that ignores the input's case and spacing, but includes the reference."""
     text = folded(task.input)
     return digest([text, task.context, task.tools, task.setup, task.reference])

@@ -1,4 +1,4 @@
-"""One row as a task."""
+"""Converts one row to a task."""
 
 import logging
 import re
@@ -41,7 +41,7 @@ _WORKED_ANSWER = re.compile(r"(?:^####|\s####(?= *[-$]?\d\S*\Z)) *([^#\s].*)\Z",
 class TaskReader:
     layout: ColumnRoles
     input_is_named: bool
-    """An object in a column that the user named is given to the agent as JSON."""
+    """Whether the user named the input's columns. If so, an object in one is given to the agent as JSON."""
     has_assertions: bool
 
     def __call__(self, row: Row) -> Task | None:
@@ -117,7 +117,7 @@ class TaskReader:
         return UnclearColumns(f"{row.where}: {column!r} holds {held}: {as_text(cell)[:80]}", fixes)
 
     def _reference(self, row: Row, chat: Chat, declared: bool) -> tuple[JsonValue, JsonObject]:
-        """The reference, and what else its cell held."""
+        """Return the reference, and any extra fields that its cell gives the task."""
         column = self.layout.columns.reference or ""
         cell = _cell(row, column)
         if self.has_assertions and (assertion := read_assertion(row, column)):
@@ -125,7 +125,7 @@ class TaskReader:
         if chat.reply and cell is None:
             return reference_of(chat.reply, declared), {}
         if chat.reply and isinstance(cell, bool) and key(column) == "label":
-            return reference_of(chat.reply, declared), {column: cell}  # It judges the reply.
+            return reference_of(chat.reply, declared), {column: cell}  # The label is a rating of the reply.
         answer = unwrapped(cell, column, row.where)
         if isinstance(answer, list) and is_chat(answer):
             return reference_of(read_reply(answer, row.where), declared), {}

@@ -1,4 +1,4 @@
-"""Bytes to text, for files as editors and spreadsheets save them."""
+"""Decodes text files in the encodings that editors and spreadsheets use."""
 
 import logging
 import re
@@ -39,7 +39,7 @@ def decode(data: bytes, path: Path) -> str:
     found = chardet.detect(
         data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS.split(), compat_names=False
     )
-    # It names no encoding for bytes with control characters, which UTF-8 text may hold.
+    # chardet names no encoding for bytes with control characters, which UTF-8 text may hold.
     encoding = found["encoding"] or "utf-8"
     not_text = BadInput(f"{path} is not a text file. Save it as UTF-8.")
     try:
@@ -55,5 +55,5 @@ def decode(data: bytes, path: Path) -> str:
         logger.warning(
             f"{path} is not UTF-8 and was read as {encoding}. If {sample!r} looks wrong, save as UTF-8."
         )
-    # Files that were joined end to end keep a mark at the start of each part.
+    # Concatenated files keep a byte-order mark at the start of each part.
     return text.replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n").lstrip("\ufeff")

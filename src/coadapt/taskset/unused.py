@@ -1,4 +1,4 @@
-"""The columns that play no part in a task. Most are metadata, but one may be what the task turns on."""
+"""Checks the columns that a task does not use. Most are metadata, but the task may depend on one."""
 
 import re
 from collections.abc import Iterator
@@ -29,7 +29,7 @@ _SAMPLE = 200
 
 
 def doubt_of_reference(layout: ColumnRoles, rows: list[Row], path: Path | str) -> UnclearColumns | None:
-    """For a layout whose reference was guessed to be a category, or was not found."""
+    """Return an error if the reference was not found, or was guessed to be a category, and is in doubt."""
     reference, asked = layout.columns.reference, key(layout.columns.inputs[0])
     unknown = (name for name in layout.unused if is_about_the_answer(name) or not is_metadata(name))
     others = [name for name in unknown if filled(name, rows)]
@@ -48,7 +48,7 @@ def doubt_of_reference(layout: ColumnRoles, rows: list[Row], path: Path | str) -
 
 
 def doubt_of_input(layout: ColumnRoles, rows: list[Row], path: Path | str) -> UnclearColumns | None:
-    """For a layout whose input was guessed: an error that names the columns which the agent may need."""
+    """Return an error if the input was guessed, and the agent may need one of the unused columns."""
     unused = [name for name in layout.unused if filled(name, rows)]
     hidden = layout.shown()
     fixes = {"If the agent does without": Columns(input=hidden[0] if len(hidden) == 1 else hidden)}
@@ -63,7 +63,7 @@ def doubt_of_input(layout: ColumnRoles, rows: list[Row], path: Path | str) -> Un
 def _may_be_needed(name: str, layout: ColumnRoles, rows: list[Row]) -> bool:
     asked, reference = layout.columns.inputs[0], layout.columns.reference or ""
     cells = filled(name, rows)[:_SAMPLE]
-    if key(name) in REPLIES and key(reference) == "label":  # The label may be of the reply.
+    if key(name) in REPLIES and key(reference) == "label":  # The label may be a rating of the reply.
         return _is_prose(cells)
     if is_about_the_answer(name) or assertion_columns([name]) or _repeats(name, layout, rows):
         return False
@@ -71,7 +71,8 @@ def _may_be_needed(name: str, layout: ColumnRoles, rows: list[Row]) -> bool:
         return True
     is_chat = bool(turns_in(rows[0].cells.get(asked)))
     if envelope_of(asked).lower() in {"input.", "inputs.", "vars."} or reference.startswith("__"):
-        # These are a prompt's variables. What stands beside them is not, and nor is a setting of a chat.
+        # The keys of this object are a prompt's variables. Columns outside it are not, nor are a chat's
+        # settings.
         is_variable = envelope_of(name) == envelope_of(asked) and not name.startswith(PROMPTFOO_NOTES)
         return is_variable and not (is_chat and is_metadata(name))
     if is_metadata(name) or is_chat:
@@ -88,7 +89,7 @@ def _repeats(name: str, layout: ColumnRoles, rows: list[Row]) -> bool:
 
 
 def _input_is_not_enough(layout: ColumnRoles, rows: list[Row]) -> bool:
-    """Whether the same words often have different references, so that something else decides."""
+    """Whether equal inputs often have different references, which means that another column matters."""
     seen = (*layout.shown(), *(layout.columns.options or ()), layout.columns.system, layout.columns.setup)
     asked = [repr([row.cells.get(name) for name in seen if name]) for row in rows[:_SAMPLE]]
     references = [repr(row.cells.get(layout.columns.reference or "")) for row in rows[:_SAMPLE]]

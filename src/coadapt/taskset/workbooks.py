@@ -1,4 +1,4 @@
-"""Rows from the sheet of tasks in a workbook."""
+"""Reads rows from the sheet of a workbook that holds the tasks."""
 
 import io
 import json

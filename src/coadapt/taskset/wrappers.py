@@ -1,4 +1,4 @@
-"""The answer inside a reference that is wrapped in a message, a span or a record of aliases."""
+"""Extracts the answer from a reference that is wrapped in a message, a span or a record of aliases."""
 
 import re
 
@@ -29,10 +29,10 @@ _ALWAYS_WRAPS = {"outputs", "answers", "answersspans", "rewardmodel"}
 
 
 def unwrapped(cell: JsonValue, column: str, where: str) -> JsonValue:
-    """The answer, several right answers, or the reply as a list of messages.
+    """Return the answer, several right answers, or the reply as a list of messages.
 
-    An object that wraps nothing is itself the answer, as in a task of extraction. So is JSON text, which a
-    model may have to write, unless its column or its shape says that it is a wrapper.
+    An object that wraps nothing is itself the answer, as in an extraction task. So is JSON text, which a
+    model may have to write, unless its column or its shape shows that it is a wrapper.
     """
     name = key(column)
     if isinstance(cell, str) and re.match(r"\{'\w+': array\(", cell):
@@ -48,7 +48,7 @@ def unwrapped(cell: JsonValue, column: str, where: str) -> JsonValue:
 
 
 def _known_shape(value: JsonValue, where: str) -> JsonValue:
-    """What a provider's reply or a data set's record of answers holds. Any other value is returned itself."""
+    """Unwrap a provider's reply or a known data set's record of answers. Other values are unchanged."""
     match value:
         case dict() if is_reply(value):
             return [value]
@@ -91,7 +91,7 @@ def _alternatives(texts: list[JsonValue]) -> JsonValue:
 
 
 def _drop_answer(answer: JsonObject, spans: list[JsonValue], where: str) -> JsonValue:
-    """DROP gives a number, a date or spans."""
+    """Read an answer of the DROP data set, which is a number, a date or spans."""
     date = answer.get("date")
     day = " ".join(str(part) for part in date.values() if part) if isinstance(date, dict) else ""
     if isinstance(found := answer.get("number") or day or _alternatives(spans), list):

@@ -1,4 +1,4 @@
-"""The harness card: what stood behind a score, and how much of the variance was the harness's."""
+"""The harness card: the set-up behind a score, and the share of the variance that is due to the harness."""
 
 import json
 from collections.abc import Sequence
@@ -16,7 +16,10 @@ from coadapt.store.run import Header
 def card(
     header: Header, result: Result, winner: Candidate, edits: Sequence[Edit], episodes: Sequence[Episode]
 ) -> Card:
-    """`edits` lead from the start to the winner, and `episodes` are the winner's on the test."""
+    """Build the card.
+
+    `edits` lead from the start to the winner, and `episodes` are the winner's on the test.
+    """
     cells, budget = result.cells, header.settings.get("budget")
     variance, reversal = {}, False
     if cells.harness is not None and cells.weights is not None and cells.both is not None:
@@ -37,7 +40,7 @@ def card(
 def _layers(
     header: Header, winner: Candidate, edits: Sequence[Edit], episodes: Sequence[Episode]
 ) -> dict[str, str]:
-    """Measured where it can be, since a proposer may have rewritten any of the code."""
+    """Describe the harness's layers from its episodes where possible, since its code may be rewritten."""
 
     def edited(*modules: Module) -> str:
         names = dict.fromkeys(edit.name for edit in edits if edit.module in modules)

@@ -1,4 +1,4 @@
-"""Beyond completion, after Harness-Bench: how well an agent worked, at what cost, and where it drifted."""
+"""Measures how an agent worked, after Harness-Bench: its tool use, its cost, and how its answers drifted."""
 
 import re
 from collections import defaultdict
@@ -35,7 +35,10 @@ def _clean_calls(episode: Episode) -> int:
 
 
 def _drift(task: Task, episode: Episode) -> Iterator[str]:
-    """Only a failed episode can have drifted: a number that is in no result may be a correct sum."""
+    """Yield the ways in which a failed episode's answer ignored the tools' results or the format asked for.
+
+    Successful episodes are skipped, because a number that is in no result may be a correct sum.
+    """
     if episode.score is None or episode.score.share >= 1:
         return
     made = list(moves(episode))

@@ -32,7 +32,7 @@ class ControlResult(NamedTuple):
 
 @dataclass
 class RandomSearch:
-    """It may spend `budget` episodes, and sees no test task."""
+    """A random search over the remedies. It may spend `budget` episodes, and sees no test task."""
 
     lab: StudyLab
     tasks: Sequence[Task]
@@ -48,7 +48,7 @@ class RandomSearch:
         return derive_seed(self.lab.runner.seed, "control", *labels)
 
     def allowance(self) -> int:
-        """What examples may cost."""
+        """The number of episodes that may be spent on collecting examples."""
         return self.budget // 8
 
     async def run(self, trials: Sequence[Trial]) -> list[Episode]:
@@ -56,18 +56,18 @@ class RandomSearch:
         return await self.lab.run(trials)
 
     async def __call__(self, start: Candidate, validation: Sequence[Task]) -> ControlResult:
-        """Each harness, the start first, gets the same tasks. Of equal scores the earliest wins."""
+        """Score the start, then random harnesses, on the same tasks. A tie goes to the earliest."""
         generator = random.Random(self.seed())
         case = RemedyInput(
             self.tasks, self.tools, self.abilities, (), await examples.collect(start, (), self)
         )
-        # Twice the square root of the budget weighs the number of tasks against the number of harnesses.
+        # Using 2 * sqrt(budget) tasks balances the number of tasks against the number of harnesses.
         tasks = generator.sample(validation, min(len(validation), round(2 * self.budget**0.5)))
         tried: dict[str, tuple[float, Candidate, tuple[str, ...]]] = {}
         for draw in range(MAX_DRAWS):
             if self.spent + len(tasks) > self.budget and tried:
                 break
-            harness, edits = apply(start.harness, _course(generator) if draw else (), case)
+            harness, edits = apply(start.harness, _random_remedies(generator) if draw else (), case)
             candidate = start.but(harness=harness)
             if harness.id not in tried:
                 with suppress(Refused):
@@ -79,8 +79,8 @@ class RandomSearch:
         return ControlResult(best, remedies, len(tried), self.spent)
 
 
-def _course(generator: random.Random) -> list[str]:
-    """From each set of alternatives, one or none, all equally likely."""
+def _random_remedies(generator: random.Random) -> list[str]:
+    """Pick one remedy or none from each set of alternatives, all with equal probability."""
     choices: dict[str, list[Remedy | None]] = {}
     for remedy in REMEDIES:
         choices.setdefault(remedy.choice or remedy.name, [None]).append(remedy)

@@ -1,4 +1,4 @@
-"""pass@k and pass^k. Training often raises the first try while it loses the variety that later tries need."""
+"""pass@k and pass^k. Training often improves the first try, but reduces the variety that later tries need."""
 
 from collections.abc import Sequence
 from statistics import fmean
@@ -10,7 +10,7 @@ from coadapt.stats import pass_at_k, pass_hat_k
 
 
 def passes(groups: Sequence[Sequence[Episode]]) -> tuple[Passes, ...]:
-    """From as many episodes of each task: for k of 1, 2, 4 and so on, and for all of them."""
+    """Estimate both from n episodes of each task, for k = 1, 2, 4 and so on, and for k = n."""
     runs = len(groups[0])
     samples = complete(*zip(*map(values, groups), strict=True))
     successes = [sum(value >= 1 for value in scores) for scores in zip(*samples, strict=True)]

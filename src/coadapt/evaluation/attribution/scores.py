@@ -49,14 +49,14 @@ class StudyLab:
         return [episodes[index * count : (index + 1) * count] for index in range(len(tasks))]
 
     async def admit(self, child: Candidate, parent: Candidate) -> None:
-        """Raises `Refused`."""
+        """Have the kernel admit `child`, and store it. Raises `Refused`."""
         if child != parent:
             await self.kernel.admit(child, parent.id)
             self.runner.store.put_candidate(child)
 
 
 def values(episodes: Sequence[Episode]) -> list[float]:
-    """NaN stands for no score."""
+    """Return each episode's score from 0 to 1, or NaN if it has none."""
     return [math.nan if episode.value is None else episode.value for episode in episodes]
 
 

@@ -17,10 +17,10 @@ _ONE_CHOICE = re.compile(r'start: "(?:[^"\\]|\\.)*"')
 
 
 class Shortcuts:
-    """Only what is not in `start` counts, because only that can be part of the gain.
+    """Finds and removes shortcuts. Only lines that are not in `start` count, as only they can cause a gain.
 
-    A line stores a task's answer if it has every word of that answer and every word that sets the task's
-    input apart from the other tasks.
+    A line stores a task's answer if it has every word of that answer, and every word that distinguishes the
+    task's input from the other tasks.
     """
 
     def __init__(self, start: Harness, tasks: Sequence[Task]) -> None:
@@ -35,7 +35,7 @@ class Shortcuts:
         }
 
     def find(self, candidate: Candidate, episodes: Sequence[Episode]) -> dict[str, str]:
-        """What the candidate's harness has for each task, where it has anything."""
+        """Describe the shortcut in the candidate's harness for each task that has one, by the task's id."""
         found = {episode.task: UNASKED for episode in episodes if _answered_by_code(episode)}
         for path, text in candidate.harness.files.items():
             for line in set(text.splitlines()) - self._old:
@@ -64,7 +64,7 @@ class Shortcuts:
 
 
 def _answered_by_code(episode: Episode) -> bool:
-    """The model was not asked or was left no choice, or no word of the answer came from it or a tool."""
+    """Whether the model was not called or had no choice, or no word of the answer came from it or a tool."""
     if all(_ONE_CHOICE.fullmatch(step.request.grammar or "") for step in episode.model_steps):
         return True
     said = [step.reply.message.content for step in episode.model_steps]
@@ -80,7 +80,7 @@ def _answer(task: Task) -> set[str]:
 
 
 def _words(text: str) -> set[str]:
-    """Whatever quoting, escaping or thousands separators lay among them."""
+    """Return the words of `text`, ignoring quotes, escapes and thousands separators."""
     plain = re.sub(r"(?<=\d),(?=\d{3}\b)", "", re.sub(r"\\[nt]", " ", text))
     return set(re.findall(r"[^\W_]+", plain.lower()))
 

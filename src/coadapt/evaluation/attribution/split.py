@@ -44,7 +44,7 @@ async def attribute(
     if stripped != evolved.candidate:
         await lab.admit(stripped, evolved.candidate)
         episodes = await lab.greedy(stripped, tasks)
-    # A shortcut in code cannot be cut out safely, so on its tasks the harness earns no more than B_cc.
+    # A shortcut in code cannot be removed safely, so its tasks are capped at the score of B_cc.
     left = shortcuts.find(stripped, episodes)
     neutral = [
         min(score, floor) if task.id in left else score
@@ -67,7 +67,7 @@ async def attribute(
 async def _compute_matched(
     lab: StudyLab, tasks: Sequence[Task], base: Tested, evolved: Tested
 ) -> tuple[list[float], int]:
-    """The start gets the new harness's limits, and spends the tokens that are left on a majority vote."""
+    """Score the start with the new harness's limits, spending any further tokens on a majority vote."""
     old, new = (json.loads(arm.candidate.harness.files.get("settings.json", "{}")) for arm in (base, evolved))
     raised = {key: new[key] for key in LIMITS if key in old and new.get(key, 0) > old[key]}
     roomy, first = base.candidate.but(harness=configure(base.candidate.harness, **raised)), base.episodes
@@ -87,7 +87,7 @@ def _tokens(episodes: Sequence[Episode]) -> float:
 
 
 def _majority(episodes: Sequence[Episode]) -> Episode:
-    """The first with the commonest outcome: its calls, or its answer if the calls do not end it."""
+    """Return the first episode with the commonest outcome: its calls if they ended it, else its answer."""
     outcomes = [
         digest([[call.name, call.arguments] for call in episode.calls])
         if episode.stop == "called"

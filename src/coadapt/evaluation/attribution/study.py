@@ -1,4 +1,4 @@
-"""A finished run, and the studies of it in order. Whatever runs a test task opens the test first."""
+"""Runs the studies of a finished run. The test is opened before any study runs a test task."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -25,48 +25,52 @@ from coadapt.taskset import Splits
 
 @dataclass
 class Study:
-    """`cells` holds the verdict's own episodes on `tasks`, the test tasks that have a score in every cell."""
+    """A finished run to study.
+
+    `tested` holds each tested agent with its episodes from the final test. `tasks` are the test tasks on
+    which all of those agents have a score.
+    """
 
     run: Run
     result: Result
     splits: Splits
     tasks: list[Task]
-    cells: dict[str, Tested]
+    tested: dict[str, Tested]
     notes: list[str] = field(default_factory=list)
 
     @classmethod
     def read(cls, store: Store, run: Run, result: Result, splits: Splits) -> Self:
         scored = {
-            cell: {
+            name: {
                 row.task: episode
                 for row in run.trials("test", candidate)
                 if row.value is not None and (episode := store.episode(row.episode, run.header.scorer))
             }
-            for cell, candidate in result.candidates.items()
+            for name, candidate in result.candidates.items()
         }
-        tasks = [task for task in splits.test if all(task.id in cell for cell in scored.values())]
+        tasks = [task for task in splits.test if all(task.id in episodes for episodes in scored.values())]
         if not tasks:
             raise RunFailed(f"The test's episodes are gone from {store.folder}. Restore it from a copy.")
-        cells = {
-            cell: Tested(store.candidate(candidate), [scored[cell][task.id] for task in tasks])
-            for cell, candidate in result.candidates.items()
+        tested = {
+            name: Tested(store.candidate(candidate), [scored[name][task.id] for task in tasks])
+            for name, candidate in result.candidates.items()
         }
-        return cls(run, result, splits, tasks, cells)
+        return cls(run, result, splits, tasks, tested)
 
     @property
     def winner(self) -> Tested:
-        return next(arm for arm in self.cells.values() if arm.candidate.id == self.result.winner)
+        return next(arm for arm in self.tested.values() if arm.candidate.id == self.result.winner)
 
     async def search_at_random(self, lab: StudyLab, abilities: frozenset[Ability]) -> ControlResult:
         budget = sum(row.split != "test" for row in self.run.trials())
         search = RandomSearch(lab, self.splits.train, abilities, budget)
-        return await search(self.cells["base"].candidate, self.splits.validation)
+        return await search(self.tested["base"].candidate, self.splits.validation)
 
     async def explain(
         self, lab: StudyLab, edits: Sequence[Edit], samples: int, control: ControlResult | None
     ) -> Explanation:
-        """`edits` lead to the winner, and `control` is the random search's best, chosen before the test."""
-        base, winner, openings = self.cells["base"], self.winner, self.result.test_openings
+        """Run the studies. `edits` lead to the winner, and `control` is the random search's result."""
+        base, winner, openings = self.tested["base"], self.winner, self.result.test_openings
         evolved, scale = self._confirmed_harness(), self.result.score_range
         if evolved or samples or control:
             openings = await self._open(lab, f"explain/{samples}/{control.best.id if control else ''}")
@@ -85,7 +89,7 @@ class Study:
             attribution=attribution,
             passes=sampled,
             control=compared,
-            conduct={name: conduct(self.tasks, arm.episodes, scale) for name, arm in self.cells.items()},
+            conduct={name: conduct(self.tasks, arm.episodes, scale) for name, arm in self.tested.items()},
             card=card(self.run.header, self.result, winner.candidate, edits, winner.episodes),
             episodes=len(lab.used),
             test_openings=openings,
@@ -93,27 +97,29 @@ class Study:
         )
 
     def _confirmed_harness(self) -> Tested | None:
-        """A gain is split only once it is known to be there."""
-        if (evolved := self.cells.get("harness")) is None:
+        """Return the winner's harness with the starting weights, if its gain's interval is above zero."""
+        if (evolved := self.tested.get("harness")) is None:
             self.notes.append("The harness did not change, so it has no gain to split.")
-        elif self._gain(self.cells["base"].episodes, evolved.episodes).interval[0] > 0:
+        elif self._gain(self.tested["base"].episodes, evolved.episodes).interval[0] > 0:
             return evolved
         else:
-            self.notes.append("With the old weights the new harness shows no sure gain, so none is split.")
+            self.notes.append(
+                "The winner's harness with the starting weights shows no sure gain, so none is split."
+            )
         return None
 
     def _gain(self, before: Sequence[Episode], after: Sequence[Episode]) -> Effect:
         return effect(self.tasks, values(before), values(after), self.result.score_range)
 
     async def _open(self, lab: StudyLab, purpose: str) -> int:
-        """The kernel opens the test once for a run's winner, so a study is logged as a run of its own."""
+        """Open the test. The kernel opens it once for each run, so a study is logged as a run of its own."""
         name, kernel = f"{self.run.header.id}/{purpose}", lab.kernel
         await kernel.seal(self.splits.test)
         await kernel.promote(self.result.winner, None, {"run": name, "start": True})
         return (await kernel.unseal(self.result.winner, name)).count
 
     async def _control(self, lab: StudyLab, control: ControlResult) -> Control:
-        known = (arm.episodes for arm in self.cells.values() if arm.candidate == control.best)
+        known = (arm.episodes for arm in self.tested.values() if arm.candidate == control.best)
         episodes = next(known, None) or await lab.greedy(control.best, self.tasks)
         theirs, _ = complete(values(episodes), values(self.winner.episodes))
         births = [entry.event for entry in self.run.history() if isinstance(entry.event, Born)]

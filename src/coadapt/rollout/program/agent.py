@@ -23,18 +23,18 @@ from coadapt.rollout.program.settings import MAX_OUTPUT_BYTES, Program
 from coadapt.rollout.program.workspace import Workspace
 
 ATTEMPTS = 3
-"""How often a program may give up waiting for our model in one episode before the run stops."""
+"""The run stops if a program times out waiting for the model this many times in one episode."""
 
 
 class ProgramAgent:
-    """The first launcher is the agent's own program, and the others are those that it trains with."""
+    """Runs the user's program. The first launcher is the agent's own, and the rest are from `train_with`."""
 
     def __init__(
         self, program: Program, server: ModelServer, launchers: Sequence[Launcher], mediation: Mediation
     ) -> None:
         self.mediation = mediation
         self._program, self._server, self._launchers = program, server, launchers
-        # One episode goes ahead, so that the rest find a warm host's libraries loaded.
+        # The first episode runs alone, so that a warm host has its libraries loaded for the rest.
         self._slots = asyncio.Semaphore(1)
         self._held_back = program.concurrency - 1
 
@@ -44,43 +44,43 @@ class ProgramAgent:
             gateway.model = plain_guide(trial.task)
         async with self._slots:
             try:
-                return await self._persist(trial, gateway)
+                return await self._run_with_retries(trial, gateway)
             finally:
                 while self._held_back:
                     self._held_back -= 1
                     self._slots.release()
 
-    async def _persist(self, trial: Trial, gateway: Gateway) -> str:
-        # All samples of a task go to one program, or an advantage would compare programs and not replies.
+    async def _run_with_retries(self, trial: Trial, gateway: Gateway) -> str:
+        # All samples of a task go to one program. Otherwise advantages would compare programs, not replies.
         choice = derive_seed(trial.task.id) % len(self._launchers) if trial.for_training else 0
         files = editable_files(trial.candidate.harness)
         for _ in range(ATTEMPTS):
-            visit = ProgramAttempt(gateway)
-            with self._server.door(visit, Defaults(temperature=0)) as key:
+            attempt = ProgramAttempt(gateway)
+            with self._server.door(attempt, Defaults(temperature=0)) as key:
                 job = ProgramJob(trial.task.input, files, _environment(self._program, self._server, key))
-                running = asyncio.create_task(self._launchers[choice](job, visit.stopwatch))
-                finished = await visit.watch(running, self._program.deadline_s)
-                if not await visit.gave_up(finished):
-                    return self._answer(finished, visit)
+                running = asyncio.create_task(self._launchers[choice](job, attempt.stopwatch))
+                finished = await attempt.watch(running, self._program.deadline_s)
+                if not await attempt.gave_up(finished):
+                    return self._answer(finished, attempt)
             gateway.forget()
         raise Outage(
             f"On task {trial.task.id!r} the agent gave up waiting for the model {ATTEMPTS} times. That is "
             "not scored against it. Lengthen its own timeout, or lower `concurrency` under [agent]."
         )
 
-    def _answer(self, finished: Finished, visit: ProgramAttempt) -> str:
+    def _answer(self, finished: Finished, attempt: ProgramAttempt) -> str:
         too_long = len(finished.stdout.encode(errors="replace")) > MAX_OUTPUT_BYTES
         if limit := finished.limit or ("output" if too_long else ""):
             raise Ended("crashed", f"It passed the limit on {limit}.")
         if finished.status == 0:
             return finished.stdout.strip()
         error = f"It exited with status {finished.status}. {finished.stderr.strip()[-2000:]}".strip()
-        raise Ended("context_limit" if visit.overflowed else "crashed", error)
+        raise Ended("context_limit" if attempt.overflowed else "crashed", error)
 
 
 @asynccontextmanager
 async def open_program(workspace: Workspace, sandbox: Sandbox) -> AsyncIterator[ProgramAgent]:
-    """`sandbox` holds what the user allows. The gateway's port and the copy of the project are added."""
+    """Start the program's launchers. The gateway's port and the project's copy are added to `sandbox`."""
     sandbox.require()
     program = workspace.program
     async with AsyncExitStack() as stack:
@@ -103,5 +103,5 @@ async def open_program(workspace: Workspace, sandbox: Sandbox) -> AsyncIterator[
 def _environment(program: Program, server: ModelServer, key: str) -> dict[str, str]:
     passed = {name: os.environ[name] for name in program.environment if name in os.environ}
     ours = server.environment(key)
-    # Some frameworks still read the SDK's former name for the address. A fixed hash seed fixes sets' order.
+    # Some frameworks still read `OPENAI_API_BASE`. A fixed hash seed makes the order of sets repeatable.
     return {"PYTHONHASHSEED": "0"} | passed | ours | {"OPENAI_API_BASE": ours["OPENAI_BASE_URL"]}

@@ -1,4 +1,4 @@
-"""One run of a program, as the gateway sees it: whose time is passing, and whose fault a failure is."""
+"""Watches one run of a program: times it, and tells its own failures from those of the model or coadapt."""
 
 import asyncio
 import re
@@ -13,13 +13,16 @@ _TIMED_OUT = re.compile(r"(?i)timed out|timeout\w*(error|exception)")
 
 
 class ProgramAttempt:
-    """The model behind one episode's key. A failure of ours ends the run before the program can see it."""
+    """The model that answers one episode's requests.
+
+    A failure that is not the agent's stops the run before the program can see it.
+    """
 
     def __init__(self, gateway: Gateway) -> None:
         self.overflowed = False
         """Whether the latest request was too long. The program is told, since it may shorten its history."""
         self.stopwatch = Stopwatch()
-        """It stands still until the launcher has given it a process to watch."""
+        """Times the program. It is paused until the launcher gives it a process to watch."""
         self._gateway = gateway
         self._waiting: set[asyncio.Task[object]] = set()
         self._failure: Exception | None = None
@@ -32,7 +35,10 @@ class ProgramAttempt:
         return await asking
 
     async def watch(self, running: asyncio.Task[Finished], deadline_s: float) -> Finished:
-        """The program's end. Its clock stands still while any of its requests waits for the model."""
+        """Wait for the program to end.
+
+        Time spent waiting for the model does not count toward the deadline.
+        """
         running.add_done_callback(lambda _: self._over.set())
         over = asyncio.create_task(self._over.wait())
         try:
@@ -45,7 +51,7 @@ class ProgramAttempt:
         return running.result()
 
     async def gave_up(self, finished: Finished) -> bool:
-        """Whether the program left because we kept it waiting. If that was an outage, it is raised."""
+        """Whether the program exited because the model kept it waiting. An outage is raised instead."""
         if not self._waiting:
             return False
         answered = len(self._gateway.steps)

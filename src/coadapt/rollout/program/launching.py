@@ -1,4 +1,4 @@
-"""Two ways to start a program in the operating system's sandbox: afresh, or forked from a warm host."""
+"""Two ways to start a program in the OS sandbox: as a new process, or forked from a warm host process."""
 
 import asyncio
 import json
@@ -21,7 +21,7 @@ from coadapt_kernel.stopwatch import TICK_S, Stopwatch, in_time
 
 _HOST = str(files("coadapt_guest") / "programhost" / "__main__.py")
 _NO_DEADLINE_S = math.inf
-"""The caller keeps the time, since only it knows when the program is waiting for the model."""
+"""The caller enforces the deadline, since only it knows when the program is waiting for the model."""
 _START_S = 1800.0
 """How long a warm host may take to start an episode, by the wall clock. Past it the run stops."""
 
@@ -31,7 +31,7 @@ Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 @dataclass(frozen=True)
 class ProgramJob:
-    """`files` are written over the copy of the project."""
+    """The inputs of one episode. `files` replace those in the copy of the project."""
 
     input: str
     files: Mapping[str, str]
@@ -49,7 +49,7 @@ class Launcher(Protocol):
 
 @dataclass(frozen=True)
 class Cold:
-    """Each episode has a sandbox of its own."""
+    """Starts each episode as a new process in its own sandbox."""
 
     sandbox: Sandbox
     project: Path
@@ -69,7 +69,7 @@ class Cold:
 
     @asynccontextmanager
     async def _copy(self, edited: Mapping[str, str]) -> AsyncIterator[Path]:
-        """A folder for one episode. A thread fills it, as other programs are waiting for the event loop."""
+        """Copy the project for one episode. A thread does this, so as not to block the event loop."""
 
         def fill() -> Path:
             folder = Path(
@@ -92,36 +92,42 @@ class Cold:
 
 
 class Warm:
-    """Episodes share one sandbox, and each has a process and a folder of its own. Made by `open_warm`."""
+    """Forks each episode from a host process, with its own folder but a shared sandbox. See `open_warm`."""
 
     def __init__(
         self,
         host: asyncio.Task[Finished],
         supervisor: asyncio.Future[int],
-        lines: asyncio.Queue[Streams],
-        order: dict[str, object],
+        connections: asyncio.Queue[Streams],
+        job_settings: dict[str, object],
     ) -> None:
-        self._host, self._supervisor, self._lines, self._order = host, supervisor, lines, order
+        self._host, self._supervisor, self._connections, self._job_settings = (
+            host,
+            supervisor,
+            connections,
+            job_settings,
+        )
 
     async def __call__(self, job: ProgramJob, stopwatch: Stopwatch, /) -> Finished:
-        reader, writer = await self._take_line()
+        reader, writer = await self._take_connection()
         with closing(writer), suppress(ConnectionError, ValueError):
-            writer.write(json.dumps(self._order | vars(job)).encode() + b"\n")
+            writer.write(json.dumps(self._job_settings | vars(job)).encode() + b"\n")
             if (fork := await _started(reader)) is None:
                 await self._await_host()
                 raise _not_started()
-            # Finding the fork takes a walk through the host's processes, which a quick episode is spared.
+            # Finding the fork means scanning the host's processes. The delay spares a short episode that
+            # cost.
             finding = asyncio.get_running_loop().call_later(TICK_S, self._time, fork, stopwatch)
             try:
                 return Finished(**json.loads(await reader.readline()))
             finally:
                 finding.cancel()
-        stopwatch.pid = None  # The program is gone, so what follows is not its time.
+        stopwatch.pid = None  # The program has ended, so stop timing it.
         await self._await_host()
         return Finished(137, "", "The process that watched over it was killed.")
 
-    async def _take_line(self) -> Streams:
-        taking = asyncio.ensure_future(self._lines.get())
+    async def _take_connection(self) -> Streams:
+        taking = asyncio.ensure_future(self._connections.get())
         try:
             await asyncio.wait([taking, self._host], timeout=_START_S, return_when=asyncio.FIRST_COMPLETED)
         finally:
@@ -136,12 +142,12 @@ class Warm:
         stopwatch.watch_below(find_below(supervisor, fork) or fork, relay=supervisor)
 
     async def _await_host(self) -> None:
-        """A line was cut. If that is because the host is ending, give it the time to say so."""
+        """A connection was lost. Wait briefly in case the host is exiting, and raise if it has."""
         await in_time(self._host, self._supervisor.result(), 2)
         self._check_host()
 
     def _check_host(self) -> None:
-        """With many episodes under way, none of them can be blamed, so the run stops."""
+        """Stop the run if the host has ended. With many episodes under way, no single one can be blamed."""
         if self._host.done():
             ended = self._host.result()
             why = f"they passed their joint limit on {ended.limit}" if ended.limit else ended.stderr[-500:]
@@ -158,12 +164,12 @@ async def open_warm(
     program: Program,
     environment: Mapping[str, str],
 ) -> AsyncIterator[Warm]:
-    secret, lines, supervisor = secrets.token_hex(), asyncio.Queue[Streams](), asyncio.Future[int]()
+    secret, connections, supervisor = secrets.token_hex(), asyncio.Queue[Streams](), asyncio.Future[int]()
 
     async def greet(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with suppress(OSError, ValueError, TimeoutError):
             if secrets.compare_digest(await asyncio.wait_for(reader.readline(), 60), f"{secret}\n".encode()):
-                return lines.put_nowait((reader, writer))
+                return connections.put_nowait((reader, writer))
         return writer.close()
 
     with closing(await asyncio.start_server(greet, "127.0.0.1", 0, limit=16 * MAX_OUTPUT_BYTES)) as server:
@@ -181,7 +187,7 @@ async def open_warm(
                 [command[0], _HOST, str(port)], stdin=secret, env=environment, deadline_s=_NO_DEADLINE_S
             )
         )
-        order = {
+        job_settings = {
             "project": str(project),
             "arguments": command[1:],
             "function": program.function and program.function.rpartition(":")[2],
@@ -189,16 +195,16 @@ async def open_warm(
             "memory_bytes": sandbox.memory_mb << 20,
         }
         try:
-            yield Warm(host, supervisor, lines, dict(order))
+            yield Warm(host, supervisor, connections, dict(job_settings))
         finally:
             host.cancel()
             await asyncio.wait([host])
-            while not lines.empty():
-                lines.get_nowait()[1].close()
+            while not connections.empty():
+                connections.get_nowait()[1].close()
 
 
 async def _started(reader: asyncio.StreamReader) -> int | None:
-    """The id that a job's fork has in the sandbox, once its folder is ready. None if it never is."""
+    """Wait until a job's folder is ready, and return its process id in the sandbox, or None on failure."""
     try:
         line = await asyncio.wait_for(reader.readline(), _START_S)
     except (TimeoutError, ConnectionError):
@@ -211,7 +217,7 @@ async def _started(reader: asyncio.StreamReader) -> int | None:
 
 
 async def _in_thread(work: Callable[[], T]) -> T:
-    """Like `asyncio.to_thread`, but a cancelled caller stays until the thread is done."""
+    """Like `asyncio.to_thread`, but a cancelled caller still waits for the thread to finish."""
     running = asyncio.ensure_future(asyncio.to_thread(work))
     try:
         return await asyncio.shield(running)

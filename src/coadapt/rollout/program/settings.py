@@ -55,9 +55,15 @@ class Program(Record):
     Only the agent's own command or function is scored on validation and test tasks.
     """
     editable: tuple[str, ...] = ()
-    """The files that the search may change, as paths or glob patterns. Each is UTF-8 text of up to 1 MiB."""
+    """The files that the search may change. Each must be UTF-8 text of up to 1 MiB.
+
+    Each is a path or a pattern. Patterns start at the project's root, and `*` also matches across folders.
+    """
     hidden: tuple[str, ...] = ()
-    """More files to leave out of the program's copy of the project, such as data that the scorer reads."""
+    """More files to leave out of the program's copy of the project, such as data that the scorer reads.
+
+    Each is a path or a pattern. Patterns start at the project's root, and `*` also matches across folders.
+    """
     environment: tuple[str, ...] = ()
     """The names of the environment variables to pass on to the program. No others are passed on."""
     deadline_s: float = Field(default=60.0, gt=0, le=86_400)

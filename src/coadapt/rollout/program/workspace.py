@@ -25,7 +25,10 @@ _DATABASES = (".db", ".sqlite", ".sqlite3", ".duckdb")
 
 @dataclass(frozen=True)
 class Workspace:
-    """`root` is resolved, and so are `secrets`: the files and folders that the program must never read."""
+    """The program's view of the project.
+
+    `secrets` are the paths that it must never read. All are resolved.
+    """
 
     root: Path
     program: Program
@@ -33,7 +36,7 @@ class Workspace:
 
     @cached_property
     def entries(self) -> list[FolderEntry]:
-        """All that the program has when it is run by hand, less the protected core and what is `hidden`."""
+        """The files and folders that the program gets: all but the protected core and what is `hidden`."""
         entries, size = [], 0
         for entry in walk(self.root, self._is_hidden):
             if entry.kind == "special":
@@ -70,7 +73,7 @@ class Workspace:
         return [*named, *(home for home in homes if home.name), *packages]
 
     def harness(self) -> Harness:
-        """The program untouched: its editable files as they are, and no overlay."""
+        """Return the starting harness: the program's editable files as they are, with no overlay."""
         files: dict[str, str] = {}
         for pattern in self.program.editable:
             if not (names := [name for name in self.files if matches(name, [pattern])]):
@@ -88,7 +91,7 @@ class Workspace:
         return digest([self.program.but(concurrency=1), hashes])
 
     def copy_to(self, folder: Path) -> Path:
-        """Fill `folder`, and return the part of it that each episode copies in its turn."""
+        """Copy the project into `folder`, and return the subfolder that is copied again for each episode."""
         project = folder / "project"
         project.mkdir()
         for number, (name, source, kind) in enumerate(self.entries):
@@ -142,7 +145,7 @@ def _is_file(word: str) -> bool:
 
 
 def _editable_text(path: Path) -> str:
-    """Byte for byte, line endings included, so that writing it back changes only what was edited."""
+    """Read a file exactly, with its line endings, so that writing it back changes only what was edited."""
     if path.stat().st_size > MAX_EDITABLE_BYTES:
         raise BadInput(f"{path} is over 1 MiB, which is too large to be editable. Take it out of `editable`.")
     try:

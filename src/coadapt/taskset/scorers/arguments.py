@@ -11,10 +11,10 @@ _KINDS = {"string": str, "integer": int, "number": float, "boolean": bool, "arra
 
 
 def bfcl_fault(value: Any, allowed: list[Any], schema: dict[str, Any]) -> Mismatch:
-    """The verdict of BFCL's AST checker for Python, quirks included, so that scores can be compared.
+    """Check a value as BFCL's AST checker for Python does, quirks included, so that scores are comparable.
 
-    Where the allowed values are not of the declared type, they stand for a variable's name: either type
-    passes, and the value must then be equal as it is.
+    If the allowed values are not of the declared type, they stand for a variable's name. Then either type
+    passes, and the value must be exactly equal.
     """
     declared = _kind(schema)
     items = _kind(schema["items"]) if declared is list and isinstance(schema.get("items"), dict) else None
@@ -39,7 +39,7 @@ def bfcl_fault(value: Any, allowed: list[Any], schema: dict[str, Any]) -> Mismat
 
 
 def plain_fault(value: Any, right: Any) -> Mismatch:
-    """Equality as JSON, in which 1 is 1.0 but not `true`, and text may differ in case and spacing."""
+    """Compare as JSON, in which 1 equals 1.0 but not `true`. Text may differ in case and spacing."""
     if _json_kind(value) is not _json_kind(right):
         return "type"
     if isinstance(value, dict):

@@ -89,10 +89,10 @@ def _fault_in_words(task: Task, episode: Episode) -> str:
 def _pair(
     task: Task, expected: list[ExpectedCall], calls: list[ToolCall]
 ) -> tuple[list[_Match], list[ExpectedCall], list[ToolCall]]:
-    """Pairs of one name, and what is left on each side.
+    """Pair expected and actual calls by name. Return the matches, the missed calls and the extra calls.
 
-    As in BFCL, each expected call in turn takes the first call that is right for it. Those that find
-    none then take the nearest, which decides only the feedback and the parts.
+    As in BFCL, each expected call in turn takes the first call that is right for it. Those that find none
+    then take the nearest, which affects only the feedback and the parts.
     """
     matches, missed, spare = [], list(expected), list(calls)
     for only_right in (True, False):

@@ -63,7 +63,7 @@ class Choice:
         texts = {text for task in tasks for text in answers(task.reference)}
         labels = set(map(_label, texts)) - {""}
         if labels and labels <= set(string.ascii_lowercase):
-            # An option may be offered and never be right.
+            # Include letters that may be offered although they are never the right answer.
             labels |= {letter for letter in "abcdefghij" if letter <= max("e", *labels)}
         return cls(tuple(sorted(labels)))
 
@@ -85,13 +85,16 @@ class Choice:
         return wrong(reply, found=False, fault=fault)
 
     def _picked(self, span: Span, options: dict[str, str]) -> set[str]:
-        """`options` gives the letter for the text of each option, by which a reply may name it too."""
+        """Return the labels that `span` picks.
+
+        `options` maps an option's text, which also counts, to its letter.
+        """
         text = without_text_commands(without_markup(span.text))
         for said in (_label(text), _label(claim(text))) if len(text) < 1000 else ():
             if said in self.labels or said in options:
                 return {said if said in self.labels else options[said]}
         for option in options:
-            # The C of "Vitamin C" and of "Both A and C" picks nothing.
+            # The C in "Vitamin C" or "Both A and C" is not a choice.
             if re.search(r"\b[a-j]\b", option) and len(option) > 1:
                 text = re.sub(rf"(?i)(?<![\w(]){re.escape(option)}(?![\w)])", "that", text)
         if span.marked:
@@ -108,7 +111,7 @@ class Choice:
         if not marked and (lines_with_labels or not _ALONE.match(text, first.end())):
             return set()
         end = len(text) if marked else first.start() + len(first_sentence(text[first.start() :])) + 2
-        # After "D)" comes the text of an option, in which only another "C)" is a letter.
+        # After "D)" comes the option's text, in which a letter counts only in the form "C)".
         is_option = self._are_letters and re.match(r"[):.] +(?!or\b|and\b)\w", text[first.end() :])
         near = [m for m in found[1:] if m.start() < end and not (is_option and text[m.end() :][:1] != ")")]
         rivals = (right for left, right in pairwise([first, *near]) if _is_rival(left, right))
@@ -128,7 +131,7 @@ class Choice:
         return chosen.union(*(pair for pair in pairs if pair & chosen))
 
     def _concluded(self, text: str) -> set[str]:
-        """The labels of a last sentence that draws the conclusion, or else all that are named."""
+        """The labels in the last sentence if it draws a conclusion, or else all the labels that are named."""
         last = last_sentence(text, r"\w")
         concludes = _CONCLUDES.match(last) or _label(last) in self.labels
         return (concludes and self._named(last)) or self._named(text)
@@ -137,7 +140,7 @@ class Choice:
         return {match[0].lower() for match in self._find(text)}
 
     def _find(self, text: str) -> list[re.Match[str]]:
-        """Each naming of a label that is not denied."""
+        """Find each mention of a label that is not negated."""
         text = text[-MAX_CHARACTERS:]
         if self._are_letters:
             matches = _LETTER.finditer(_ARTICLE.sub(lambda word: word[0].lower(), text))
@@ -156,7 +159,7 @@ class Choice:
 
     @cached_property
     def _pattern(self) -> re.Pattern[str]:
-        """Longest first, so that "card not working" is not also found in "virtual card not working"."""
+        """Match the longest label first, so "card not working" is not found in "virtual card not working"."""
         return re.compile("|".join(map(whole, sorted(self.labels, key=len, reverse=True))))
 
 

@@ -10,7 +10,7 @@ from pydantic import JsonValue
 from coadapt.taskset.scorers.sentences import doubts, first_sentence
 
 MAX_CHARACTERS = 32_000
-"""Of a longer reply, only the end is searched."""
+"""Only this many characters at the end of a reply are searched."""
 _MOST_MARKERS = 16
 _MOST_OBJECTS = 64
 
@@ -70,13 +70,13 @@ class Span(NamedTuple):
 
     text: str
     marked: bool
-    """The reply itself calls it the answer."""
+    """Whether the reply itself marks this as the answer."""
     rest: str = ""
-    """All that follows a marker in words, for an answer that is longer than a sentence."""
+    """All the text after a marker such as "Answer:", for an answer that is longer than a sentence."""
 
     @property
     def is_remark(self) -> bool:
-        """Whether it seems to be about the answer, as in "the answer is correct"."""
+        """Whether it comments on the answer instead of giving it, as in "the answer is correct"."""
         return bool(self.rest and _REMARK.match(self.text))
 
 
@@ -104,7 +104,7 @@ def answer_spans(reply: str, nouns: str = "", opens_json: bool = True) -> Iterat
 
 
 def without_reasoning(reply: str) -> str:
-    """`reply` less its `<think>` blocks and their like. One that is never closed runs to the end."""
+    """Remove `<think>` blocks and similar ones from `reply`. An unclosed block runs to the end."""
     return _REASONING_END.split(_REASONING.sub("", reply))[-1].strip()
 
 
@@ -135,7 +135,7 @@ def _tags(text: str) -> Iterator[tuple[int, Span]]:
 
 
 def _boxes(text: str) -> Iterator[tuple[int, Span]]:
-    """Boxes with no more than "or", "and" or a comma between them are one answer."""
+    r"""Yield each `\boxed` answer. Boxes with only "or", "and" or a comma between them are one answer."""
     joined: list[tuple[int, str, int]] = []
     for match in _last(_BOX, text):
         inside, end = _boxed(text, match.end())
@@ -166,7 +166,7 @@ def _boxed(text: str, start: int) -> tuple[str, int]:
 
 
 def _with_objects_as_tags(text: str) -> str:
-    """Each JSON object that has an answer becomes that answer, so that its other fields are never read."""
+    """Replace each JSON object that has an answer by an `<answer>` tag, so its other fields are not read."""
     decoder, parts, done = json.JSONDecoder(parse_float=str, strict=False), [], 0
     for opening in list(re.finditer(r'\{\s*"', text))[:_MOST_OBJECTS]:
         if opening.start() < done:

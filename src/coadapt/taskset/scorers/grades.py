@@ -1,4 +1,4 @@
-"""The score in a judge's reply."""
+"""Reads the score in a judge's reply."""
 
 import re
 
@@ -31,10 +31,11 @@ _MOST_MARKERS = 64
 
 
 def read_grade(said: str) -> Score | None:
-    """The score from 0 to 1, with the reason before it as feedback. None if no one score is plainly meant.
+    """Return the score from 0 to 1, with the reason before it as feedback, or None if it is unclear.
 
-    An overall score comes before the last `Score: x` that stands on its own. Scores inside sentences count
-    only if they agree, and one in quotes never does, since it may be quoted from the reply that is judged.
+    An overall score is preferred, and then the last `Score: x` that stands on its own. Scores inside
+    sentences count only if they agree. One in quotes never counts, since it may be quoted from the reply that
+    is judged.
     """
     said = without_reasoning(said)[-MAX_CHARACTERS:].replace("\u2019", "'")
     if _REFUSAL.match(said):
@@ -56,18 +57,18 @@ def _before(mark: re.Match[str]) -> str:
 
 
 def _is_quoted(mark: re.Match[str]) -> bool:
-    """A key of JSON closes its quote before the colon."""
+    """Whether the marker is inside a quotation. A JSON key is not: its quote closes before the colon."""
     return _before(mark).endswith(('"', "'", "\u201c", "\u2018", "</")) and not mark["closed"]
 
 
 def _bare_value(said: str) -> float | None:
-    """The score of a reply whose last line is nothing else."""
+    """Read a score from a last line that holds nothing else."""
     line = said.rpartition("\n")[2].rstrip(".$ ")
     return _value(line, "") if _VALUE.fullmatch(line) else None
 
 
 def _value(text: str, scale: str) -> float | None:
-    """The share with which `text` starts. `scale` is what came in brackets before it, such as "(0-10)"."""
+    """Read the leading score, rescaled to 0 to 1. `scale` is any range before it, such as "(0-10)"."""
     match = _VALUE.match(text)
     if not match or _UNSETTLED.match(text, match.end()):
         return None

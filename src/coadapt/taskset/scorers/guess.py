@@ -28,7 +28,7 @@ _MATHS = re.compile(
 
 
 def guess_scorer(tasks: Sequence[Task]) -> str:
-    """The first likely scorer that passes on every reference, or else the judge."""
+    """Return the first likely scorer that works on every reference, or else "judge"."""
     known = [task for task in tasks if task.reference is not None]
     lacking = [task for task in tasks if task.reference is None]
     if any("rejected" in task.extra for task in lacking):
@@ -60,7 +60,7 @@ def _first_to_pass(known: Sequence[Task]) -> str:
 
 
 def _first_failure(rule: ScoringRule, tasks: Sequence[Task]) -> Task | None:
-    """A task whose reference does not score 1 as a model would put it, or where a wrong reply does."""
+    """Find a task on which the rule rejects a right reply or accepts a wrong one."""
 
     def is_right(task: Task, reply: Solution) -> bool:
         verdict = rule(task, _episode(reply))
@@ -84,7 +84,7 @@ def _likely(known: Sequence[Task], distinct: Sequence[Task]) -> Iterator[str]:
     sample = texts[:: len(texts) // MOST_TRIED + 1]
     if 2 * sum(map(_is_maths, sample)) > len(sample):
         yield "math"
-        return  # To compare mathematics as text would pass the check, and fail most right replies.
+        return  # A text comparison would pass the check, but reject most right replies.
     labels = {text.casefold() for text in texts}
     are_letters = all(re.fullmatch(r"\(?[a-j]\)?", label) for label in labels)
     are_few = len(labels) <= len(texts) / 3 and all(len(label) <= 60 for label in labels)
@@ -107,7 +107,7 @@ def _is_prose(task: Task) -> bool:
 
 
 def _varied(tasks: Sequence[Task]) -> list[Task]:
-    """At most `MOST_TRIED` tasks, first one for each shape of reference. 1.5 and 27.25 have one shape."""
+    """Pick up to `MOST_TRIED` tasks, starting with one for each shape of reference (1.5 is like 27.25)."""
     shapes = {re.sub(r"[^\W\d]+", "a", re.sub(r"\d+", "0", repr(t.reference)[-40:])): t for t in tasks}
     return list({id(task): task for task in (*shapes.values(), *tasks)}.values())[:MOST_TRIED]
 

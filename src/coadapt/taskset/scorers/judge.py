@@ -88,7 +88,7 @@ def _is_the_reference(task: Task, episode: Episode) -> bool:
 
 
 def _record(task: Task, episode: Episode) -> str:
-    """JSON, so that no reply can pass itself off as the end of the record."""
+    """Format what the judge sees as JSON, so that a reply cannot fake the end of the record."""
     reply, half = episode.answer, MAX_CHARACTERS // 2
     known = {
         "earlier": [{"role": message.role, "content": message.content} for message in task.context],

@@ -1,4 +1,4 @@
-"""Mathematics as models write it, in LaTeX or in plain text, brought to one spelling."""
+"""Normalises mathematics as models write it, in LaTeX or in plain text."""
 
 import re
 import unicodedata
@@ -54,7 +54,7 @@ _WORDS_IN_BRACKETS = re.compile(rf"\s\((?!or )(?=[^()]*{_WORD})(?:[^()]|\([^()]*
 
 
 def without_markup(text: str) -> str:
-    """`text` less the Markdown and LaTeX that change only its looks. `\\text{...}` stays."""
+    r"""Remove the Markdown and LaTeX that affect only appearance. `\text{...}` is kept."""
     text = text.translate(_FULL_WIDTH)
     for pattern, plain in _MARKUP:
         text = re.sub(pattern, plain, text)
@@ -66,7 +66,7 @@ def without_text_commands(text: str) -> str:
 
 
 def expression(sentence: str) -> str:
-    """The mathematics in `sentence` as LaTeX, less the words that lead to it and the units that follow."""
+    """Return the mathematics in `sentence` as LaTeX, without the words before it and the units after it."""
     text = " ".join(without_support(without_markup(sentence)).split()).rstrip(".,;")
     for pattern, latex in _AS_LATEX:
         text = re.sub(pattern, latex, text)
@@ -87,6 +87,6 @@ def is_mathematics(latex: str) -> bool:
 
 
 def compact(latex: str) -> str:
-    """One spelling for expressions that differ only in their spacing or in the sign for a product."""
+    """Normalise an expression's spacing and its multiplication signs."""
     text = re.sub(r"\\(?:times|cdot)(?![a-z])|(?<=\d) ?x ?(?=\d)", "*", latex)
     return re.sub(r"(?<!\d) | (?!\d)", "", re.sub(r"([_^])\{(\w)\}", r"\1\2", text))

@@ -20,7 +20,7 @@ from coadapt.taskset.scorers.sentences import MAX_CHARACTERS, claim, last_senten
 from coadapt.taskset.scorers.text import RIGHT, words, wrong
 
 _PLACES = 6
-"""How far a decimal must agree with a fraction. It is math-verify's default."""
+"""The decimal places to which a decimal must agree with a fraction. It is math-verify's default."""
 
 _PLAIN_NUMBER = re.compile(
     r"""-? (?: (?:\d{1,3}(?:,\d{3})+|\d*) (?:\.\d+)? (?:[ ]?\\times[ ]?10\^\{-?\d+\})?

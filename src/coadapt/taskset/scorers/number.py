@@ -1,4 +1,4 @@
-"""The `number` scorer: the number that a reply settles on, however it is written."""
+"""The `number` scorer: finds a reply's final number, however it is written."""
 
 import re
 from collections.abc import Sequence
@@ -128,7 +128,7 @@ def score_number(reply: str, right: Sequence[Quantity], question: str, places: i
     readings = (_read(span, question) for span in answer_spans(reply))
     final = next(filter(None, readings), None)
     if isinstance(final, str):
-        # To repeat the sum that was asked is not to answer it.
+        # Repeating the expression from the question is not an answer.
         if not is_mathematics(final) or compact(final) in compact(without_markup(question)):
             return wrong(reply, found=False, fault="The reply gives an expression, not its value.")
         return Undecided(final, tuple(str(quantity.value) for quantity in right))
@@ -141,7 +141,7 @@ def score_number(reply: str, right: Sequence[Quantity], question: str, places: i
 
 
 def _read(span: Span, question: str) -> list[Quantity] | str | None:
-    """The number that `span` gives, with any that it offers beside it; or an expression such as 2^5."""
+    """Return the number in `span` with any alternatives offered beside it, or an expression such as 2^5."""
     sentence = claim(span.text if span.marked else _conclusion(span.text), _DIGIT)
     found = mentions_of_numbers(sentence)
     asserted = [n for n in range(len(found)) if _is_asserted(found, n)]
@@ -159,7 +159,7 @@ def _conclusion(text: str) -> str:
 
 
 def _likeliest(found: list[Mention], among: list[int], span: Span, sentence: str, question: str) -> int:
-    """A marked answer's first number or a plain reply's last, unless that only repeats the question."""
+    """Pick a marked answer's first number or a plain reply's last, unless it only repeats the question."""
     asked = {quantity.value for quantity in quantities(question[-MAX_CHARACTERS:].replace("/", ";"))}
     bold = {q.value for text in re.findall(r"\*\*(.+?)\*\*", sentence) for q in quantities(text)}
 
@@ -172,7 +172,7 @@ def _likeliest(found: list[Mention], among: list[int], span: Span, sentence: str
 
 
 def _is_asserted(found: list[Mention], index: int) -> bool:
-    """Not denied, not a bound, and not on the left of an equation."""
+    """Whether the number is claimed as a result: not negated, a bound, or on the left of an equation."""
     before, _, after = found[index]
     if _NOT_ASSERTED.search(before[-30:]) or _NOT_THE_ANSWER.match(after) or _OPEN_ENDED.match(after):
         return False
@@ -190,7 +190,7 @@ def _is_operand(found: list[Mention], index: int) -> bool:
 
 
 def _alternatives(found: list[Mention], index: int) -> list[Quantity]:
-    """The neighbours that are offered beside a number, and differ from it."""
+    """Return the different numbers that are offered as alternatives next to this one."""
     first = last = index
     while first > 0 and _are_rivals(found[first - 1], found[first]):
         first -= 1
@@ -207,11 +207,11 @@ def _are_rivals(left: Mention, right: Mention) -> bool:
     is_range = gap == " to " and not re.search(r"\b(?:from|add\w*|of) $", lead)
     if is_range or (gap == " and " and lead.endswith("between ")) or _ALTERNATIVE.fullmatch(gap):
         return units[0] == units[1] or not (all(units) or units[1] == " cents")
-    # A unit and a space are no list: "4 by 5".
+    # A unit followed by a space does not make a list: "4 by 5".
     return units[0] == units[1] and _LISTED.fullmatch(gap) is not None and not (units[0] and gap == " ")
 
 
 def _signed(reference: str) -> str:
-    """A spreadsheet may show -5 as (5) or as 5-."""
+    """Rewrite a spreadsheet's negative numbers, such as (5) and 5-, as -5."""
     negative = _ACCOUNTING.fullmatch(reference)
     return f"-{negative[1] or negative[2]}" if negative else reference

@@ -43,7 +43,7 @@ class ScorerPool:
 
     async def ask(self, task: Task, question: object) -> dict[str, Any] | None:
         """A worker's reply, or None if it ran past the deadline."""
-        # Not pydantic's own JSON, which refuses the half of an emoji that a cut-off reply may end in.
+        # pydantic's JSON would refuse a lone surrogate, which a reply that was cut off may end in.
         request = json.dumps(question).encode() + b"\n"
         async with self._in_flight:
             try:
@@ -108,11 +108,11 @@ def late(deadline_s: float) -> str:
 
 
 class _Worker:
-    """A scorer process, in a process group that ends when we do.
+    """A scorer process, in a process group that is killed when coadapt exits.
 
-    The group's leader is a shell that waits for our end of a pipe to close, as it does even on kill -9,
-    and then kills the group. A thread in the worker could not, while the scorer holds the interpreter's
-    lock. The group also keeps a terminal's Ctrl-C from the scorer.
+    The group's leader is a shell. It waits for our end of a pipe to close, which happens even on kill -9, and
+    then kills the group. A thread in the worker could not do that while the scorer holds the interpreter's
+    lock. The group also shields the scorer from a terminal's Ctrl-C.
     """
 
     _leader: Process | None = None

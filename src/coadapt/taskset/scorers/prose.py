@@ -1,11 +1,11 @@
-"""Whether a reply in words says what a reference in words says, as far as their key words can tell."""
+"""Compares a reply in prose with a reference in prose, by their key words."""
 
 import re
 
 from coadapt.taskset.scorers.text import folded
 
 _FEW = 10
-"""A reference with no more key words than this states one fact, and each of them is needed."""
+"""A reference with at most this many key words states one fact, so the reply must have all of them."""
 _LEAST_OVERLAP = 0.4
 
 _FILLER = re.compile(
@@ -17,9 +17,9 @@ _TURNS_THE_SENSE = {"not", "or"}
 
 
 def says_the_same(reply: str, reference: str, question: str) -> bool:
-    """The key words of the two overlap by an F1 of 0.4, and the reply has the reference's numbers.
+    """Whether their key words overlap with an F1 of at least 0.4, and the reply has the reference's numbers.
 
-    Key words are those that the question does not already have, since any reply may repeat these.
+    Words that are in the question are not key words, since any reply may repeat them.
     """
     right, given, asked = _key_words(reference), _key_words(reply), _key_words(question) - _TURNS_THE_SENSE
     if right - asked:
@@ -32,7 +32,7 @@ def says_the_same(reply: str, reference: str, question: str) -> bool:
 
 
 def _key_words(text: str) -> set[str]:
-    text = folded(re.sub(r"(?m)^ *\d+[.)] ", "", text))  # The numbers of a list's items say nothing.
+    text = folded(re.sub(r"(?m)^ *\d+[.)] ", "", text))  # Ignore the numbering of a list.
     text = re.sub(r"\b(?:can't|cannot|won't|no|never|unable)\b|n't\b", " not", text)
     found = re.findall(r"(?<!\w)-?\d+(?:[.,:]\d+)*|\w+", text)
     return {word.replace(",", "").removesuffix("s") for word in found if not _FILLER.fullmatch(word)}

@@ -1,4 +1,4 @@
-"""The numbers in a text, however they are written, and when two of them are the same."""
+"""Finds the numbers in a text, however they are written, and compares them."""
 
 import re
 from fractions import Fraction
@@ -31,7 +31,7 @@ _SPELLINGS = (
     (r"(?<=[$€£¥])\d{1,3}(?: \d{3})+(?!\d)|\b\d{1,3}(?: 000)+\b", lambda match: match[0].replace(" ", ",")),
 )
 
-# These forms are read only in a text that is nothing else: in prose, "3,4" and "1 200" may be two numbers.
+# These forms count only if they are the whole text. In prose, "3,4" and "1 200" may be two numbers.
 _SPACED = re.compile(r"-?\d{1,3}(?:\s\d{3})+(?:[.,]\d+)?")
 DECIMAL_COMMA = re.compile(r"-?(?:\d+,(?!\d{3}\b)\d+|0,\d+|\d{1,3}(?:[.\s]\d{3})+,\d+) ?[%€]?")
 
@@ -50,7 +50,7 @@ class Mention(NamedTuple):
     before: str
     quantity: Quantity
     after: str
-    """Up to the next number."""
+    """The text up to the next number."""
 
 
 def mentions_of_numbers(text: str) -> list[Mention]:
@@ -71,9 +71,10 @@ def quantities(text: str) -> list[Quantity]:
 
 
 def same(one: Quantity, other: Quantity, places: int) -> bool:
-    """A fraction with no finite decimal may be rounded to `places` or more, if that is within 1%.
+    """Whether two numbers are equal.
 
-    50% is both 50 and 0.5, unless it is compared with another percentage.
+    A fraction with no finite decimal may be rounded to `places` or more, if that is within 1%. 50% equals
+    both 50 and 0.5, unless it is compared with another percentage.
     """
     if one.percent != other.percent:
         share, plain = (one, other) if one.percent else (other, one)

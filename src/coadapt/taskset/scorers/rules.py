@@ -17,7 +17,7 @@ from coadapt.taskset.scorers.pool import ScorerPool
 from coadapt.taskset.scorers.text import RIGHT, Contains, Exact
 
 _RULES_VERSION = 2
-"""Raise this when a built-in scorer would score any reply differently, so that no stored score is reused."""
+"""Increase this when a built-in scorer would score any reply differently, so no stored score is reused."""
 
 MATHS_DEADLINE_S = 5.0
 _MATHS_WORKERS = 2
@@ -74,7 +74,7 @@ class MathsScorer(ScorerPool):
         if isinstance(verdict, Score):
             return verdict
         reply = await self.ask(task, verdict)
-        if reply is None:  # The deadline counts only the work that this answer caused.
+        if reply is None:  # Only this answer's own work counts toward the deadline.
             return Score(value=0.0, feedback="The answer takes too long to work out. Give it simplified.")
         return RIGHT if reply["equal"] else Score(value=0.0, feedback="The answer is wrong.")
 

@@ -44,7 +44,7 @@ def first_sentence(text: str) -> str:
 
 
 def doubts(text: str) -> str:
-    """The other answer with which `text` starts, as in ". Or maybe 30", ready to be joined to the first."""
+    """Return an alternative answer that `text` starts with, as in ". Or maybe 30", in the form " or 30"."""
     text = text[:MAX_CHARACTERS]
     doubt = _DOUBT.match(text)
     return f" or {_END.split(text[doubt.end() :], maxsplit=1)[0].strip()}" if doubt else ""
@@ -64,7 +64,7 @@ def last_sentence(text: str, holding: str) -> str:
 
 
 def claim(sentence: str, holding: str = r"\w") -> str:
-    """`sentence` less its asides in brackets and its "because ...", if the rest still matches `holding`."""
+    """Remove bracketed asides and any "because ..." from `sentence`, if the rest matches `holding`."""
     sentence = sentence[:MAX_CHARACTERS]
     if re.search(holding, shorter := _ASIDE.sub("", sentence)):
         sentence = shorter

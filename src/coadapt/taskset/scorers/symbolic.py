@@ -29,7 +29,7 @@ _BASE = re.compile(r"\d_\{?(\d+)")
 
 
 def is_equal(answer: str, reference: str) -> bool:
-    """Of "x or y", either the pair is the reference, or each of the two is."""
+    """Compare with math-verify. "x or y" is right if the pair equals the reference, or if each one does."""
     bases = _BASE.findall(answer), _BASE.findall(reference)
     if bases[0] and bases[0] != bases[1]:  # math-verify drops the 8 of 52_8.
         return False
@@ -42,7 +42,8 @@ def serve() -> None:
     logging.disable(logging.WARNING)
     with suppress(ValueError, OSError):  # A lower limit is set already, or the system has none.
         resource.setrlimit(resource.RLIMIT_DATA, (_MAX_MEMORY_BYTES, _MAX_MEMORY_BYTES))
-    is_equal(r"\sqrt{4}x", "x+x")  # What loads on first use is not the first reply's time.
+    # Warm up, so that lazy loading does not count against the first reply's deadline.
+    is_equal(r"\sqrt{4}x", "x+x")
     send(replies, {"version": ""})
     for answer, references in map(json.loads, requests):
         send(replies, {"equal": any(is_equal(answer, reference) for reference in references)})

@@ -118,7 +118,7 @@ def words(text: str) -> str:
 
 
 def _forms(reply: str, wants_json: bool) -> Iterator[str]:
-    """The whole reply and its marked answer, each with and without its quotes, emphasis and full stop."""
+    """Yield the whole reply and its marked answer, with and without quotes, emphasis and full stop."""
     texts = [reply, without_reasoning(reply)]
     if wants_json and texts[1].count("```") == 2:
         texts.append(texts[1].split("```")[1].removeprefix("json"))
@@ -138,7 +138,7 @@ def _typed(text: str) -> str:
 
 
 def _canonical(text: str) -> str | None:
-    """JSON text in one spelling, in which 1.0 is 1 but `true` is not."""
+    """Normalise JSON text, so that 1.0 equals 1 but `true` does not."""
     try:
         value = json.loads(text, parse_float=lambda s: int(float(s)) if float(s).is_integer() else float(s))
         return json.dumps(value, sort_keys=True)

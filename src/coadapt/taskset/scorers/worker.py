@@ -49,7 +49,10 @@ def serve(target: str, root: Path) -> None:
 
 
 def private_pipes() -> tuple[BinaryIO, BinaryIO]:
-    """Move our pipes out of the scorer's way: it reads nothing, and what it prints goes to standard error."""
+    """Move the protocol's pipes to new descriptors.
+
+    The scorer reads nothing, and prints to standard error.
+    """
     pipes = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
@@ -81,7 +84,7 @@ def _version(target: str, function: object, folder: Path) -> str:
 
 
 def _is_users(path: Path, folder: Path) -> bool:
-    """Under the scorer's folder, and not part of an installation that happens to be there too."""
+    """Whether a file is under the scorer's folder, and not part of a Python installation in that folder."""
     installed = (Path(sys.prefix), Path(sys.base_prefix), Path(__file__).parents[2])
     within = [place for place in installed if not folder.is_relative_to(place)]
     return path.resolve().is_relative_to(folder) and not any(map(path.is_relative_to, within))
