@@ -74,13 +74,16 @@ async def open_proposer(
         async with _open_local(project, table, agent) as local:
             yield local
     elif isinstance(endpoint := table if isinstance(table, Endpoint) else own, Endpoint):
-        brisk = endpoint.but(
+        greeting_endpoint = endpoint.but(
             patience_s=min(endpoint.patience_s, GREETING_PATIENCE_S),
             timeout_s=min(endpoint.timeout_s, GREETING_TIMEOUT_S),
         )
-        async with HostedModel(endpoint, cost_limit) as patient, HostedModel(brisk, cost_limit) as impatient:
+        async with (
+            HostedModel(endpoint, cost_limit) as writer,
+            HostedModel(greeting_endpoint, cost_limit) as greeter,
+        ):
             yield OpenProposer(
-                ModelProposer(patient.model(), impatient.model(), table.max_tokens), [patient, impatient]
+                ModelProposer(writer.model(), greeter.model(), table.max_tokens), [writer, greeter]
             )
 
 
