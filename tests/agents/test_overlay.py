@@ -7,7 +7,7 @@ from coadapt.core.chat import Message, Reply, Request, Tool, ToolCall
 from coadapt.core.episode import Episode, ModelStep
 from coadapt.core.overlay import Overlay, Worked
 from coadapt.core.task import Score, Task
-from coadapt.rollout.overlay import dress, repair
+from coadapt.rollout.overlay import apply_overlay, repair
 from coadapt.tailor.diagnosis.faults import diagnose
 
 PROPERTIES = {"colour": {"type": "string", "enum": ["red", "green"]}, "coats": {"type": "integer"}}
@@ -36,7 +36,7 @@ def test_an_empty_overlay_has_no_files_and_changes_nothing():
     request, reply = chat(tools=(PAINT,)), said(" Answer: paint_wall() 3 ")
 
     assert Overlay().onto(Harness(files={})).files == {}
-    assert (dress(request, Overlay()), repair(reply, request, Overlay())) == (request, reply)
+    assert (apply_overlay(request, Overlay()), repair(reply, request, Overlay())) == (request, reply)
 
 
 def test_an_overlay_survives_its_files_and_leaves_editable_ones_alone():
@@ -53,8 +53,8 @@ def test_an_overlay_survives_its_files_and_leaves_editable_ones_alone():
 def test_instructions_and_the_closest_example_come_before_the_task_but_never_its_own_solution():
     overlay = Overlay(instructions="Be brief.", examples=EXAMPLES, examples_shown=1)
 
-    texts = [message.content for message in dress(chat(), overlay).messages]
-    own = [message.content for message in dress(chat(user="my parcel is late"), overlay).messages]
+    texts = [message.content for message in apply_overlay(chat(), overlay).messages]
+    own = [message.content for message in apply_overlay(chat(user="my parcel is late"), overlay).messages]
 
     assert texts == ["You help.\n\nBe brief.", "my parcel is late", "post", "Where is my parcel?"]
     assert "post" not in own
@@ -64,7 +64,9 @@ def test_a_sub_agent_outside_the_scope_gets_only_the_new_descriptions():
     overlay = Overlay(
         scope="You help", instructions="Hi.", descriptions={"paint_wall": "New."}, call_first=True
     )
-    inside, outside = (dress(chat(role, tools=(PAINT,)), overlay) for role in ("You help.", "You plan."))
+    inside, outside = (
+        apply_overlay(chat(role, tools=(PAINT,)), overlay) for role in ("You help.", "You plan.")
+    )
 
     assert (inside.tool_choice, inside.tools[0].description) == ("required", "New.")
     assert outside == chat("You plan.", tools=(PAINT.but(description="New."),))
@@ -73,8 +75,8 @@ def test_a_sub_agent_outside_the_scope_gets_only_the_new_descriptions():
 def test_a_grammar_of_answers_gives_way_to_the_programs_own_schema():
     overlay = Overlay(answers=("yes", 'say "no"'), constrain=True)
 
-    assert dress(chat(), overlay).grammar == r'start: "yes" | "say \"no\""'
-    assert dress(chat(json_schema={"type": "object"}), overlay).grammar is None
+    assert apply_overlay(chat(), overlay).grammar == r'start: "yes" | "say \"no\""'
+    assert apply_overlay(chat(json_schema={"type": "object"}), overlay).grammar is None
 
 
 @pytest.mark.parametrize(

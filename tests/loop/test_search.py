@@ -57,10 +57,10 @@ async def test_nobody_is_cut_on_a_handful_of_tasks(world):
 
 
 async def test_of_a_long_training_the_weights_before_it_overfits_win(world):
-    scores = {"start/leg": 0.5, "start/leg/leg": 0.7, "start/leg/leg/leg": 0.6}
+    scores = {"start/saved": 0.5, "start/saved/saved": 0.7, "start/saved/saved/saved": 0.6}
     search = await world.search(lambda name, task, seed: scores.get(name, 0), budget=Budget(episodes=2000))
 
-    assert name_of(await search.run([weights_phase(proposing("leg"))])) == "start/leg/leg"
+    assert name_of(await search.run([weights_phase(proposing("saved"))])) == "start/saved/saved"
 
 
 async def test_a_cheap_agent_that_scores_nothing_never_survives(world):

@@ -30,7 +30,9 @@ class Effect(Record):
     """A difference in score over the test tasks, with its paired 95% interval."""
 
     gain: float
+    """The mean difference, in the scorer's own units."""
     interval: tuple[float, float]
+    """Its paired 95% interval."""
 
     @classmethod
     def of(cls, gain: float, interval: tuple[float, float], scale: ScoreRange) -> Self:
@@ -42,8 +44,11 @@ class DecoderCost(Record):
     """What a chosen decoder did to the winner's test score, and to its mean tokens for an episode."""
 
     score_without: float
+    """The winner's test score without the decoder."""
     tokens_without: float
+    """Its mean tokens for an episode without the decoder."""
     tokens_with: float
+    """The same, with the decoder."""
 
 
 class Result(Record):

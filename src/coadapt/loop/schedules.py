@@ -64,7 +64,7 @@ class _Cycles(Schedule):
                 if phase.name == "harness":
                     turns += [Turn(number, phase, 1 / iterations, skip=self.searched)] * iterations
                 else:
-                    turns.append(Turn(number, replace(phase, legs=1), 1, done=self.trained))
+                    turns.append(Turn(number, replace(phase, checkpoints=1), 1, done=self.trained))
         return turns
 
     def trained(self, lab: RunLab) -> bool:

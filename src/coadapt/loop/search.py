@@ -33,7 +33,7 @@ def harness_phase(improver: Improve) -> Phase:
 
 
 def weights_phase(improver: Improve) -> Phase:
-    return Phase("weights", improver, making=0.8, legs=3)
+    return Phase("weights", improver, making=0.8, checkpoints=3)
 
 
 def decoding_phase(improver: Improve) -> Phase:
@@ -47,7 +47,7 @@ class Search:
     validation: TaskSampler
     recipe: SearchRecipe
     current: Candidate
-    abreast: int = 1
+    parents_at_once: int = 1
     """How many survivors may be trained at the same time. It does not affect the results."""
     survivors: list[Candidate] = field(default_factory=list)
 
@@ -100,7 +100,7 @@ class Search:
         parents, whole = list(enumerate(self.survivors, 1)), 1 - 2 ** -len(self.survivors)
         if turn.phase.name == "weights" and len(parents) > 1:
             shares = [(parent, span * 2**-rank / whole) for rank, parent in parents]
-            return await side_by_side(partial(self._improve, turn), shares, self.lab, self.abreast)
+            return await side_by_side(partial(self._improve, turn), shares, self.lab, self.parents_at_once)
         children = []
         for rank, parent in parents:
             until = used + span * ((1 - 2**-rank) / whole)
@@ -110,7 +110,7 @@ class Search:
     async def _improve(self, turn: Turn, parent: Candidate, lab: RunLab) -> list[Candidate]:
         """Run the phase's improver. Long training can overfit, so it saves checkpoints, which all compete."""
         meter, until = lab.state.meter, lab.until
-        checkpoints = max(min(meter.affordable(until) // CHECKPOINT_EPISODES, turn.phase.legs), 1)
+        checkpoints = max(min(meter.affordable(until) // CHECKPOINT_EPISODES, turn.phase.checkpoints), 1)
         made: list[Candidate] = []
         for left in range(checkpoints, 0, -1):
             used = meter.used(meter.read())

@@ -30,7 +30,7 @@ class Phase:
     """The function that makes the children."""
     making: float
     """The share of a turn's budget that the improver gets. The rest is for the selection and the gates."""
-    legs: int = 1
+    checkpoints: int = 1
     """The most checkpoints that a long training saves. Each is scored on validation tasks."""
     closing: bool = False
     """Whether the phase runs once, after all the rounds, instead of in every round."""

@@ -14,7 +14,7 @@ from coadapt.core.errors import BadRequest
 from coadapt.core.kernel import Kernel, Outcome
 from coadapt.core.overlay import Overlay
 from coadapt.core.record import Record, derive_seed, digest
-from coadapt.rollout.overlay import dress, repair
+from coadapt.rollout.overlay import apply_overlay, repair
 from coadapt_kernel.redaction import Secrets
 
 R = TypeVar("R", bound=Record)
@@ -71,7 +71,7 @@ class Gateway:
         # The seed depends on the messages, so the order in which parallel calls arrive changes no reply.
         question = digest([message.content for message in request.messages])
         self._asked[question] += 1
-        sent = dress(request, self.overlay).but(
+        sent = apply_overlay(request, self.overlay).but(
             max_tokens=min(request.max_tokens, self.limits.reply_tokens),
             seed=derive_seed(self.seed, question, self._asked[question]),
             **({"temperature": self.temperature, "top_p": 1.0} if self.temperature else {}),

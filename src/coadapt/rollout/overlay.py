@@ -11,7 +11,7 @@ from coadapt.core.overlay import Overlay, Worked
 from coadapt.rollout.repair import bare_answer, with_mended_calls
 
 
-def dress(request: Request, overlay: Overlay) -> Request:
+def apply_overlay(request: Request, overlay: Overlay) -> Request:
     """Apply the overlay to a program's request, and return what the model gets."""
     described = overlay.descriptions
     tools = (tool.but(description=described.get(tool.name, tool.description)) for tool in request.tools)

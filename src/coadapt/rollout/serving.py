@@ -11,7 +11,7 @@ from coadapt.core.overlay import Overlay
 from coadapt.core.record import digest
 from coadapt.core.task import Task
 from coadapt.rollout.executor import Executor
-from coadapt.rollout.overlay import dress, repair
+from coadapt.rollout.overlay import apply_overlay, repair
 
 _GO_ON = "Go on with the request."
 
@@ -24,7 +24,7 @@ class Overlaid:
     overlay: Overlay
 
     async def __call__(self, request: Request, /) -> Reply:
-        return repair(await self.model(dress(request, self.overlay)), request, self.overlay)
+        return repair(await self.model(apply_overlay(request, self.overlay)), request, self.overlay)
 
 
 @dataclass(frozen=True)
