@@ -7,6 +7,7 @@ import tomllib
 
 import pytest
 from support.manual import PAGES, ROOT, blocks
+from support.projects import write_example
 
 from coadapt.core import method
 from coadapt.core.part import build, built_in_parts
@@ -28,17 +29,7 @@ def write_own_parts(example, folder):
 
 
 def read_as_project(text, folder):
-    """`text`, with any required keys that it leaves out, and with the data files that it names."""
-    table = tomllib.loads(text)
-    needed = {"tasks": 'tasks = "tasks.csv"\n', "model": 'model.name = "a-model"\n'}
-    (folder / "coadapt.toml").write_text(
-        "".join(line for key, line in needed.items() if key not in table) + text
-    )
-    for name in re.findall(r'"([\w-]+\.(?:jsonl|csv|npz))"', text):
-        (folder / name).touch()
-    for name in re.findall(r'adapter = "([\w/-]+)"', text):
-        (folder / name).mkdir(parents=True, exist_ok=True)
-        (folder / name / training.PEFT_WEIGHTS).touch()
+    write_example(text, folder)
     settings = read_settings(folder)
     training.load_recipe(settings.train.method, settings.train.model_extra, folder, acts=False)
     search.load_recipe(settings.search, folder)

@@ -2,7 +2,7 @@ import pytest
 from support.stored_run import result
 
 from coadapt.core.scale import UNIT, percent
-from coadapt.pages.words import compact, verdict_sentence
+from coadapt.pages.words import compact, dollars, verdict_sentence
 
 
 def test_an_improvement_is_told_with_its_interval():
@@ -51,3 +51,10 @@ def test_a_second_opening_is_part_of_the_verdict():
 )
 def test_figures_are_rounded_without_misleading(figure, value, text):
     assert figure(value) == text
+
+
+@pytest.mark.parametrize(
+    ("usd", "shown"), [(0, "$0.00"), (0.0000954, "$0.000095"), (0.00187, "$0.0019"), (1234.5, "$1,234.50")]
+)
+def test_a_small_cost_is_not_shown_as_nothing(usd, shown):
+    assert dollars(usd) == shown

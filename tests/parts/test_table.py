@@ -11,6 +11,7 @@ from itertools import pairwise
 from typing import get_args
 
 import pytest
+from support.projects import write_example
 
 import coadapt
 from coadapt.core.method import CATALOGUE
@@ -100,17 +101,7 @@ def test_each_field_of_a_part_has_a_docstring(name, target):
 
 def write_project(text, kind, folder):
     """`text` as a project file, with the keys that every project needs, and the files that it names."""
-    table = tomllib.loads(text)
-    needed = {"tasks": 'tasks = "tasks.csv"\n', "model": 'model.name = "a-model"\n'}
-    (folder / "coadapt.toml").write_text(
-        "".join(line for key, line in needed.items() if key not in table) + text
-    )
-    for name in re.findall(r'"([\w-]+\.(?:jsonl|csv|npz))"', text):
-        (folder / name).touch()
-    for name in re.findall(r'adapter = "([\w/-]+)"', text):
-        (folder / name).mkdir(parents=True, exist_ok=True)
-        for file in ("adapter_config.json", "adapter_model.safetensors"):
-            (folder / name / file).touch()
+    write_example(text, folder)
     for file, name in re.findall(r'"(\w+\.py):([A-Z]\w*)"', text):
         methods = "".join(f"    def {method}(self, *_): ...\n" for method in kind.__abstractmethods__)
         imports = f"from {kind.__module__} import {kind.__name__} as Base\n"

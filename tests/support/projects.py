@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+import tomllib
 
 COMMAND = [sys.executable, "-m", "coadapt"]
 
@@ -25,6 +26,21 @@ def write_project(folder, url, rows=None, top="", model="", tables="[budget]\nep
     where = f'name = "mock"\nurl = "{url}"' if str(url).startswith("http") else f'name = "{url}"'
     (folder / "coadapt.toml").write_text(f'tasks = "tasks.jsonl"\n{top}\n[model]\n{where}\n{model}\n{tables}')
     return folder
+
+
+def write_example(text, folder):
+    """`text` as a project file, with any required keys that it lacks, and the data files that it names."""
+    table = tomllib.loads(text)
+    needed = {"tasks": 'tasks = "tasks.csv"\n', "model": 'model.name = "a-model"\n'}
+    (folder / "coadapt.toml").write_text(
+        "".join(line for key, line in needed.items() if key not in table) + text
+    )
+    for name in re.findall(r'"([\w-]+\.(?:jsonl|csv|npz))"', text):
+        (folder / name).touch()
+    for name in re.findall(r'adapter = "([\w/-]+)"', text):
+        (folder / name).mkdir(parents=True, exist_ok=True)
+        for file in ("adapter_config.json", "adapter_model.safetensors"):
+            (folder / name / file).touch()
 
 
 def write_scorer(folder, *lines):

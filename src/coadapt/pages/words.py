@@ -1,5 +1,7 @@
 """Figures and verdicts in plain words, the same on a page and in a terminal."""
 
+from decimal import Decimal
+
 from coadapt.core.result import Effect, Result
 from coadapt.core.scale import ScoreRange
 
@@ -102,7 +104,8 @@ def compact(number: float) -> str:
 
 
 def dollars(usd: float) -> str:
-    return f"${usd:.2g}" if 0.0001 <= usd < 0.01 else f"${usd:,.2f}"
+    """Less than a cent, such as the cost of one episode, is shown to two significant digits."""
+    return f"${Decimal(f'{usd:.2g}'):f}" if 0 < usd < 0.01 else f"${usd:,.2f}"
 
 
 def duration(seconds: float) -> str:

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from coadapt.core.candidate import Candidate
 from coadapt.core.errors import BadInput
@@ -22,6 +22,9 @@ from coadapt.tailor.proposers.checks import is_ours
 START, PROJECT = "start", "project"
 """The names of a run's starting agent, and of the agent as the project's files have it now."""
 
+Role = Literal["agent", "baseline"]
+"""What messages call the chosen agent."""
+
 _NO_RUN = "There is no run yet, so this is the start, as the project has it."
 
 logger = logging.getLogger(__name__)
@@ -35,7 +38,9 @@ class ChosenAgent:
     candidate: Candidate
 
 
-def choose_agent(store: Store, agent: str | None = None, run: str | None = None) -> ChosenAgent:
+def choose_agent(
+    store: Store, agent: str | None = None, run: str | None = None, role: Role = "agent"
+) -> ChosenAgent:
     """Return the agent that `agent` and `run` name, by default the one in use.
 
     The choice is logged, unless it is simply the winner of the latest run.
@@ -51,7 +56,7 @@ def choose_agent(store: Store, agent: str | None = None, run: str | None = None)
     passed_over = agent is None and run is None and latest.number != source.number
     if agent or run or passed_over or result is None or name != result.winner:
         later = f" The later run {short(latest.header.id)} has not finished." if passed_over else ""
-        logger.warning(f"Using agent {short(name)}, {describe(source, name)}.{later}")
+        logger.warning(f"Using {role} {short(name)}, {describe(source, name)}.{later}")
     return ChosenAgent(source, store.candidate(name))
 
 
@@ -62,7 +67,7 @@ class RunnableAgent(NamedTuple):
 
 
 def runnable_agent(
-    project: Project, store: Store, agent: str | None = None, run: str | None = None
+    project: Project, store: Store, agent: str | None = None, run: str | None = None, role: Role = "agent"
 ) -> RunnableAgent:
     """Choose as `choose_agent` does, and check that the agent can run in `project` as it is now.
 
@@ -72,14 +77,15 @@ def runnable_agent(
         return RunnableAgent(start_of(project), None)
     if agent in (None, START) and run is None:
         if not (runs := _runs_of(project, store)):
-            logger.log(logging.INFO if project.is_in_memory else logging.WARNING, _NO_RUN)
+            if role == "agent":
+                logger.log(logging.INFO if project.is_in_memory else logging.WARNING, _NO_RUN)
             return RunnableAgent(start_of(project), None)
         if (own := run_in_use(runs).header.id) != run_in_use(store.runs()).header.id:
             run = own
     if not store.runs():
-        named = f"`run` is {run!r}" if run else f"`agent` is {agent!r}"
+        named = f"`run` is {run!r}" if run else f"The {role} is {agent!r}"
         raise BadInput(f"{named}, and this project has no run yet. Leave it out, or run `coadapt evolve`.")
-    choice = choose_agent(store, agent, run)
+    choice = choose_agent(store, agent, run, role)
     require_same_kind(project, choice)
     require_adapter(store, choice)
     if choice.candidate.weights and choice.run.header.inputs["model"] != project.versions()["model"]:

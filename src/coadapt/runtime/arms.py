@@ -65,10 +65,12 @@ async def open_arms(session: Session, choice: AgentChoice) -> AsyncIterator[Arms
         if other := _other_project(choice.against, project):
             is_shared = other.store.resolve() == store.folder.resolve()
             theirs = store if is_shared else stack.enter_context(write_store(other.store))
-            sides.insert(0, (Session(other, theirs, None), runnable_agent(other, theirs).candidate))
+            baseline, _ = runnable_agent(other, theirs, role="baseline")
+            sides.insert(0, (Session(other, theirs, None), baseline))
         elif choice.against is not None:
             its_run = run.header.id if run and choice.against == START else None
-            sides.insert(0, (session, runnable_agent(project, store, str(choice.against), its_run).candidate))
+            baseline, _ = runnable_agent(project, store, str(choice.against), its_run, "baseline")
+            sides.insert(0, (session, baseline))
         if len({digest([side.conditions, candidate.id]) for side, candidate in sides}) == 1:
             del sides[:-1]
 
