@@ -10,6 +10,7 @@ from support.endpoint import mock_endpoint
 from support.projects import coadapt_command, sums, wordy, write_project, write_scorer
 
 import coadapt
+from coadapt.project.rewriting import write_files
 
 ROWS = [row | {"id": f"t{n}"} for n, row in enumerate(sums(100), 10)]
 PRICES = "usd_per_million_input = 2.0\nusd_per_million_output = 10.0"
@@ -133,6 +134,26 @@ def test_fail_on_exits_with_1_on_that_verdict_or_a_worse_one(folder, agent, base
     assert re.search(r"An episode of the baseline: 1 model calls?, .*\$.*Latency", done[0].stdout)
 
 
+def test_a_baseline_that_never_reaches_its_model_passes_no_gate(folder):
+    old = copy_with(folder, "mock")
+    write_files(old / "harness", coadapt.Project.read(old).harness().files | {"agent.py": "1 / 0\n"})
+
+    done = coadapt_command("eval", folder, "--against", old, "--fail-on", "no_evidence")
+
+    assert done.returncode == 1 and "\ninvalid: " in done.stdout
+    assert "20 of the baseline's 20 episodes stopped early" in done.stdout
+
+
+def test_it_says_when_its_tasks_are_in_the_other_projects_test(folder):
+    other = copy_with(folder, "other")
+    (other / "coadapt.toml").write_text("seed = 5\n" + (other / "coadapt.toml").read_text())
+    shared = numbers(folder, "validation") & numbers(other, "test")
+
+    [note] = coadapt.evaluate(folder, against=other).notes
+
+    assert note.startswith(f"{len(shared)} of these tasks are in the other project's sealed test")
+
+
 def test_a_file_of_tasks_is_used_less_those_of_the_sealed_test(folder, endpoint, tmp_path):
     (tmp_path / "more.jsonl").write_text("".join(json.dumps(row) + "\n" for row in sums(110)))
 
@@ -157,9 +178,13 @@ def test_after_a_run_it_uses_the_winner_and_leaves_the_run_in_use(tmp_path):
         result = coadapt.evolve(write_project(tmp_path, endpoint.url, top='scorer = "score.py:score"'))
         found = coadapt.evaluate(tmp_path, against="start")
         start = coadapt.evaluate(tmp_path, agent=found.against[:8])
+        with (tmp_path / "coadapt.toml").open("a") as settings:
+            settings.write("[limits]\nmodel_calls = 3\n")
+        later = coadapt.evaluate(tmp_path, agent="project", against="start")
 
     assert (found.agent, found.before, found.after, start.score) == (result.winner, 0, 1, 0)
-    assert any("flatter" in note for note in found.notes)
+    assert ["flatter" in note for note in found.notes] == [True]
+    assert later.notes[0].startswith("Changed since the run: limits.")
     assert [(run.in_use, run.agent) for run in coadapt.runs(tmp_path)] == [(True, result.winner)]
 
 

@@ -9,14 +9,36 @@ import pytest
 from coadapt.project.function_versions import FunctionVersions
 
 CELL = """
-import functools, os
-import openai
+import collections, configparser, datetime, functools, os, re, typing
+import datasets, openai, pandas, pydantic
 
 MODEL, LABELS, UNUSED = "small", {"b", "a", "c"}, 1
-client = openai.OpenAI(base_url="http://127.0.0.1:9/v1", api_key="first-key-of-sixteen-letters")
+client = openai.OpenAI(base_url="http://127.0.0.1:9/v1", api_key="first-key-0123456789")
+chat = openai.OpenAI(base_url="http://127.0.0.1:9/chat", api_key="other").chat.completions
 calls = []
+ini = configparser.ConfigParser()
+ini.read_string("[model]\\nsize = tiny")
+DATA = [
+    re.compile("a+"),
+    datetime.date(2020, 1, 2),
+    collections.deque(["queued"]),
+    pandas.DataFrame({"price": [1]}, index=["apple"]),
+    datasets.Dataset.from_dict({"text": ["stored"]}),
+    {"known": "yes"}.get,
+    [*range(100), "last"],
+]
+
+class Step(pydantic.BaseModel):
+    why: str = pydantic.Field(description="Be brief.")
+
+class Reply(pydantic.BaseModel):
+    "Route it."
+    queue: typing.Literal["cards", "loans"] = "cards"
+    steps: list[Step]
 
 class Parser:
+    _LIMIT = 80
+
     def __init__(self, marker):
         self.marker = marker
 
@@ -32,6 +54,7 @@ def tidy(text):
 def make(retries):
     def agent(text, files, temperature=0.5):
         calls.append(text)
+        chat, ini, DATA, Reply
         with open("facts.txt") as facts:
             return tidy(parser.parse(f"{client}{MODEL}{LABELS}{retries}{facts.read()}{os.getenv('STYLE')}"))
     return agent
@@ -67,6 +90,20 @@ def version(function, store):
         ("make(2)", "make(3)"),
         ("0.5", "0.7"),
         ("{retries}{", "{retries} {"),
+        ("9/chat", "9/other"),
+        ("tiny", "huge"),
+        ("a+", "b+"),
+        ("2020", "2021"),
+        ("queued", "waiting"),
+        ("apple", "pear"),
+        ("stored", "changed"),
+        ('"yes"', '"no"'),
+        ("last", "final"),
+        ("Be brief.", "Be thorough."),
+        ("Route it.", "Answer it."),
+        ('"loans"', '"debts"'),
+        ('= "cards"', '= "loans"'),
+        ("80", "90"),
     ],
 )
 def test_an_edit_to_what_it_uses_changes_the_version(old, new, tmp_path):
@@ -82,11 +119,16 @@ def test_an_edit_to_anything_else_does_not(old, new, tmp_path):
     assert version(agent_of(CELL), tmp_path) == version(agent_of(CELL.replace(old, new)), tmp_path)
 
 
-def test_a_variable_that_it_reads_from_the_environment_changes_the_version(tmp_path, monkeypatch):
-    before = version(agent_of(CELL), tmp_path)
-    monkeypatch.setenv("STYLE", "formal")
+@pytest.mark.parametrize(
+    ("name", "counts"),
+    [("STYLE", True), ("OPENAI_BASE_URL", True), ("OPENAI_API_KEY", False), ("OTHER", False)],
+)
+def test_the_environment_counts_where_it_or_its_library_reads_it(name, counts, tmp_path, monkeypatch):
+    cell = CELL.replace("chat, ini,", "openai, chat, ini,")
+    before = version(agent_of(cell), tmp_path)
+    monkeypatch.setenv(name, "a-new-value")
 
-    assert version(agent_of(CELL), tmp_path) != before
+    assert (version(agent_of(cell), tmp_path) != before) == counts
 
 
 def test_the_version_is_the_same_in_another_process():
@@ -108,6 +150,32 @@ def test_what_it_changes_itself_during_a_run_does_not_count_and_later_edits_do(t
     assert version(agent, tmp_path) == version(agent_of(CELL), tmp_path) == during.versions["agent"]
     agent.__globals__["MODEL"] = "large"
     assert version(agent, tmp_path) != during.versions["agent"]
+
+
+class Bot:
+    """Keeps its chat, counts its calls, and falls back to another model."""
+
+    def __init__(self, system="Be kind.", model="first", examples=()):
+        self.messages, self.model, self.calls = [system, *examples], model, 0
+
+    def __call__(self, text, files):
+        self.messages.append(text)
+        self.model, self.calls = "fallback", self.calls + 1
+
+
+@pytest.mark.parametrize("calls", [3, 100])
+def test_state_may_go_on_growing_and_an_edit_to_it_is_still_seen(calls, tmp_path):
+    start = version(bot := Bot(), tmp_path)
+    for _ in range(2):
+        with FunctionVersions({"agent": bot}, tmp_path).running():
+            for number in range(calls):
+                bot(f"Question {number}", {})
+        bot("One that was still under way, or asked by hand.", {})
+
+    assert version(bot, tmp_path) == version(Bot(), tmp_path) == start
+    bot.messages[0] = "Be brief."
+    edited = [bot, Bot(system="Be brief."), Bot(model="second"), Bot(examples=["An example."])]
+    assert len({start, *(version(each, tmp_path) for each in edited)}) == 5
 
 
 def test_no_name_or_value_is_stored(tmp_path):

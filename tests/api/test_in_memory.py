@@ -77,6 +77,38 @@ def test_a_dataframes_gaps_and_numpy_values_read_as_they_would_from_a_file(tmp_p
     assert project(frame).splits().tasks == project(tmp_path / "tasks.jsonl").splits().tasks
 
 
+def test_a_dataframes_dates_and_whole_numbers_keep_the_form_that_an_answer_has():
+    frame = pd.DataFrame({"input": ["a", "b"], "reference": pd.to_datetime(["2024-01-30", "2024-02-01"])})
+    frame["seats"] = [2, None]
+
+    first, _ = project(frame).tasks["all"]
+
+    assert (first.reference, json.dumps(first.extra)) == ("2024-01-30", '{"seats": 2}')
+
+
+@pytest.mark.parametrize("form", [bool, str])
+def test_a_true_or_false_column_may_be_answered_as_python_writes_it(form):
+    frame = pd.DataFrame({"input": [f"Is {n} odd" for n in range(40)], "reference": [False, True] * 20})
+    given = project(frame, scorer="exact", agent=lambda text, files: form(int(text.split()[1]) % 2 == 1))
+
+    assert coadapt.evaluate(given).score == 1
+
+
+def test_a_datasets_class_labels_are_read_by_name_and_a_missing_one_is_refused():
+    features = datasets.Features(
+        text=datasets.Value("string"), label=datasets.ClassLabel(names=["ham", "spam"])
+    )
+
+    def evaluate(labels):
+        rows = {"text": [f"Mail {n} is {['ham', 'spam'][n % 2]}" for n in range(40)], "label": labels}
+        tasks = datasets.Dataset.from_dict(rows, features)
+        return coadapt.evaluate(project(tasks, scorer="choice", agent=lambda text, files: text.split()[-1]))
+
+    assert evaluate([0, 1] * 20).score == 1
+    with pytest.raises(coadapt.BadInput, match="Mail 39 is spam"):
+        evaluate([0, 1] * 19 + [0, -1])
+
+
 def test_a_dict_of_splits_is_kept_as_it_is():
     parts = {"train": ROWS[:20], "validation": ROWS[20:30], "test": ROWS[30:]}
     given = datasets.DatasetDict({name: datasets.Dataset.from_list(rows) for name, rows in parts.items()})
@@ -233,6 +265,42 @@ def test_a_providers_failure_stops_the_work_and_is_never_the_agents_zero(status)
     assert (found.score, found.reused) == (1, 3)
 
 
+@pytest.mark.parametrize("wrapping", ["context", "group"])
+def test_a_network_error_is_found_inside_the_agents_own_error(wrapping):
+    def agent(text, files):
+        try:
+            raise ConnectionError("refused")
+        except ConnectionError as error:
+            if wrapping == "context":
+                raise RuntimeError("The call failed.") from None
+            inner = error
+        raise ExceptionGroup("several", [inner])
+
+    with pytest.raises(coadapt.RunFailed, match="could not reach its model"):
+        coadapt.evaluate(project(agent=agent))
+
+
+def test_keys_that_a_function_holds_are_neither_stored_nor_shown_to_the_proposer(tmp_path):
+    api_key, requests = "9f8e7d6c5b4a39281706f5e4d3c2b1a0", []
+
+    def agent(text, files):
+        if text.endswith(("1", "2", "3")):
+            raise ValueError(f"No reply to ?key={api_key} with sk-proj-0123456789abcdefghij")
+        return answer(text, files)
+
+    coadapt.evolve(project(agent=agent, proposer=lambda request: requests.append(request) or BETTER))
+
+    kept = "".join([*requests, *coadapt.episodes(), (tmp_path / ".coadapt/report.html").read_text()])
+    assert "?key=[credential] with" in requests[0]
+    assert api_key not in kept and "0123456789abcdefghij" not in kept
+
+
+def test_a_proposer_whose_every_edit_is_rejected_is_named_in_the_notes():
+    result = coadapt.evolve(project(proposer=lambda request: "Use upper case."))
+
+    assert any("Every proposed edit was rejected" in note and "Malformed" in note for note in result.notes)
+
+
 def test_an_answer_that_is_not_text_is_scored_as_its_json():
     rows = [{"input": f"Spell {n}.", "reference": {"n": n}} for n in range(30)]
     given = project(
@@ -279,6 +347,8 @@ def test_what_a_notebook_shows_of_a_result_is_escaped():
         ({"tasks": ROWS[:5]}, "20"),
         ({"tasks": "absent.csv"}, "absent.csv"),
         ({"agent": lambda text: text}, "`agent` must be a function of the form agent(input, files)"),
+        ({"agent": lambda text, files: iter(text)}, "It returned a stream"),
+        ({"tasks": [{"a": f"x {n}", "b": "y", "c": "z"} for n in range(30)]}, "give columns={'input':"),
         ({"agent": "agent.py"}, "`agent` is 'agent.py'"),
         ({"agent": None}, "Give a function as `agent`, or a `model`"),
         ({"scorer": lambda answer: 1}, "`scorer` must be a function of the form scorer(task, episode)"),

@@ -26,8 +26,9 @@ from coadapt.project.sealing import seal, unsealed_tasks
 from coadapt.project.value import PathLike, Project, ProjectLike, TaskData, as_project
 from coadapt.rollout.serving import fresh_name
 from coadapt.runtime.arms import AgentChoice, Arms, open_arms
-from coadapt.runtime.session import open_session
+from coadapt.runtime.session import Session, open_session
 from coadapt.runtime.waiting import wait_for
+from coadapt.taskset.splits import question_of
 
 MAX_REPEATS = 100
 
@@ -38,6 +39,8 @@ class _Options(Record):
     split: Split | None
     repeats: int = Field(ge=1, le=MAX_REPEATS, strict=True)
     fresh: bool
+    agent: str | None
+    run: str | None
 
 
 def evaluate(
@@ -82,7 +85,8 @@ def evaluate(
         print(found.verdict, found.gain, found.interval, found.broken)
         ```
     """
-    options = validate(_Options, {"split": split, "repeats": repeats, "fresh": fresh}, "evaluate")
+    given = {"split": split, "repeats": repeats, "fresh": fresh, "agent": agent, "run": run}
+    options = validate(_Options, given, "evaluate")
     if split and tasks is not None:
         raise BadInput("Give `split` or `tasks`, and not both.")
     project, choice = as_project(project, folder).without_proposer(), AgentChoice(agent, run, model, against)
@@ -137,9 +141,11 @@ async def _evaluate(
             test_openings=openings,
             notes=(
                 *notes,
-                *_cautions(project, arms, choice, split),
+                *_cautions(session, arms, choice, split),
+                *_sealed_elsewhere(arms, tasks if split != "test" else ()),
                 *gap_notes(rows, "tasks"),
-                *_crash_notes(own, split),
+                *_crash_notes(own, split, "agent"),
+                *_crash_notes([row[0] for row in rows if len(row) > 1], split, "baseline"),
             ),
         )
         return found if choice.against is None else _compared(found, table, rows)
@@ -180,8 +186,16 @@ async def _rows(
     return rows
 
 
-def _cautions(project: Project, arms: Arms, choice: AgentChoice, split: str) -> Iterator[str]:
-    agent, run = arms.arms[-1].candidate.id, arms.run
+def _sealed_elsewhere(arms: Arms, tasks: Sequence[Task]) -> Iterator[str]:
+    sealed = set(map(question_of, arms.other_test))
+    if shared := sum(question_of(task) in sealed for task in tasks):
+        yield f"{shared} of these tasks are in the other project's sealed test, where no opening is logged."
+
+
+def _cautions(session: Session, arms: Arms, choice: AgentChoice, split: str) -> Iterator[str]:
+    project, agent, run = session.project, arms.arms[-1].candidate.id, arms.run
+    if (source := run or arms.baseline_run) and (changed := session.changed_since(source.header)):
+        yield f"Changed since the run: {', '.join(changed)}. That applies to the run's agents too."
     if choice.against is not None and len(arms.arms) == 1:
         yield "The agent and the baseline are the same, so it was run once."
     if choice.model and isinstance(model := project.settings.model, Endpoint) and model.priced:
@@ -192,23 +206,26 @@ def _cautions(project: Project, arms: Arms, choice: AgentChoice, split: str) -> 
         yield "This agent is a run's, and the project's files differ from it. The agent `project` is those."
 
 
-def _crash_notes(episodes: Sequence[Episode], split: str) -> list[str]:
+def _crash_notes(episodes: Sequence[Episode], split: str, whose: str) -> list[str]:
     if not (stopped := [episode for episode in episodes if episode.stop not in ("answered", "called")]):
         return []
     first = "" if split == "test" else f" The first, on task {stopped[0].task!r}: {stopped[0].error[-300:]}"
     return [
-        f"{len(stopped)} of the agent's {len(episodes)} episodes stopped early, and were scored so.{first}"
+        f"{len(stopped)} of the {whose}'s {len(episodes)} episodes stopped early, and were scored so.{first}"
     ]
 
 
 def _compared(found: Evaluation, table: ScoreTable, rows: Sequence[Row]) -> Evaluation:
+    found = found.but(verdict=table.verdict)
+    if all(len(row) > 1 and row[0].stop == "crashed" and not row[0].model_steps for row in rows):
+        note = "The baseline never reached its model, so beating it shows nothing. Mend it, and use `fresh`."
+        found = found.but(verdict="invalid", notes=(*found.notes, note))
     return found.but(
         against=rows[0][0].candidate,
         before=table.score(0),
         after=table.score(-1),
         gain=table.gain.gain,
         interval=table.gain.interval,
-        verdict=table.verdict,
         fixed=table.fixed,
         broken=table.broken,
         cost_before=EpisodeCost.of([row[0] for row in rows]),

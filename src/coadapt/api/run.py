@@ -50,7 +50,11 @@ def run(
     if not (isinstance(text, str) and text.strip()):
         raise BadInput("The request is empty. Give the `text` that the agent is to work on, or a `task`.")
     request = validate(Task, {"id": "run", "input": text, "setup": setup}, "run")
-    return wait_for(_run(as_project(folder), request, agent, run))
+    if (project := as_project(folder)).has_own_agent and setup is not None:
+        raise BadInput(
+            "`setup` is for the tools that coadapt runs, and this agent runs its own. Leave it out."
+        )
+    return wait_for(_run(project, request, agent, run))
 
 
 async def _run(project: Project, task: Task, agent: str | None, run: str | None) -> Episode:

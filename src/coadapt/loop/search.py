@@ -11,7 +11,7 @@ from statistics import fmean
 from coadapt.core.candidate import Candidate
 from coadapt.core.episode import Episode
 from coadapt.core.errors import Refused
-from coadapt.core.history import Born, Gated, Selected
+from coadapt.core.history import Born, Gated, Rejected, Selected
 from coadapt.core.record import JsonObject, digest
 from coadapt.loop.budget import BudgetSpent
 from coadapt.loop.lab import RunLab, TaskSampler
@@ -76,7 +76,17 @@ class Search:
             if not state.meter.progress.episodes:
                 raise
             state.note("The search ended early, to leave the test its part of `usd` under [budget].")
+        self._note_if_all_were_rejected()
         return self.current
+
+    def _note_if_all_were_rejected(self) -> None:
+        """A search that tried no edit at all would otherwise look like one that found none better."""
+        events = [entry.event for entry in self.lab.history]
+        rejected = [event for event in events if isinstance(event, Rejected) and event.edits]
+        if rejected and not any(isinstance(event, Born) and event.edits for event in events):
+            self.lab.note(
+                f"Every proposed edit was rejected before it was scored. The first: {rejected[0].reason}"
+            )
 
     async def _take(self, turn: Turn, later: Sequence[Turn]) -> None:
         state, meter, phase = self.lab.state, self.lab.state.meter, turn.phase

@@ -1,28 +1,54 @@
 """A version for each of a project's Python functions, which what the functions themselves do cannot change.
 
-A function may count its calls or fill a cache. A value that changes while a run is under way is taken for
-such state, and from then on counts as it was before, so that the next call resumes that run.
+A function may count its calls or fill a cache. So a value that changed during a run counts as it was before
+that run, for as long as it stays as the run left it or only grows. The next call then resumes the same run,
+and an edit to the value still starts a new one.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import accumulate
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic import Field
 
 from coadapt.core.record import Record, digest
-from coadapt.project.functions import Dependencies
+from coadapt.project.functions import COUNT, Dependencies
 from coadapt.store.blobs import write_whole
+
+MAX_CHANGES = 256
+"""How many changed values are remembered for one function."""
 
 _Hashes = dict[str, str]
 
 
+class _Change(Record):
+    """What a run did to one value. `before` and `after` have the hashes of it and of all that it holds."""
+
+    route: str
+    before: _Hashes
+    after: _Hashes
+
+    def explains(self, hashes: _Hashes) -> bool:
+        """Whether the value is as the run left it, or has only gone on counting and growing since."""
+        if not self.after or len(self.after) < len(self.before):
+            return _under(self.route, hashes) == self.after
+        pairs = ((then, hashes.get(route, "")) for route, then in self.after.items())
+        return all(then == now or (then.startswith(COUNT) and now.startswith(COUNT)) for then, now in pairs)
+
+
 class _Ledger(Record):
     format: Literal[1] = 1
-    state: dict[str, _Hashes] = Field(default={})
-    """By a function's own code, what each piece of its state counts as. "" stands for absent."""
+    changes: dict[str, list[_Change]] = Field(default={})
+    """By the hash of a function's own code, the latest first."""
+
+
+class _Reading(NamedTuple):
+    actual: _Hashes
+    counted: _Hashes
+    undone: list[_Change]
+    """The changes that `counted` takes back."""
 
 
 class FunctionVersions:
@@ -30,12 +56,13 @@ class FunctionVersions:
 
     def __init__(self, functions: Mapping[str, object], store: Path) -> None:
         self._functions, self._path = functions, store / "functions.json"
-        self._ledger = self._read()
-        self._before = {role: self._counted(function) for role, function in functions.items()}
-        self.versions = {role: digest(hashes) for role, hashes in self._before.items()}
+        ledger = self._read()
+        self._start = {role: _reading(function, ledger) for role, function in functions.items()}
+        self.versions = {role: digest(reading.counted) for role, reading in self._start.items()}
 
     @contextmanager
     def running(self) -> Iterator[None]:
+        """Attribute any change to a function's values inside this block to the functions themselves."""
         try:
             yield
         finally:
@@ -48,22 +75,36 @@ class FunctionVersions:
         except (OSError, ValueError):  # Without it, every value counts as it is.
             return _Ledger()
 
-    def _counted(self, function: object) -> _Hashes:
-        hashes = Dependencies(function).hashes
-        state = self._ledger.state.get(_code(hashes), {})
-        steady = {route: found for route, found in hashes.items() if not _is_within(route, state)}
-        return steady | {route: found for route, found in state.items() if found}
-
     def _save(self) -> None:
-        state = self._read().state
-        for role, before in self._before.items():
-            after = self._counted(self._functions[role])
-            changed = {route: "" for route in before.keys() | after if before.get(route) != after.get(route)}
-            tops = {route: "" for route in changed if not _is_within(route.rpartition("/")[0], changed)}
-            if found := tops | {route: old for route, old in before.items() if _is_within(route, tops)}:
-                state[_code(before)] = state.get(_code(before), {}) | found
-        if state != self._ledger.state:
-            write_whole(self._path, _Ledger(state=state).model_dump_json().encode())
+        changes = dict(self._read().changes)
+        for role, start in self._start.items():
+            end, code = Dependencies(self._functions[role]).hashes, _code(start.actual)
+            routes = {
+                route for route in start.actual.keys() | end if start.actual.get(route) != end.get(route)
+            }
+            routes |= {change.route for change in start.undone}
+            tops = sorted(route for route in routes if not _is_within(route.rpartition("/")[0], routes))
+            new = [
+                _Change(route=top, before=_under(top, start.counted), after=_under(top, end)) for top in tops
+            ]
+            if new:
+                older = (change for change in changes.get(code, ()) if change not in (*new, *start.undone))
+                changes[code] = [*new, *older][:MAX_CHANGES]
+        if changes:
+            write_whole(self._path, _Ledger(changes=changes).model_dump_json().encode())
+
+
+def _reading(function: object, ledger: _Ledger) -> _Reading:
+    actual = Dependencies(function).hashes
+    counted, undone = actual, dict[str, _Change]()
+    for change in ledger.changes.get(_code(actual), ()):
+        overlaps = _is_within(change.route, undone) or any(_is_within(one, [change.route]) for one in undone)
+        if not overlaps and change.explains(actual):
+            undone[change.route], inside = change, _under(change.route, counted)
+            counted = {
+                route: found for route, found in counted.items() if route not in inside
+            } | change.before
+    return _Reading(actual, counted, list(undone.values()))
 
 
 def _code(hashes: _Hashes) -> str:
@@ -71,5 +112,10 @@ def _code(hashes: _Hashes) -> str:
     return hashes[min(hashes, key=len)]
 
 
-def _is_within(route: str, routes: _Hashes) -> bool:
-    return any(start in routes for start in accumulate(route.split("/"), "{}/{}".format))
+def _under(top: str, hashes: _Hashes) -> _Hashes:
+    """Every step of a route has the same length, so a prefix is enough to match."""
+    return {route: found for route, found in hashes.items() if route.startswith(top)}
+
+
+def _is_within(route: str, tops: Container[str]) -> bool:
+    return any(start in tops for start in accumulate(route.split("/"), "{}/{}".format))

@@ -9,14 +9,18 @@ import dis
 import functools
 import hashlib
 import os
+import re
 import sys
 import sysconfig
+from collections import deque
 from collections.abc import Iterator, Mapping
+from configparser import RawConfigParser
 from contextlib import suppress
 from importlib.util import find_spec
+from itertools import islice
 from pathlib import Path, PurePath
-from types import CodeType, FunctionType, MethodType, ModuleType
-from typing import Any
+from types import BuiltinMethodType, CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
+from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel
 
@@ -24,12 +28,18 @@ from coadapt_kernel.redaction import secret_values
 
 MAX_DEPTH = 24
 MAX_ITEMS = 64
-"""A larger collection of plain data is hashed as one value, and its text is not searched for file names."""
+"""A collection's plain data past this many items is hashed as one value, and not searched for files."""
+COUNT = "#"
+"""Marks the hash of what may grow with each call: a number, or a collection's size or last items."""
 
 _SCALARS = (str, bytes, int, float, complex, type(None), PurePath, range)
-_COLLECTIONS = (list, tuple, set, frozenset, dict)
-_IDENTITY = ("base_url", "name_or_path")
-"""Properties that say which model a library's object stands for."""
+_COLLECTIONS = (list, tuple, deque, set, frozenset, dict)
+_IDENTITY = ("base_url", "name_or_path", "pattern", "_fingerprint")
+"""Attributes that identify a library's client, model, regular expression or data set."""
+_CLASS_ENTRIES = ("__doc__", "__annotations__", "__pydantic_fields__")
+"""What a class has beside its members. Libraries turn these into prompts and schemas."""
+_ADDRESS = re.compile(r"0x[0-9a-f]+")
+_KEY = re.compile(r"(?=.*\d)[\w.~+/=-]{16,}")
 _INSTALLED = (
     *(sysconfig.get_path(key) for key in ("stdlib", "purelib", "platlib")),
     str(Path(__file__).parents[1]) + os.sep,
@@ -43,10 +53,12 @@ class Dependencies:
     Attributes:
         hashes: The hash of each value, by the route to it. A route holds hashes, and no name or key.
         files: The files that it names or imports.
+        secrets: The API keys and the like that it holds. They are left out of `hashes`.
     """
 
     def __init__(self, function: object) -> None:
         self.hashes: dict[str, str] = {}
+        self.secrets: set[str] = set()
         self._seen: dict[int, object] = {}
         self._names: set[str] = set()
         self._folders = {Path()}
@@ -57,12 +69,14 @@ class Dependencies:
     def _visit(self, above: str, name: object, value: object) -> None:
         route = f"{above}/{_hash(_canonical(name))[:12]}"
         if isinstance(value, _SCALARS):
-            self.hashes[route] = _hash(self._scalar(str(name), value))
+            self.hashes[route] = COUNT * (type(value) in (int, float)) + _hash(self._scalar(str(name), value))
+        elif isinstance(value, _LastItems):
+            self.hashes[route] = COUNT + _hash(value.text)
         elif id(value) not in self._seen and route.count("/") <= MAX_DEPTH:
             if not isinstance(value, tuple | frozenset):  # Python may or may not share equal ones.
                 self._seen[id(value)] = value
             summary, parts = self._open(value)
-            self.hashes[route] = _hash(summary)
+            self.hashes[route] = COUNT * isinstance(value, _COLLECTIONS) + _hash(summary)
             for key, part in parts.items():
                 self._visit(route, key, part)
 
@@ -74,9 +88,18 @@ class Dependencies:
             if os.path.isdir(text):  # noqa: PTH112  # Path raises on some texts.
                 self._folders.add(Path(text))
             self._names.add(text)
-        for secret in secret_values({name: text}):  # A new key starts no new run.
-            text = text.replace(secret, "") if len(secret) >= 16 else text
-        return repr(text)
+        # Any text may be the name of an environment variable that the function reads.
+        setting = (
+            self._without_keys(text, os.environ[text]) if text.isidentifier() and text in os.environ else None
+        )
+        return repr([self._without_keys(name, text), setting])
+
+    def _without_keys(self, name: str, text: str) -> str:
+        """A new API key starts no new run."""
+        for secret in filter(_KEY.fullmatch, secret_values({name: text})):
+            self.secrets.add(secret)
+            text = text.replace(secret, "")
+        return text
 
     def _open(self, value: Any) -> tuple[str, Mapping[Any, object]]:
         """What identifies a value itself, and the values that it holds."""
@@ -85,24 +108,32 @@ class Dependencies:
             return self._function(value)
         if isinstance(value, MethodType):
             return kind, {"function": value.__func__, "self": value.__self__}
+        if isinstance(value, BuiltinMethodType) and isinstance(value.__self__, _COLLECTIONS):
+            return value.__name__, {"self": value.__self__}
         if isinstance(value, functools.partial):
             return kind, {"function": value.func, "arguments": value.args, "keywords": value.keywords}
         if isinstance(value, property | staticmethod | classmethod):
             return kind, {"function": getattr(value, "fget", None) or getattr(value, "__func__", None)}
         if isinstance(value, ModuleType):
-            return value.__name__, {}
+            return value.__name__, _library_settings(value.__name__)
+        if origin := get_origin(value):  # A type hint, such as `list[Answer]` or `Literal["a", "b"]`.
+            return str(origin), dict(enumerate(get_args(value)))
         if isinstance(value, type):
-            return value.__qualname__, _members(value)
+            return value.__qualname__, _members(value) | _library_settings(value.__module__)
         if isinstance(value, _COLLECTIONS):
-            if len(value) > MAX_ITEMS and _is_plain(value):
-                return _canonical(value), {}
-            if isinstance(value, dict):
-                return kind, dict(value)
-            items = sorted(value, key=_canonical) if isinstance(value, set | frozenset) else list(value)
-            return f"{kind} of {len(items)}", dict(enumerate(items))
-        if table := getattr(type(value), "to_csv", None) or getattr(type(value), "tolist", None):
-            return repr(table(value)), {}
-        return kind, _attributes(value)
+            return f"{kind} of {len(value)}", _items(value)
+        if isinstance(value, RawConfigParser):
+            return kind, {section: dict(value.items(section, raw=True)) for section in value}
+        if isinstance(value, MappingProxyType):
+            return kind, dict(value)
+        if hasattr(type(value), "iloc"):  # pandas
+            return value.to_csv(), {}
+        for method in ("tolist", "to_dicts", "to_pylist"):  # NumPy or torch, Polars, Arrow
+            if hasattr(type(value), method):
+                return repr(getattr(value, method)()), {}
+        # A value with no attributes to read, such as a date or a decimal, is known by its text.
+        attributes = _attributes(value)
+        return kind if attributes else _ADDRESS.sub("", repr(value)), attributes
 
     def _function(self, function: FunctionType) -> tuple[str, dict[str, object]]:
         code, parts = function.__code__, dict[str, object]()
@@ -121,13 +152,36 @@ class Dependencies:
         for name, module in list(parts.items()):
             if isinstance(module, ModuleType) and _is_users(getattr(module, "__file__", None)):
                 parts |= {f"{name}.{word}": vars(module)[word] for word in words if word in vars(module)}
-        self._names.update(*(_source_of(step.argval) for step in steps if step.opname == "IMPORT_NAME"))
+        for module in (step.argval for step in steps if step.opname == "IMPORT_NAME"):
+            self._names.update(_source_of(module))
+            parts |= _library_settings(module)
         constants = [one for each in codes for one in each.co_consts if not isinstance(one, CodeType)]
-        texts = [one for one in constants if isinstance(one, str) and one.isidentifier()]
-        parts["<environment>"] = {name: os.environ[name] for name in texts if name in os.environ}
-        parts["<constants>"] = {index: one for index, one in enumerate(constants) if isinstance(one, str)}
-        parts["<defaults>"] = function.__defaults__, function.__kwdefaults__
-        return _canonical([[(each.co_code, each.co_names) for each in codes], constants]), parts
+        parts |= {f"<text {index}>": one for index, one in enumerate(constants) if isinstance(one, str)}
+        parts["<signature>"] = function.__defaults__, function.__kwdefaults__, function.__annotations__
+        others = [None if isinstance(one, str) else one for one in constants]
+        return _canonical([[(each.co_code, each.co_names) for each in codes], others]), parts
+
+
+@dataclasses.dataclass(frozen=True)
+class _LastItems:
+    text: str
+
+
+def _items(collection: Any) -> dict[object, object]:
+    if isinstance(collection, set | frozenset):
+        collection = sorted(collection, key=_canonical)
+    items = dict(collection if isinstance(collection, dict) else enumerate(collection))
+    last = list(islice(items.items(), MAX_ITEMS, None))
+    if last and _is_plain(last):
+        return dict(islice(items.items(), MAX_ITEMS)) | {"<last>": _LastItems(_canonical(last))}
+    return items
+
+
+def _library_settings(module: str) -> dict[str, object]:
+    """The environment variables that are named after a library, such as `OPENAI_BASE_URL`, less keys."""
+    prefix = module.partition(".")[0].upper() + "_"
+    named = {name: value for name, value in sorted(os.environ.items()) if name.startswith(prefix)}
+    return {name: value for name, value in named.items() if not any(secret_values({name: value}))}
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:
@@ -144,7 +198,9 @@ def _members(kind: type) -> dict[str, object]:
         for base in kind.__mro__
         if _is_users_class(base)
         for name, member in vars(base).items()
-        if isinstance(member, FunctionType | property | staticmethod | classmethod) or name[0] != "_"
+        if isinstance(member, FunctionType | property | staticmethod | classmethod)
+        or not name.startswith("__")
+        or name in _CLASS_ENTRIES
     }
 
 
@@ -155,13 +211,16 @@ def _attributes(value: object) -> dict[str, object]:
     if _is_users_class(type(value)):
         return {"<class>": type(value), **found}
     public = {k: v for k, v in found.items() if (k[0] != "_" or k == "__wrapped__") and _is_setting(v)}
-    return public | {name: str(getattr(value, name, "")) for name in _IDENTITY if hasattr(type(value), name)}
+    owner = found.get("_client", value)  # An SDK's `client.chat` keeps its client there.
+    known = (name for name in _IDENTITY if hasattr(type(owner), name) or name in found)
+    return public | {name: str(getattr(owner, name, "")) for name in known}
 
 
 def _is_setting(value: object) -> bool:
     """Whether a library's object holds this as it was configured, and not as a connection or a cache."""
     is_record = isinstance(value, BaseModel) or dataclasses.is_dataclass(value)
-    return is_record or isinstance(value, (*_SCALARS, *_COLLECTIONS, FunctionType, MethodType))
+    is_code = isinstance(value, FunctionType | MethodType | type) or get_origin(value) is not None
+    return is_record or is_code or isinstance(value, (*_SCALARS, *_COLLECTIONS))
 
 
 def _is_plain(value: object, depth: int = 0) -> bool:

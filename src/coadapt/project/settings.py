@@ -216,7 +216,9 @@ class ProjectFile(Settings):
 def read_settings(root: Path) -> Settings:
     path = root / FILE_NAME
     if not path.is_file():
-        raise BadInput(f"There is no {FILE_NAME} in {root}. Write one with `coadapt init --tasks FILE`.")
+        raise BadInput(
+            f"There is no {FILE_NAME} in {root.absolute()}. Write one with `coadapt init --tasks FILE`."
+        )
     if path.stat().st_size > MAX_BYTES:
         raise BadInput(f"{path} is over 1 MiB, which no project file is. Is it the right file?")
     return parse_settings(_parse(read_text(path), path), str(path), ProjectFile)

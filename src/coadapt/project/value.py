@@ -17,6 +17,7 @@ from coadapt.guard.layout import STORE, Layout, named_files
 from coadapt.models.hosted import Endpoint
 from coadapt.project import arguments
 from coadapt.project.arguments import ALL
+from coadapt.project.functions import Dependencies
 from coadapt.project.harness_folder import read_harness
 from coadapt.project.settings import LocalModel, Settings, TaskFiles, parse_settings, read_settings
 from coadapt.tailor.remedies.blocks import seed_harness
@@ -24,6 +25,7 @@ from coadapt.taskset import Splits, read_tasks, split_tasks
 from coadapt.taskset.objects import tasks_of_objects
 from coadapt.taskset.reading import answers_beside
 from coadapt_kernel.files import Folder
+from coadapt_kernel.redaction import Secrets
 
 PathLike = str | os.PathLike[str]
 Function = Callable[..., Any]
@@ -214,6 +216,12 @@ class Project:
             settings.decoding.corrector,
         )
         return tuple(name for table in tables if (name := getattr(table, "api_key_env", None)))
+
+    def redactor(self) -> Secrets:
+        """What removes secrets from text: those of the environment, and any keys that its functions hold."""
+        secrets = Secrets.of(os.environ, self.key_variables())
+        secrets.add(key for function in self.functions.values() for key in Dependencies(function).secrets)
+        return secrets
 
     def layout(self, store: Path | None = None) -> Layout:
         """Where its kernel's files are, and what that kernel protects."""

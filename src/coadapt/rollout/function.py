@@ -1,7 +1,7 @@
 """An agent that is a function in the caller's process. It calls its own model, and is only observed."""
 
 import json
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import dataclass
 
 from pydantic_core import to_jsonable_python
@@ -15,6 +15,7 @@ from coadapt.rollout.gateway import Ended, Gateway
 
 _OUT_OF_REACH = ("Connect", "Timeout", "RateLimit", "Authentication", "URLError")
 """In the names of the errors that SDKs and HTTP clients raise when no model answered."""
+_MAX_CAUSES = 16
 _AGENTS_FAULT = (400, 413, 422)
 """The HTTP statuses that blame the request, which the agent made."""
 
@@ -39,12 +40,14 @@ class FunctionAgent:
             raise Ended("crashed", describe_error(error))
         if answer is None:
             raise Ended("crashed", "It returned None. Return the answer.")
+        if isinstance(answer, Iterator | AsyncIterator):
+            raise Ended("crashed", "It returned a stream. Join its pieces, and return the answer.")
         plain = answer if isinstance(answer, str) else to_jsonable_python(answer, fallback=_plain)
         text = plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
         return text.encode(errors="replace").decode()
 
 
-def _is_outage(error: BaseException) -> bool:
+def _is_outage(error: BaseException, depth: int = 0) -> bool:
     """Whether it is a provider's failure or the network's, which must never become the agent's zero."""
     status = getattr(error, "status_code", None) or getattr(
         getattr(error, "response", 0), "status_code", None
@@ -53,7 +56,12 @@ def _is_outage(error: BaseException) -> bool:
         return status not in _AGENTS_FAULT
     if any(sign in kind.__name__ for kind in type(error).__mro__ for sign in _OUT_OF_REACH):
         return True
-    return error.__cause__ is not None and _is_outage(error.__cause__)
+    # A wrapper's error often keeps the provider's only as its context, or as one of a group.
+    inner = [
+        error.__cause__ or error.__context__,
+        *(error.exceptions if isinstance(error, BaseExceptionGroup) else ()),
+    ]
+    return depth < _MAX_CAUSES and any(cause and _is_outage(cause, depth + 1) for cause in inner)
 
 
 def _plain(value: object) -> object:

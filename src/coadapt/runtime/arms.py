@@ -3,7 +3,7 @@
 import os
 import re
 import reprlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,6 +12,7 @@ from typing import NamedTuple
 from coadapt.core.candidate import Candidate
 from coadapt.core.errors import BadInput
 from coadapt.core.record import digest
+from coadapt.core.task import Task
 from coadapt.evaluation.runner import Runner
 from coadapt.evaluation.side_by_side import Arm
 from coadapt.models.hosted import CostLimit, Endpoint
@@ -43,6 +44,10 @@ class Arms:
     """The project's own comes first. Any other has another model or belongs to another project."""
     run: Run | None
     """The run that the agent to score comes from."""
+    baseline_run: Run | None
+    """The run of this project that the baseline comes from."""
+    other_test: Sequence[Task]
+    """The sealed test of the baseline's project, if that is another."""
 
     @property
     def executed(self) -> int:
@@ -61,15 +66,16 @@ async def open_arms(session: Session, choice: AgentChoice) -> AsyncIterator[Arms
     sides = [(session, agent)]
     if choice.model is not None:
         sides = [(Session(_with_model(project, choice.model, agent), store, None), agent)]
+    (other, other_test), baseline_run = _other_project(choice.against, project), None
     async with AsyncExitStack() as stack:
-        if other := _other_project(choice.against, project):
+        if other:
             is_shared = other.store.resolve() == store.folder.resolve()
             theirs = store if is_shared else stack.enter_context(write_store(other.store))
             baseline, _ = runnable_agent(other, theirs, role="baseline")
             sides.insert(0, (Session(other, theirs, None), baseline))
         elif choice.against is not None:
             its_run = run.header.id if run and choice.against == START else None
-            baseline, _ = runnable_agent(project, store, str(choice.against), its_run, "baseline")
+            baseline, baseline_run = runnable_agent(project, store, str(choice.against), its_run, "baseline")
             sides.insert(0, (session, baseline))
         if len({digest([side.conditions, candidate.id]) for side, candidate in sides}) == 1:
             del sides[:-1]
@@ -82,7 +88,8 @@ async def open_arms(session: Session, choice: AgentChoice) -> AsyncIterator[Arms
                 runtimes[side] = await stack.enter_async_context(starting)
             await runtimes[side].kernel.admit(candidate, None)
         runners = {side: _runner(session.runner(own), side, runtime) for side, runtime in runtimes.items()}
-        yield Arms([Arm(runners[side], candidate) for side, candidate in sides], list(runtimes.values()), run)
+        arms = [Arm(runners[side], candidate) for side, candidate in sides]
+        yield Arms(arms, list(runtimes.values()), run, baseline_run, other_test)
 
 
 def _runner(main: Runner, side: Session, runtime: Runtime) -> Runner:
@@ -114,22 +121,24 @@ def _with_model(project: Project, name: object, agent: Candidate) -> Project:
     return project.but(settings=project.settings.but(model=model))
 
 
-def _other_project(against: object, project: Project) -> Project | None:
-    """The project that `against` names, with the tasks of `project` hidden from it. None for an agent."""
+def _other_project(against: object, project: Project) -> tuple[Project | None, Sequence[Task]]:
+    """The project that `against` names, if any, and its test. The tasks of `project` are hidden from it."""
     if against is None or against in (START, PROJECT):
-        return None
+        return None, ()
     if isinstance(against, Project):
         other = against
     elif isinstance(against, str | os.PathLike) and os.path.isdir(against):  # noqa: PTH112
         other = Project.read(against)
     elif isinstance(against, str) and re.fullmatch("[0-9a-fA-F]+", against):
-        return None
+        return None, ()
     else:
         raise BadInput(
             f"`against` is {str(against)[:200]!r}, which is no folder and no agent's id. Give `{START}`, "
             f"`{PROJECT}`, an id that `coadapt runs` shows, or another project's folder."
         )
+    test: Sequence[Task] = ()
     with suppress(TooFewTasks):
-        other, _ = seal(other)
+        other, splits = seal(other)
+        test = splits.test
     ours = (*project.task_files(), *project.scorer_files, *project.withheld)
-    return other.without_proposer().but(withheld=(*other.withheld, *ours))
+    return other.without_proposer().but(withheld=(*other.withheld, *ours)), test

@@ -1,6 +1,5 @@
 """Start, and later stop, all that an episode needs: the models, the kernel and the agent."""
 
-import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
@@ -23,7 +22,6 @@ from coadapt.runtime.backends import open_backend
 from coadapt.runtime.proposers import OpenProposer, RequestCounter, open_proposer
 from coadapt.runtime.scoring import Scoring, grader_of
 from coadapt.store.blobs import Blobs
-from coadapt_kernel.redaction import Secrets
 
 if TYPE_CHECKING:
     from coadapt.cluster.pool import WorkerPool
@@ -85,7 +83,7 @@ class Runtime:
             open_backend(project, self.cost_limit) as (backend, network),
             Decoders.open(backend, settings.decoding, project.root, self.judge, self.cost_limit) as decoders,
         ):
-            secrets = Secrets.of(os.environ, project.key_variables())
+            secrets = project.redactor()
             executor = Executor(agent, backend, self.kernel, ours.blobs, settings.limits, decoders, secrets)
             backends = {"model": backend} | decoders.backends
             yield replace(self, executor=executor, network=network, backends=backends, decoders=decoders)
@@ -100,7 +98,7 @@ async def open_runtime(
     head: DriverKernel | None = None,
 ) -> AsyncIterator[Runtime]:
     """Start the models, kernel and agent. On a cluster's worker, `head` is the driver's kernel."""
-    settings, secrets = project.settings, Secrets.of(os.environ, project.key_variables())
+    settings, secrets = project.settings, project.redactor()
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
         agent = await enter(

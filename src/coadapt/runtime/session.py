@@ -4,12 +4,13 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, nullcontext
 
 from coadapt.core.errors import BadInput
+from coadapt.core.overlay import editable_files
 from coadapt.core.record import digest
 from coadapt.core.task import Task
 from coadapt.evaluation.runner import Runner
 from coadapt.models.hosted import CostLimit
 from coadapt.project.agents import EPISODES_AT_ONCE, agent_versions
-from coadapt.project.fingerprint import Fingerprint
+from coadapt.project.fingerprint import PREFIX, Fingerprint, changes
 from coadapt.project.function_versions import FunctionVersions
 from coadapt.project.inventory import Inventory
 from coadapt.project.value import Project
@@ -17,6 +18,7 @@ from coadapt.runtime.cluster import on_cluster
 from coadapt.runtime.runtime import Runtime, open_runtime
 from coadapt.runtime.scoring import Scoring, open_scoring, scorer_version
 from coadapt.store.database import Store, write_store
+from coadapt.store.run import Header
 
 
 class Session:
@@ -61,6 +63,12 @@ class Session:
         with self._files.running(), self._functions.running():
             async with runtime.with_agent_of(self.project) as joined:
                 yield joined
+
+    def changed_since(self, header: Header) -> list[str]:
+        """The names of what has changed since a run, and can make its agents' episodes go differently."""
+        shaping = {name.removeprefix(PREFIX) for name in self.conditions}
+        shaping -= editable_files(self.store.candidate(header.start).harness).keys()
+        return [name for name in changes(header.inputs, self.inputs) if name in shaping]
 
     def runner(self, runtime: Runtime) -> Runner:
         pool, seed = runtime.pool, self.project.settings.seed

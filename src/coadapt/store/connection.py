@@ -74,7 +74,7 @@ def transaction(database: sqlite3.Connection) -> Iterator[None]:
 
 
 def no_run(folder: Path) -> BadInput:
-    return BadInput(f"There is no run in {folder.parent}. Start one with `coadapt evolve`.")
+    return BadInput(f"There is no run in {folder.parent.absolute()}. Start one with `coadapt evolve`.")
 
 
 def _open_to_read(path: Path) -> sqlite3.Connection:

@@ -68,6 +68,14 @@ class UnclearColumns(BadInput):
         )
         super().__init__(" ".join([problem, *steps]))
 
+    def with_argument(self) -> BadInput:
+        """Return the same error with advice for a `Project` that is made in Python."""
+        steps = (
+            f"{aim}: give columns={fix.model_dump(mode='json', exclude_none=True)}."
+            for aim, fix in self.fixes.items()
+        )
+        return BadInput(" ".join([self.problem, *steps]))
+
     def with_flags(self) -> BadInput:
         """Return the same error with advice in flags, for a command that has no project file."""
         steps = (f"{aim}, repeat the command with: {fix.flags()}" for aim, fix in self.fixes.items())

@@ -8,7 +8,7 @@ from typing import Any
 
 from coadapt.core.errors import BadInput
 from coadapt.core.task import Task
-from coadapt.taskset.columns import Columns
+from coadapt.taskset.columns import Columns, UnclearColumns
 from coadapt.taskset.documents import json_value
 from coadapt.taskset.ids import with_unique_ids
 from coadapt.taskset.limits import MAX_ROWS, check_size
@@ -33,14 +33,19 @@ def tasks_of_objects(
         return with_unique_ids(items)
     rows = [_row(item, f"{name}[{index}]") for index, item in enumerate(items)]
     check_size(name, columns=len({column for row in rows for column in row.cells}))
-    return with_unique_ids(tasks_of_rows(rows, name, references, columns or Columns(), own_scorer))
+    try:
+        return with_unique_ids(tasks_of_rows(rows, name, references, columns or Columns(), own_scorer))
+    except UnclearColumns as error:
+        raise error.with_argument() from None
 
 
 def _items(data: Any, name: str) -> Iterable[Any]:
     if hasattr(data, "iterrows"):  # pandas
         if not data.columns.is_unique:
             raise BadInput(f"`{name}` has two columns named {data.columns[data.columns.duplicated()][0]!r}.")
-        return list(data.astype(object).where(data.notna(), None).to_dict("records"))
+        return _records(data)
+    if isinstance(features := getattr(data, "features", None), Mapping):  # datasets
+        return ({column: _named(cell, features.get(column)) for column, cell in row.items()} for row in data)
     if convert := getattr(data, "to_dicts", None) or getattr(data, "to_pylist", None):  # Polars, Arrow
         return list(convert())
     if isinstance(data, Iterable) and not isinstance(data, Mapping | bytes):
@@ -48,6 +53,24 @@ def _items(data: Any, name: str) -> Iterable[Any]:
     raise BadInput(
         f"`{name}` is {reprlib.repr(data)}. Give a list of dicts, a DataFrame, a Dataset or a file's path."
     )
+
+
+def _records(frame: Any) -> list[dict[str, Any]]:
+    """The rows of a DataFrame, as they were before pandas made floats of whole numbers and times of dates."""
+    frame = frame.convert_dtypes()
+    for column in frame.select_dtypes("datetime").columns:
+        if (times := frame[column].dropna()).equals(times.dt.normalize()):
+            frame[column] = frame[column].dt.date
+    return list(frame.astype(object).where(frame.notna(), None).to_dict("records"))
+
+
+def _named(cell: Any, feature: object) -> Any:
+    """A `ClassLabel`'s name in place of its number. A row that has no label holds -1."""
+    if isinstance(cell, list):
+        return [_named(item, getattr(feature, "feature", None)) for item in cell]
+    if (names := getattr(feature, "names", None)) and isinstance(cell, int):
+        return names[cell] if cell >= 0 else None
+    return cell
 
 
 def _row(item: object, where: str) -> Row:

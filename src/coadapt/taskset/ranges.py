@@ -39,6 +39,6 @@ class InRange:
             raise BadInput(
                 f"The scorer gave {score.value:g} on task {task.id!r}, which is outside `score_range`, "
                 f"[{low:g}, {high:g}]. Write score_range = [LOWEST, HIGHEST] at the top of coadapt.toml, "
-                "with the lowest and the highest score that it can give."
+                "or as an argument of `Project`, with the lowest and the highest score that it can give."
             )
         return score.but(value=min(max(score.value, low), high), range=self._range)

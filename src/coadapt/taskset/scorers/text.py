@@ -46,6 +46,8 @@ class Exact:
 
     def __call__(self, task: Task, episode: Episode) -> Score:
         right = answers(task.reference)
+        if isinstance(task.reference, bool):
+            right.append(str(task.reference))  # As Python and pandas write it.
         structures = {_canonical(text) for text in right if text[0] in "{["} - {None}
         forms = set(_forms(_typed(episode.answer), wants_json=bool(structures)))
         if not isinstance(task.reference, str):
