@@ -20,11 +20,31 @@ class Search(Revise):
     name the subclass. The trace shows each state as `str` gives it, and includes the dead ends. It replaces
     the failed group only if the scorer accepts it.
 
+    This one finds numbers that add up to a target, for tasks whose setup is like `{"numbers": [2, 3, 5],
+    "target": 7}`:
+
+    ```python
+    from coadapt.training.revisions.searching import Search
+
+
+    class SubsetSum(Search):
+        def start(self, task):
+            return task.setup["target"], task.setup["numbers"], []
+
+        def moves(self, state):
+            left, numbers, taken = state
+            return [(left - n, numbers[i + 1 :], [*taken, n]) for i, n in enumerate(numbers) if n <= left]
+
+        def answer(self, state):
+            left, _, taken = state
+            return None if left else f"Answer: {' + '.join(map(str, taken))}"
+    ```
+
     Example:
         ```toml
         [train]
         method = "stream-of-search"
-        revise = [{ use = "search.py:Countdown", lines = 40 }]
+        revise = [{ use = "search.py:SubsetSum", lines = 40 }]
         ```
     """
 
