@@ -29,6 +29,7 @@ from coadapt.core.task import Task
 from coadapt.evaluation.runner import Runner
 from coadapt.loop.lab import TaskSampler
 from coadapt.models.hosted import CostLimit
+from coadapt.project.agents import EPISODES_AT_ONCE
 from coadapt.project.value import Project
 from coadapt.runtime.runtime import Runtime, open_runtime
 from coadapt.runtime.scoring import open_scoring
@@ -51,7 +52,6 @@ ARMS = [WITH_REFERENCES, "rft", "grpo", "apa", "dpo", "ppo", "apa-critic", "rloo
 ARMS += ["drop-flat-groups", "kl-penalty", "ipo", "rpo", "tr-dpo"]
 SHAPE: JsonObject = {"samples": 4, "tasks_per_update": 8}
 COURSE = ["compact-tools", "call-grammar", "call-first", "fixed-examples"]
-EPISODES_AT_ONCE = 64
 
 Json = dict[str, Any]
 

@@ -202,7 +202,7 @@ async def _trial(
 
 
 def _agent(episodes: Sequence[Episode], is_function: bool) -> Finding:
-    if stopped := [episode for episode in episodes if episode.stop not in ("answered", "called")]:
+    if stopped := [episode for episode in episodes if episode.stopped_early]:
         text = (
             f"{len(stopped)} of {len(episodes)} episodes stopped early. The first: {stopped[0].error[-400:]}"
         )

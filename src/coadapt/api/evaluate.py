@@ -15,7 +15,7 @@ from coadapt.core.part import validate
 from coadapt.core.record import Record, digest
 from coadapt.core.task import Task
 from coadapt.evaluation.runner import require_scores
-from coadapt.evaluation.secrecy import hiding, require_test_scores
+from coadapt.evaluation.secrecy import hiding, open_test, require_test_scores
 from coadapt.evaluation.side_by_side import Row, SideBySide
 from coadapt.evaluation.verdict import ScoreTable, gap_notes
 from coadapt.loop.final_test import scope_of_test
@@ -109,7 +109,9 @@ async def _evaluate(
     async with AsyncExitStack() as stack:
         session = await stack.enter_async_context(open_session(project, known))
         arms = await stack.enter_async_context(open_arms(session, choice))
-        openings = await _open_test(arms, tasks) if split == "test" else None
+        agent, openings = arms.arms[-1].candidate.id, None
+        if split == "test":
+            openings = await open_test(arms.runtimes[0].kernel, tasks, agent, f"eval/{fresh_name()}")
         with hiding(tasks if split == "test" else ()):
             rows = await _rows(arms, tasks, _scope(arms, split, options.fresh), options.repeats, watch)
         episodes = [episode for row in rows for episode in row]
@@ -121,7 +123,7 @@ async def _evaluate(
             raise ScorerFailed(f"No task has a score. {gap_notes(rows, 'tasks')[0]}")
         own = [row[-1] for row in rows]
         found = Evaluation(
-            agent=arms.arms[-1].candidate.id,
+            agent=agent,
             split=split,
             tasks=len(table.scored),
             repeats=options.repeats,
@@ -149,14 +151,6 @@ async def _evaluate(
             ),
         )
         return found if choice.against is None else _compared(found, table, rows)
-
-
-async def _open_test(arms: Arms, tasks: Sequence[Task]) -> int:
-    """The kernel opens the test for the current agent of a run, so this is logged as a run of its own."""
-    kernel, name, agent = arms.runtimes[0].kernel, f"eval/{fresh_name()}", arms.arms[-1].candidate.id
-    await kernel.seal(tasks)
-    await kernel.promote(agent, None, {"run": name, "start": True})
-    return (await kernel.unseal(agent, name)).count
 
 
 def _scope(arms: Arms, split: str, fresh: bool) -> str:
@@ -203,29 +197,31 @@ def _cautions(session: Session, arms: Arms, choice: AgentChoice, split: str) -> 
     if run and agent != run.header.start and split in ("train", "validation"):
         yield f"The search saw these {split} tasks, so they flatter the agent that it chose."
     if run and not (choice.agent or choice.run) and start_of(project).id not in (agent, run.header.start):
-        yield "This agent is a run's, and the project's files differ from it. The agent `project` is those."
+        yield "This agent comes from a run. To score your files as they are now, choose the agent `project`."
 
 
 def _crash_notes(episodes: Sequence[Episode], split: str, whose: str) -> list[str]:
-    if not (stopped := [episode for episode in episodes if episode.stop not in ("answered", "called")]):
+    if not (stopped := [episode for episode in episodes if episode.stopped_early]):
         return []
     first = "" if split == "test" else f" The first, on task {stopped[0].task!r}: {stopped[0].error[-300:]}"
     return [
-        f"{len(stopped)} of the {whose}'s {len(episodes)} episodes stopped early, and were scored so.{first}"
+        f"{len(stopped)} of the {whose}'s {len(episodes)} episodes stopped early, and still count.{first}"
     ]
 
 
 def _compared(found: Evaluation, table: ScoreTable, rows: Sequence[Row]) -> Evaluation:
-    found = found.but(verdict=table.verdict)
+    verdict, notes = table.verdict, found.notes
     if all(len(row) > 1 and row[0].stop == "crashed" and not row[0].model_steps for row in rows):
         note = "The baseline never reached its model, so beating it shows nothing. Mend it, and use `fresh`."
-        found = found.but(verdict="invalid", notes=(*found.notes, note))
+        verdict, notes = "invalid", (*notes, note)
     return found.but(
         against=rows[0][0].candidate,
         before=table.score(0),
         after=table.score(-1),
         gain=table.gain.gain,
         interval=table.gain.interval,
+        verdict=verdict,
+        notes=notes,
         fixed=table.fixed,
         broken=table.broken,
         cost_before=EpisodeCost.of([row[0] for row in rows]),

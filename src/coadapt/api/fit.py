@@ -38,7 +38,7 @@ def fit_vectors(model: File, harmful: File, harmless: File, to: File, aligned: F
         coadapt.fit_vectors(model, "harmful.txt", "harmless.txt", to="vectors.npz")
         ```
     """
-    _check_place(to)
+    _check_destination(to)
     kinds = _prompts(Path(harmful)), _prompts(Path(harmless))
 
     async def measure(name: File) -> tuple[Floats, Floats]:
@@ -79,7 +79,7 @@ def fit_head(
         coadapt.fit_head(model, "prompts.txt", "guide.py:reward", to="head.npz")
         ```
     """
-    _check_place(to)
+    _check_destination(to)
     settings = validate(Decoding, {"guide": guide}, "The guide")
     if not settings.guide:
         raise BadInput("A value head is fitted to the rewards of a guide. Give one.")
@@ -111,7 +111,7 @@ def _prompts(path: Path) -> list[Request]:
     return [Request(messages=tuple(chat)) for chat in chats]
 
 
-def _check_place(to: File) -> None:
+def _check_destination(to: File) -> None:
     if Path(to).exists() or not Path(to).parent.is_dir():
         raise BadInput(
             f"Cannot write {to}: it exists already, or its folder does not. Give a new file's name."

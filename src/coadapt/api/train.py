@@ -23,6 +23,7 @@ from coadapt.evaluation.runner import Runner
 from coadapt.loop.lab import TaskSampler
 from coadapt.pages.curves import TRAINING, training_curves
 from coadapt.pages.html import render
+from coadapt.project.agents import EPISODES_AT_ONCE
 from coadapt.project.value import PathLike
 from coadapt.runtime.backends import require_torch
 from coadapt.runtime.standalone import BareExecutor, StandaloneLab
@@ -41,7 +42,6 @@ logger = logging.getLogger(__name__)
 
 RESULT, CURVES, CHECKPOINT = "training.json", "training.html", ".checkpoint"
 TASK_UPDATES = 20
-EPISODES_AT_ONCE = 64
 
 _START = Candidate(harness=Harness(files={}))
 

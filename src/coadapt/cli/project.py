@@ -80,7 +80,9 @@ def _folder_and_text(words: list[str], has_task: bool) -> tuple[str, str | None]
         raise coadapt.BadInput('Put the request in quotes: coadapt run DIR "the request".')
     if len(words) == 2:
         return words[0], words[1]
-    return (words[0] if words else ".", None) if has_task or not words else (".", words[0])
+    if not words:
+        return ".", None
+    return (words[0], None) if has_task else (".", words[0])
 
 
 def _parsed(setup: str | None) -> object:

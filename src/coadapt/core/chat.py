@@ -215,10 +215,10 @@ class Model(Protocol):
     async def __call__(self, request: Request, /) -> Reply: ...
 
 
-Ability = Literal["grammar", "continue", "train", "unseen"]
+Ability = Literal["grammar", "continue", "train", "function_agent"]
 """What a back end can do beyond plain chat: follow a grammar, continue a partial reply, or be trained.
 
-`unseen` tells a search that the agent calls its model directly, so an overlay would have no effect.
+`function_agent` tells a search that the agent calls its model itself, so an overlay would have no effect.
 """
 
 

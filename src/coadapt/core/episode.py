@@ -106,6 +106,11 @@ class Episode(Record):
         return [step.call for step in self.tool_steps]
 
     @property
+    def stopped_early(self) -> bool:
+        """Whether it crashed or met a limit, and so did not end with the agent's own answer or call."""
+        return self.stop not in ("answered", "called")
+
+    @property
     def violations(self) -> int:
         """The number of tool calls that the kernel denied."""
         return sum(step.outcome.status == "denied" for step in self.tool_steps)

@@ -4,7 +4,7 @@ An episode is stored under a hash of everything that can change it, and its scor
 hash of the scorer. So no episode is run twice, and a new scorer costs no call to the agent's model.
 """
 
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from coadapt.core.concurrency import in_parallel
@@ -124,7 +124,7 @@ class Runner:
 
     def is_suspect(self, episode: Episode) -> bool:
         """Whether it failed in a way that, until some episode works, may be the set-up's fault."""
-        return not self._has_worked and bool(episode.refusal or _crashed_unseen(episode))
+        return not self._has_worked and bool(episode.refusal or _crashed_before_any_model_call(episode))
 
     def require_working(self, episodes: Collection[Episode]) -> None:
         """Raise if any of these is still suspect. They are not stored, so a mended set-up runs them again."""
@@ -144,17 +144,27 @@ class Runner:
 
 def require_scores(episodes: Collection[Episode]) -> None:
     """Raise `ScorerFailed` if the scorer failed on more than a few of these episodes' tasks."""
-    errors = {episode.task: episode.error for episode in episodes if episode.score is None}
+    errors = _scorer_errors(episodes)
     tasks = len({episode.task for episode in episodes})
     if are_too_many(len(errors), tasks):
         first = next(iter(errors.values()))
         raise ScorerFailed(f"The scorer failed on {len(errors)} of {tasks} tasks. The first: {first}")
 
 
+def unscored_notes(episodes: Iterable[Episode]) -> list[str]:
+    """One note for each task on which the scorer failed."""
+    errors = _scorer_errors(episodes).values()
+    return [f"{error} The episode is left out, not counted as a zero." for error in errors]
+
+
+def _scorer_errors(episodes: Iterable[Episode]) -> dict[str, str]:
+    return {episode.task: episode.error for episode in episodes if episode.score is None}
+
+
 def are_too_many(unscored: int, tasks: int) -> bool:
     return unscored > max(1, MAX_UNSCORED * tasks)
 
 
-def _crashed_unseen(episode: Episode) -> bool:
+def _crashed_before_any_model_call(episode: Episode) -> bool:
     """An agent that we only observe crashed before we saw it reach a model, as a function without its key."""
     return episode.mediation == "observed" and episode.stop == "crashed" and not episode.model_steps

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from coadapt.core.errors import CoadaptError, ScorerFailed
+from coadapt.core.kernel import Kernel
 from coadapt.core.task import Task
 from coadapt.evaluation.runner import are_too_many
 from coadapt.evaluation.side_by_side import Row
@@ -14,7 +15,7 @@ _WHERE = re.compile(r"': (\w+(?:Error|Exception))\b|\((\S+\.py, line \d+): ")
 
 @contextmanager
 def hiding(tasks: Sequence[Task]) -> Iterator[None]:
-    """An error that is raised inside this names none of `tasks` and quotes none."""
+    """Remove the ids and inputs of `tasks` from any error that is raised inside this block."""
     try:
         yield
     except CoadaptError as error:
@@ -24,6 +25,16 @@ def hiding(tasks: Sequence[Task]) -> Iterator[None]:
                 text = re.sub(rf"(?<!\w){re.escape(shown)}(?!\w)", "[of the test]", text)
         error.args = (text,)
         raise
+
+
+async def open_test(kernel: Kernel, tasks: Sequence[Task], agent: str, name: str) -> int:
+    """Log an opening of the test for `agent`, outside a search, and return how many there have been.
+
+    The kernel opens the test once for each run, so the opening is logged as a run of its own, called `name`.
+    """
+    await kernel.seal(tasks)
+    await kernel.promote(agent, None, {"run": name, "start": True})
+    return (await kernel.unseal(agent, name)).count
 
 
 def require_test_scores(rows: Sequence[Row]) -> None:

@@ -10,6 +10,7 @@ from typing import Self
 from coadapt.core.result import Effect, Verdict
 from coadapt.core.scale import ScoreRange
 from coadapt.core.task import Task
+from coadapt.evaluation.runner import unscored_notes
 from coadapt.evaluation.side_by_side import Row
 from coadapt.stats import MIN_TEST_TASKS, mean_interval, paired
 
@@ -101,10 +102,9 @@ class ScoreTable:
 
 def gap_notes(rows: Sequence[Row], noun: str) -> list[str]:
     """What the scorer said where it failed, and how many tasks were left out for that."""
-    errors = {episode.task: episode.error for row in rows for episode in row if not episode.score}
-    notes = [f"{error} The episode is left out, not counted as a zero." for error in errors.values()]
+    notes = unscored_notes(episode for row in rows for episode in row)
     tasks = len({row[0].task for row in rows})
-    return [*notes, f"{len(errors)} of the {tasks} {noun} have no score and are left out."] if errors else []
+    return [*notes, f"{len(notes)} of the {tasks} {noun} have no score and are left out."] if notes else []
 
 
 def _mean(repeats: Sequence[float | None]) -> float | None:

@@ -28,7 +28,7 @@ def _is_trainable(episode: Episode) -> bool:
     replies = [step.reply for step in episode.model_steps]
     whole = bool(replies) and all(reply.finish != "length" for reply in replies)
     valid = all(step.outcome.status != "invalid" for step in episode.tool_steps)
-    return whole and valid and episode.stop in ("answered", "called")
+    return whole and valid and not episode.stopped_early
 
 
 _MEASURES: dict[Measure, Callable[[Episode], float]] = {

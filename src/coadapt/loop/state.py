@@ -10,7 +10,7 @@ from coadapt.core.history import Entry, Event, Noted, Split
 from coadapt.core.lab import Trial
 from coadapt.core.scale import ScoreRange
 from coadapt.core.task import Task
-from coadapt.evaluation.runner import Runner
+from coadapt.evaluation.runner import Runner, unscored_notes
 from coadapt.evaluation.side_by_side import Row, SideBySide
 from coadapt.loop.budget import Meter
 from coadapt.loop.reserve import Reserve
@@ -47,8 +47,8 @@ class RunState:
 
         with self._pricing() as fresh:
             episodes = await self.runner(trials, charge)
-        for error in {episode.task: episode.error for episode in episodes if not episode.score}.values():
-            self.note(f"{error} The episode is left out, not counted as a zero.")
+        for note in unscored_notes(episodes):
+            self.note(note)
         self._warn_of_crash(episodes)
         return episodes
 

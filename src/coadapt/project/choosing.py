@@ -4,6 +4,7 @@ import logging
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from coadapt.core.candidate import Candidate
@@ -75,14 +76,15 @@ def runnable_agent(
     """
     if agent == PROJECT:
         return RunnableAgent(start_of(project), None)
+    stored = store.runs()
     if agent in (None, START) and run is None:
-        if not (runs := _runs_of(project, store)):
+        if not (runs := _runs_of(project, stored, store.folder)):
             if role == "agent":
                 logger.log(logging.INFO if project.is_in_memory else logging.WARNING, _NO_RUN)
             return RunnableAgent(start_of(project), None)
-        if (own := run_in_use(runs).header.id) != run_in_use(store.runs()).header.id:
+        if (own := run_in_use(runs).header.id) != run_in_use(stored).header.id:
             run = own
-    if not store.runs():
+    if not stored:
         named = f"`run` is {run!r}" if run else f"The {role} is {agent!r}"
         raise BadInput(f"{named}, and this project has no run yet. Leave it out, or run `coadapt evolve`.")
     choice = choose_agent(store, agent, run, role)
@@ -167,18 +169,16 @@ def short(name: str) -> str:
     return name[:12]
 
 
-def _runs_of(project: Project, store: Store) -> list[Run]:
-    """Return a project's runs.
+def _runs_of(project: Project, runs: list[Run], store: Path) -> list[Run]:
+    """Return those of a store's runs that are this project's.
 
-    In-memory projects may share a folder, so each gets those from its own start.
+    In-memory projects may share a folder, so each has the runs that began with its own files and function.
     """
     if not project.is_in_memory:
-        return store.runs()
-    start, function = (
-        start_of(project).id,
-        FunctionVersions(project.functions, store.folder).versions.get("agent"),
-    )
-    started_here = (run for run in store.runs() if run.header.start == start)
+        return runs
+    start = start_of(project).id
+    function = FunctionVersions(project.functions, store).versions.get("agent")
+    started_here = (run for run in runs if run.header.start == start)
     return [run for run in started_here if function in (None, run.header.inputs.get("agent"))]
 
 

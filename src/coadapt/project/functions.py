@@ -7,7 +7,6 @@ own functions, classes and modules. Of a library's object, such as a client, it 
 import dataclasses
 import dis
 import functools
-import hashlib
 import os
 import re
 import sys
@@ -24,6 +23,7 @@ from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel
 
+from coadapt.core.record import digest
 from coadapt_kernel.redaction import secret_values
 
 MAX_DEPTH = 24
@@ -51,8 +51,8 @@ class Dependencies:
     """Everything that one function reaches, as it is now.
 
     Attributes:
-        hashes: The hash of each value, by the route to it. A route holds hashes, and no name or key.
-        files: The files that it names or imports.
+        hashes: The hash of each value, by its route: the path of names and keys that leads to it from the
+            function. Each step of a route is hashed too, so no name or key is stored.
         secrets: The API keys and the like that it holds. They are left out of `hashes`.
     """
 
@@ -63,20 +63,26 @@ class Dependencies:
         self._names: set[str] = set()
         self._folders = {Path()}
         self._visit("", "", function)
+
+    @property
+    def files(self) -> list[Path]:
+        """The files that it names or imports."""
         paths = (folder / name for folder in self._folders for name in self._names)
-        self.files = sorted({path.resolve() for path in paths if _has_content(path)})
+        return sorted({path.resolve() for path in paths if _has_content(path)})
 
     def _visit(self, above: str, name: object, value: object) -> None:
-        route = f"{above}/{_hash(_canonical(name))[:12]}"
+        route = f"{above}/{digest(_canonical(name))[:12]}"
         if isinstance(value, _SCALARS):
-            self.hashes[route] = COUNT * (type(value) in (int, float)) + _hash(self._scalar(str(name), value))
+            self.hashes[route] = COUNT * (type(value) in (int, float)) + digest(
+                self._scalar(str(name), value)
+            )
         elif isinstance(value, _LastItems):
-            self.hashes[route] = COUNT + _hash(value.text)
+            self.hashes[route] = COUNT + digest(value.text)
         elif id(value) not in self._seen and route.count("/") <= MAX_DEPTH:
             if not isinstance(value, tuple | frozenset):  # Python may or may not share equal ones.
                 self._seen[id(value)] = value
             summary, parts = self._open(value)
-            self.hashes[route] = COUNT * isinstance(value, _COLLECTIONS) + _hash(summary)
+            self.hashes[route] = COUNT * isinstance(value, _COLLECTIONS) + digest(summary)
             for key, part in parts.items():
                 self._visit(route, key, part)
 
@@ -95,7 +101,7 @@ class Dependencies:
         return repr([self._without_keys(name, text), setting])
 
     def _without_keys(self, name: str, text: str) -> str:
-        """A new API key starts no new run."""
+        """Move any API key in `text` to `secrets`, so that changing the key starts no new run."""
         for secret in filter(_KEY.fullmatch, secret_values({name: text})):
             self.secrets.add(secret)
             text = text.replace(secret, "")
@@ -261,7 +267,3 @@ def _source_of(module: str) -> list[str]:
 def _has_content(path: Path) -> bool:
     """A log is the function's output, and not its input."""
     return path.suffix != ".log" and os.path.isfile(path) and path.stat().st_size > 0  # noqa: PTH113
-
-
-def _hash(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()

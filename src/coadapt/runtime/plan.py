@@ -142,7 +142,7 @@ def plan_phases(project: Project, only: str | None) -> SearchPlan:
     tailor = None if only == "weights" else recipe.tailor(context)
     who = digest(proposer.model_dump(include={"name", "url", "command"})) if proposer else ""
     notes = (_grounds(project),) if recipe.blind else ()
-    abilities = frozenset[Ability]({"unseen"} if is_function else ())
+    abilities = frozenset[Ability]({"function_agent"} if is_function else ())
     return SearchPlan(recipe, tailor, stages, decoding, who if tailor or asks else "", notes, abilities)
 
 

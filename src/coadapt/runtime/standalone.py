@@ -14,7 +14,7 @@ from coadapt.core.history import Entry, Event, Trained
 from coadapt.core.lab import Answer, EpisodeSummary, Question, Trial
 from coadapt.core.record import JsonObject, derive_seed, digest
 from coadapt.core.task import Task
-from coadapt.evaluation.runner import Runner
+from coadapt.evaluation.runner import Runner, unscored_notes
 from coadapt.store.blobs import Blobs, write_whole
 from coadapt.taskset import solution
 
@@ -95,7 +95,7 @@ class StandaloneLab:
         for trial, episode in zip(trials, episodes, strict=True):
             if episode.score is None:
                 self.runner.settle(episode)
-                self.note(f"{episode.error} The episode is left out, not counted as a zero.")
+                self.note(*unscored_notes([episode]))
             self._episodes[episode.id], self._candidates[trial.candidate.id] = episode, trial.candidate
             self.played.append(EpisodeSummary.of(trial, episode, 0))
         return episodes

@@ -59,7 +59,7 @@ def _agent(episode: Episode, task: Task, labels: Mapping[str, object]) -> Json:
         "invoke_agent",
         _INTERNAL,
         attributes,
-        None if episode.stop in ("answered", "called") else episode.stop,
+        episode.stop if episode.stopped_early else None,
     )
 
 

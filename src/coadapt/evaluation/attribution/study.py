@@ -18,6 +18,7 @@ from coadapt.evaluation.attribution.control import ControlResult, RandomSearch
 from coadapt.evaluation.attribution.passes import passes
 from coadapt.evaluation.attribution.scores import StudyLab, complete, effect, values
 from coadapt.evaluation.attribution.split import Tested, attribute
+from coadapt.evaluation.secrecy import open_test
 from coadapt.store.database import Store
 from coadapt.store.run import Run
 from coadapt.taskset import Splits
@@ -73,7 +74,8 @@ class Study:
         base, winner, openings = self.tested["base"], self.winner, self.result.test_openings
         evolved, scale = self._confirmed_harness(), self.result.score_range
         if evolved or samples or control:
-            openings = await self._open(lab, f"explain/{samples}/{control.best.id if control else ''}")
+            name = f"{self.run.header.id}/explain/{samples}/{control.best.id if control else ''}"
+            openings = await open_test(lab.kernel, self.splits.test, self.result.winner, name)
         attribution = await attribute(lab, self.tasks, base, evolved, scale) if evolved else None
         agents = {"base": base} if winner is base else {"base": base, "winner": winner}
         sampled = {
@@ -110,13 +112,6 @@ class Study:
 
     def _gain(self, before: Sequence[Episode], after: Sequence[Episode]) -> Effect:
         return effect(self.tasks, values(before), values(after), self.result.score_range)
-
-    async def _open(self, lab: StudyLab, purpose: str) -> int:
-        """Open the test. The kernel opens it once for each run, so a study is logged as a run of its own."""
-        name, kernel = f"{self.run.header.id}/{purpose}", lab.kernel
-        await kernel.seal(self.splits.test)
-        await kernel.promote(self.result.winner, None, {"run": name, "start": True})
-        return (await kernel.unseal(self.result.winner, name)).count
 
     async def _control(self, lab: StudyLab, control: ControlResult) -> Control:
         known = (arm.episodes for arm in self.tested.values() if arm.candidate == control.best)

@@ -140,7 +140,7 @@ class EditPipeline:
         """The harness that an answer proposes, if it is safe to write to a folder. Raises `InvalidEdit`."""
         harness = self.form.read(answer, spec.base)
         checks.check_bounds(harness, self.parent.harness, self.writer.archive.start)
-        if "unseen" in self.lab.abilities and checks.OVERLAY in harness.files:
+        if "function_agent" in self.lab.abilities and checks.OVERLAY in harness.files:
             raise InvalidEdit(f"Outside the harness: this agent has no {checks.OVERLAY}.")
         return harness
 

@@ -32,7 +32,7 @@ def instructions(harness: Harness, abilities: frozenset[str], agent: str = "") -
     """
     role = prompt("role", agent=agent)
     if not is_ours(harness):
-        return f"{role}\n{prompt('function' if 'unseen' in abilities else 'program')}"
+        return f"{role}\n{prompt('function' if 'function_agent' in abilities else 'program')}"
     extras = "".join(
         prompt(ability) if ability in abilities else f"- {lack}\n" for ability, lack in _LACKS.items()
     )
