@@ -1,10 +1,16 @@
 """Requests to a model and its replies. The same records are used for every kind of model."""
 
+from collections.abc import Callable, Collection
+from operator import not_
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Literal, Protocol, Self
 
-from pydantic import Field
+from pydantic import Field, InstanceOf
+from pydantic.json_schema import SkipJsonSchema
 
+from coadapt.core.errors import Unsupported
+from coadapt.core.media import Media
+from coadapt.core.original import Body, Original
 from coadapt.core.record import JsonObject, Record
 
 
@@ -62,6 +68,12 @@ class Message(Record):
     """The tool calls that an `assistant` message makes."""
     call_id: str = ""
     """In a `tool` message, the `id` of the call that it answers."""
+    media: tuple[Media, ...] = Field(default=(), exclude_if=not_)
+    """The images and files that go with the text."""
+    reasoning: str = Field(default="", exclude_if=not_)
+    """What the model thought before it answered, if it shows that. It is never part of `content`."""
+    opaque: JsonObject = Field(default={}, exclude=True, repr=False)
+    """What a provider wants back with this message later, such as signatures. It is not stored."""
 
 
 class Tokens(Record):
@@ -125,8 +137,42 @@ class Request(Record):
     """A JSON Schema that the reply must match. Give this or `grammar`, but not both."""
     top_logprobs: int | None = Field(default=None, ge=0, le=20)
     """If set, `Reply.pieces` lists each token of the reply with this many alternatives."""
+    model: str = Field(default="", exclude_if=not_)
+    """The name of the model that a client asked for."""
+    options: JsonObject = Field(default={}, exclude_if=not_)
+    """A client's other settings that shape the reply, under the names that Chat Completions gives them.
+
+    Examples are `reasoning_effort`, `frequency_penalty` and `logit_bias`. A back end that cannot honour one
+    refuses the request. `parallel_tool_calls` is never refused, because the server can drop later calls.
+    """
     earlier: tuple[Tokens, ...] = Field(default=(), exclude=True)
     """The episode's earlier replies. A prompt that extends one of them reuses its token ids."""
+    on_text: SkipJsonSchema[Callable[[str], None] | None] = Field(default=None, exclude=True, repr=False)
+    """If set, a back end that can stream calls it with each piece of the reply's `content` as it is written.
+
+    Together the pieces are the start of the content, and not always all of it.
+    """
+    original: SkipJsonSchema[InstanceOf[Original] | None] = Field(default=None, exclude=True, repr=False)
+    """The HTTP request that this was read from. A provider of the same protocol is sent that instead."""
+
+    def translated(self) -> Self:
+        """Return the request without `original`, for whoever will read or change only the other fields.
+
+        Raises:
+            Unsupported: If the other fields leave out something that the client asked for.
+        """
+        if self.original and self.original.untranslatable:
+            raise Unsupported(
+                f"This model cannot honour {self.original.untranslatable}. That takes a hosted model with "
+                f'protocol = "{self.original.protocol}", and no decoder or harness in between.'
+            )
+        return self.but(original=None)
+
+    def require_options(self, known: Collection[str], model: str) -> None:
+        """Raise `Unsupported`, naming `model`, if the request has an option that is not among `known`."""
+        if unknown := sorted(self.options.keys() - {*known, "parallel_tool_calls"}):
+            names = " or ".join(f"`{name}`" for name in unknown)
+            raise Unsupported(f"{model} cannot honour {names}. Leave it out of the request.")
 
 
 class Piece(Record):
@@ -147,6 +193,10 @@ class Usage(Record):
     """The number of tokens that the model read."""
     reply_tokens: int = 0
     """The number of tokens that the model wrote."""
+    cached_tokens: int = Field(default=0, exclude_if=not_)
+    """How many of `prompt_tokens` came from the provider's cache."""
+    reasoning_tokens: int = Field(default=0, exclude_if=not_)
+    """How many of `reply_tokens` were reasoning, if the provider says."""
     requests: int = 0
     """The number of requests sent, including retries and a decoder's extra branches."""
     usd: float = 0.0
@@ -156,6 +206,8 @@ class Usage(Record):
         return Usage(
             prompt_tokens=self.prompt_tokens + other.prompt_tokens,
             reply_tokens=self.reply_tokens + other.reply_tokens,
+            cached_tokens=self.cached_tokens + other.cached_tokens,
+            reasoning_tokens=self.reasoning_tokens + other.reasoning_tokens,
             requests=self.requests + other.requests,
             usd=self.usd + other.usd,
         )
@@ -185,6 +237,8 @@ class Reply(Record):
     """The sampled token ids. Only back ends that can be trained set this."""
     pieces: tuple[Piece, ...] = ()
     """Each token with its log-probability, if `Request.top_logprobs` asked for them."""
+    original: SkipJsonSchema[Body | None] = Field(default=None, exclude=True, repr=False)
+    """The provider's whole response, if the request went through as it came. The client is sent this."""
 
 
 class Model(Protocol):
@@ -215,10 +269,11 @@ class Model(Protocol):
     async def __call__(self, request: Request, /) -> Reply: ...
 
 
-Ability = Literal["grammar", "continue", "train", "function_agent"]
+Ability = Literal["grammar", "continue", "train", "function_agent", "no_forced_call"]
 """What a back end can do beyond plain chat: follow a grammar, continue a partial reply, or be trained.
 
-`function_agent` tells a search that the agent calls its model itself, so an overlay would have no effect.
+The others tell a search what would have no effect. With `function_agent` that is an overlay, as the agent
+calls its model itself. With `no_forced_call` it is `tool_choice="required"`, which the model does not take.
 """
 
 

@@ -41,7 +41,7 @@ class ToolStep(Record):
 
 Step = Annotated[ModelStep | ToolStep, Field(discriminator="kind")]
 
-Stop = Literal["answered", "called", "step_limit", "time_limit", "context_limit", "crashed"]
+Stop = Literal["answered", "called", "step_limit", "time_limit", "context_limit", "crashed", "flagged"]
 """Why an episode ended. `called`: the task only declares its tools, so the first calls are the answer."""
 
 Mediation = Literal["mediated", "contained", "observed"]
@@ -64,9 +64,10 @@ class Episode(Record):
     answer: str = ""
     """The agent's final answer."""
     stop: Stop = "answered"
-    """Why it ended: `answered`, `called`, `step_limit`, `time_limit`, `context_limit` or `crashed`.
+    """Why it ended: `answered`, `called`, `step_limit`, `time_limit`, `context_limit`, `crashed`, `flagged`.
 
-    `called` means that the task's tools have no code, so the agent's first calls are its answer.
+    `called` means that the task's tools have no code, so the agent's first calls are its answer. `flagged`
+    means that a provider's moderation refused a request, and such an episode is never scored.
     """
     error: str = ""
     """Why the agent stopped early, or why there is no score. It is empty if neither happened."""
@@ -84,6 +85,8 @@ class Episode(Record):
     """
     duration_s: float = 0.0
     """How long it took, in seconds."""
+    side_usage: Usage = Field(default=Usage(), exclude_if=lambda usage: usage == Usage())
+    """The cost of a program's requests that were not model calls, such as embeddings."""
 
     @property
     def model_steps(self) -> list[ModelStep]:
@@ -117,8 +120,8 @@ class Episode(Record):
 
     @property
     def usage(self) -> Usage:
-        """The total tokens, requests and price of its model calls."""
-        return sum((step.reply.usage for step in self.model_steps), Usage())
+        """The total tokens, requests and price of its model calls, and `side_usage`."""
+        return sum((step.reply.usage for step in self.model_steps), self.side_usage)
 
     @property
     def value(self) -> float | None:

@@ -64,7 +64,7 @@ class BadRequest(CoadaptError):
 
     Args:
         message: What is wrong with the request.
-        by_provider: True if the provider rejected the request, and False if coadapt did.
+        by_provider: True if the model or its provider rejected the request, and False if the gateway did.
     """
 
     def __init__(self, message: str, by_provider: bool = False) -> None:
@@ -74,6 +74,21 @@ class BadRequest(CoadaptError):
 
 class ContextOverflow(BadRequest):
     """The prompt leaves no room for a reply."""
+
+
+class Unsupported(BadRequest):
+    """The request has a field, a tool or media that this model cannot honour. The message names it."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, by_provider=True)
+
+
+class InputFlagged(ProviderRefused):
+    """A provider's moderation refused this one input. Its task is left out, and the run goes on."""
+
+
+class StreamBroken(Outage):
+    """A provider's stream failed after part of it had been passed on, so the request cannot be retried."""
 
 
 def missing_extra(extra: str, purpose: str) -> BadInput:

@@ -1,8 +1,11 @@
 """A task, and the score of an attempt at it."""
 
+from operator import not_
+
 from pydantic import Field, FiniteFloat, JsonValue
 
 from coadapt.core.chat import Message, Tool
+from coadapt.core.media import Media
 from coadapt.core.record import JsonObject, Record
 from coadapt.core.scale import UNIT, ScoreRange
 
@@ -22,6 +25,8 @@ class Task(Record):
     """The task's name, which is unique in its project."""
     input: str
     """What the user asks of the agent."""
+    media: tuple[Media, ...] = Field(default=(), exclude_if=not_)
+    """The images and files that go with `input`."""
     reference: JsonValue = None
     """The right answer. The scorer sees it, and the agent never does."""
     context: tuple[Message, ...] = ()

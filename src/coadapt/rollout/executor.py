@@ -9,7 +9,7 @@ from typing import Protocol
 from coadapt.core.candidate import Candidate
 from coadapt.core.chat import Backend, Model
 from coadapt.core.episode import Episode, Mediation, Stop
-from coadapt.core.errors import BadRequest, CoadaptError, ContextOverflow
+from coadapt.core.errors import BadRequest, CoadaptError, ContextOverflow, InputFlagged
 from coadapt.core.kernel import Kernel, Ticket
 from coadapt.core.lab import Trial
 from coadapt.decode import Decoders
@@ -87,6 +87,8 @@ class Executor:
             answer = await self.agent.solve(trial, gateway)
         except Ended as ended:
             stop, error = ended.stop, str(ended)
+        except InputFlagged as flagged:
+            stop, error = "flagged", str(flagged)
         except BadRequest as refusal:
             stop, error = "context_limit" if isinstance(refusal, ContextOverflow) else "crashed", str(refusal)
         return Episode(
