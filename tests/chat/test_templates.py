@@ -41,7 +41,7 @@ CALLS = (
 CHAT = (
     Message(role="system", content="Be brief."),
     Message(role="user", content='Is it "cold"?'),
-    Message(role="assistant", content="Looking.", calls=CALLS),
+    Message(role="assistant", content="Looking.", calls=CALLS, reasoning="I should look."),
     Message(role="tool", content='{"sky": "grey"}'),
     Message(role="tool", content="No such\ncity"),
     Message(role="system", content="Use Celsius."),
@@ -70,7 +70,7 @@ def test_a_template_shows_everything_once_and_its_calls_read_back(name, load, ca
     places = [text.index(message.content) for message in CHAT]
     assert places == sorted(places)
     assert [text.count(word) for word in ("Tell the forecast", "Where to look", "Oslo")] == [1, 1, 1]
-    said = chat.parse(text[places[2] : places[3]], ASKING)
+    said = chat.parse("</think>" + text[places[2] : places[3]], ASKING)  # Some templates open a block.
     assert [call.arguments for call in said.calls] == [{"city": "Oslo", "days": 3}, {"city": "1066"}]
     fell_back = "To call a tool, write:" in text
     assert fell_back == ("own tool format" in caplog.text)
@@ -107,12 +107,6 @@ def test_a_reply_stops_where_the_template_hands_the_turn_over(load):
         "<|user|>",
         "<|observation|>",
     }
-
-
-def test_thoughts_are_neither_content_nor_calls(load):
-    chat, _ = load("qwen3")
-    said = chat.parse('<think><tool_call>{"name": "weather"}</tool_call></think>\n\nNo.', ASKING)
-    assert said == Message(role="assistant", content="No.")
 
 
 def test_a_result_cannot_close_its_own_tag(load):

@@ -9,8 +9,10 @@ from support.local import ask, assert_faithful, rescored, saved, trained_adapter
 from support.serving import mock_server
 from support.tiny import tiny_model
 
-from coadapt.core.errors import BadInput, ContextOverflow, Outage
+from coadapt.core.errors import BadInput, ContextOverflow, Outage, Unsupported
+from coadapt.core.original import Original
 from coadapt.models.local.network import Network
+from coadapt.models.relay import SideRequest
 from coadapt.models.served.adapters import KEPT
 from coadapt.project.settings import read_settings
 
@@ -123,6 +125,20 @@ async def test_the_ids_are_kept_as_they_were_drawn(served, network, kind):
     assert (stopped.message.content, stopped.usage.reply_tokens) == ("ye", 4)
     assert_faithful(network, ended.tokens)
     assert_faithful(network, stopped.tokens)
+
+
+async def test_a_servers_reply_comes_whole_with_its_reasoning_apart_and_counts_stay_here(served, network):
+    ids, pieces = (*network.tokenizer.encode("<think>no</think> yes"), 2), []
+    async with served() as (mock, backend):
+        mock.script, sent = [list(ids)], len(mock.bodies)
+        count = await backend.relay(SideRequest("/responses/input_tokens", Original("responses", {}), ask()))
+        with pytest.raises(Unsupported, match="`frequency_penalty`"):
+            await backend.model()(ask(options={"frequency_penalty": 1}))
+        reply = await backend.model()(ask(max_tokens=40, on_text=pieces.append))
+
+    assert [len(body["prompt"]) for body in mock.bodies[sent:]] == [count.body["input_tokens"]]
+    assert (reply.message.reasoning, reply.message.content) == ("no", "yes")
+    assert (reply.tokens.reply, pieces) == (ids, [])
 
 
 @pytest.mark.parametrize("odd", ["padding", "early", "ungrammatical", "refused"])

@@ -1,9 +1,13 @@
-"""Tells a model's reasoning from its answer, where a server returns both as one text."""
+"""Tells a model's reasoning from its answer, where both come as one text."""
 
 import re
 
-_TAGS = {"<think>": "</think>", "<thinking>": "</thinking>", "<thought>": "</thought>", "[THINK]": "[/THINK]"}
-_UNOPENED = re.compile(r"(?:\A|\n)</think>|</think>[ \t]*(?:\n|\Z)")
+TAGS = {"<think>": "</think>", "<thinking>": "</thinking>", "<thought>": "</thought>", "[THINK]": "[/THINK]"}
+"""Each tag that opens a block of reasoning, and the tag that closes it."""
+UNOPENED_TAG = "</think>"
+"""The closing tag that a reply may have alone, because some chat templates write the opening one."""
+
+_UNOPENED = re.compile(rf"\n{UNOPENED_TAG}|{UNOPENED_TAG}[ \t]*(?:\r?\n|\Z)")
 
 
 def split_reasoning(text: str) -> tuple[str, str]:
@@ -13,17 +17,23 @@ def split_reasoning(text: str) -> tuple[str, str]:
     `</think>` with none before it also ends reasoning, if it starts or ends a line. Tags further on are part
     of the answer, which may be a prompt that speaks of them.
     """
+    reasoning, answer = split_opening_block(text)
+    if answer == text and (found := _UNOPENED.search(text)) and "<think>" not in text[: found.start()]:
+        return text[: found.start()].strip(), text[found.end() :].lstrip()
+    return reasoning, answer
+
+
+def split_opening_block(text: str) -> tuple[str, str]:
+    """Like `split_reasoning`, but only a tag at the start of `text` counts."""
     opened = text.lstrip()
-    for start, end in _TAGS.items():
+    for start, end in TAGS.items():
         if opened.startswith(start):
             reasoning, _, answer = opened.removeprefix(start).partition(end)
             return reasoning.strip(), answer.lstrip()
-    if (found := _UNOPENED.search(text)) and "<think>" not in text[: found.start()]:
-        return text[: found.start()].strip(), text[found.end() :].lstrip()
-    return "", text
+    return "", opened.removeprefix(UNOPENED_TAG).lstrip() if opened.startswith(UNOPENED_TAG) else text
 
 
 def may_open_reasoning(start: str) -> bool:
-    """Whether a text that starts like this opens with reasoning, or could once more of it has arrived."""
+    """Whether a text that starts like this opens with a tag of reasoning, or could once more has arrived."""
     opened = start.lstrip()
-    return any(opened.startswith(tag) or tag.startswith(opened) for tag in _TAGS)
+    return any(opened.startswith(tag) or tag.startswith(opened) for tag in (*TAGS, UNOPENED_TAG))

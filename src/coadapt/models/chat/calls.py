@@ -24,6 +24,11 @@ _LAYOUT = {"item_separator": ", ", "key_separator": ": ", "whitespace_flexible":
 class Syntax(Protocol):
     """One way of writing calls in a reply."""
 
+    @property
+    def opener(self) -> str:
+        """What every call starts with. `read` leaves the text before the first one as it is."""
+        ...
+
     def read(self, text: str, tools: Sequence[Tool]) -> tuple[str, list[ToolCall]]:
         """The calls in `text`, and the text around them. What names no tool stays text."""
         ...

@@ -8,8 +8,11 @@ from typing import Any
 
 from coadapt.core.chat import Message, Request, Tokens, Tool, ToolCall
 from coadapt.core.errors import BadRequest
+from coadapt.core.reasoning import split_opening_block
 from coadapt.models.chat import plain
 from coadapt.models.chat.calls import Enforceable, Syntax
+from coadapt.models.chat.reader import ReplyReader, offered_tools
+from coadapt.models.chat.stream import ContentStream
 from coadapt.models.chat.template import Template
 from coadapt.models.chat.vocabulary import Vocabulary
 from coadapt.models.history import pair_calls
@@ -59,17 +62,11 @@ class ChatFormat:
 
     def parse(self, text: str, request: Request) -> Message:
         """The message in a reply's text. After a prefix, its content is only what the reply adds."""
-        last = request.messages[-1]
-        prefix = last.content if last.role == "assistant" else ""
-        if self._template.reasons and not prefix and _END_OF_THOUGHT in text:
-            text = text.partition(_END_OF_THOUGHT)[2].lstrip()
-        if tools := _offered(request):
-            for syntax in filter(None, (self._template.syntax, plain.SYNTAX)):
-                content, calls = syntax.read(prefix + text, tools)
-                if calls:
-                    added = content[len(prefix) :] if content.startswith(prefix) else ""
-                    return Message(role="assistant", content=added.strip(), calls=tuple(calls))
-        return Message(role="assistant", content=text)
+        return self._reader(request).read(text)
+
+    def stream(self, request: Request) -> ContentStream:
+        """A reader for the ids of one reply as they arrive. Its pieces start what `parse` will return."""
+        return ContentStream(self._vocabulary, self._reader(request), request.stop)
 
     def call_grammar(self, request: Request) -> str | None:
         """Where a call is required, a Lark grammar for calls whose arguments fit their schemas."""
@@ -79,10 +76,15 @@ class ChatFormat:
         enforceable = syntax if isinstance(syntax, Enforceable) else plain.SYNTAX
         return enforceable.grammar(request.tools, self._vocabulary.literal)
 
+    def _reader(self, request: Request) -> ReplyReader:
+        # Whether the template opens a block of reasoning can depend on the chat.
+        head = self._render(request)[0] if self._template.knows_reasoning else ""
+        return ReplyReader.of(request, head, tuple(filter(None, (self._template.syntax, plain.SYNTAX))))
+
     def _render(self, request: Request) -> tuple[str, str, Syntax]:
         """The escaped prompt up to the reply, the prefix that the reply continues, and the call syntax."""
-        messages = pair_calls([self._escape(message) for message in request.messages])
-        tools = [self._escape_tool(tool) for tool in _offered(request)]
+        messages = pair_calls([self._escape(message) for message in self._with_reasoning(request)])
+        tools = [self._escape_tool(tool) for tool in offered_tools(request)]
         last = messages[-1]
         prefix = messages.pop().content if last.role == "assistant" and not last.calls else ""
         if tools or any(message.calls for message in messages):
@@ -126,9 +128,10 @@ class ChatFormat:
     def _escape(self, message: Message) -> Message:
         vocabulary = self._vocabulary
         content = vocabulary.escape(message.content, tags=message.role in ("user", "tool"))
-        if content == message.content and not message.calls:
+        if content == message.content and not message.calls and not message.reasoning:
             return message
-        return message.but(content=content, calls=tuple(map(self._escape_call, message.calls)))
+        calls = tuple(map(self._escape_call, message.calls))
+        return message.but(content=content, calls=calls, reasoning=vocabulary.escape(message.reasoning))
 
     def _escape_call(self, call: ToolCall) -> ToolCall:
         vocabulary, arguments = self._vocabulary, read_arguments(call.arguments)
@@ -141,6 +144,26 @@ class ChatFormat:
         fields = dict(tool)
         escaped = self._vocabulary.escape_json(fields)
         return tool if escaped is fields else tool.but(**escaped)
+
+    def _with_reasoning(self, request: Request) -> Sequence[Message]:
+        """The messages, with reasoning put back as it was sampled if the template has no place for it.
+
+        The prompt then extends the earlier reply, and the episode is trained on as one sequence.
+        """
+        if self._template.knows_reasoning or not any(message.reasoning for message in request.messages):
+            return request.messages
+        blocks = {}
+        for tokens in request.earlier:
+            reasoning, answer = split_opening_block(text := self._spellings(tokens.reply)[1])
+            blocks[reasoning] = text.removesuffix(answer)
+
+        def restored(message: Message) -> Message:
+            if not message.reasoning or message.reasoning not in blocks:
+                return message
+            content = blocks[message.reasoning] + message.content
+            return message.but(content=content.strip() if message.calls else content, reasoning="")
+
+        return [restored(message) for message in request.messages]
 
     def _as_sampled(self, messages: list[Message], earlier: Sequence[Tokens]) -> list[Message]:
         """Replace calls by the exact text that the model wrote for them, so the prompt extends its reply."""
@@ -176,10 +199,6 @@ class ChatFormat:
         if fault not in self._warned:
             self._warned.add(fault)
             logger.warning("The chat template of %s %s.", self._name, fault)
-
-
-def _offered(request: Request) -> tuple[Tool, ...]:
-    return () if request.tool_choice == "none" else request.tools
 
 
 def _content_and_calls(content: str, calls: Sequence[ToolCall]) -> object:

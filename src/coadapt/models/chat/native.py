@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 from pydantic import JsonValue
 
@@ -44,6 +45,7 @@ class NamedJson:
 class Keyed:
     """One element for each argument. Strings are not quoted, so the tool's schema tells them from JSON."""
 
+    opener: ClassVar[str] = "<tool_call>"
     call: str
     """A pattern whose groups are the name, the arguments and the closing tag, which may be missing."""
     argument: str

@@ -27,7 +27,7 @@ def lower_tools(messages: Sequence[Message], tools: Sequence[Tool]) -> list[Mess
             lowered.append(Message(role="user", content=result))
         elif message.calls:
             parts = [message.content, *map(SYNTAX.write, message.calls)]
-            lowered.append(Message(role=message.role, content="\n".join(filter(None, parts))))
+            lowered.append(message.but(content="\n".join(filter(None, parts)), calls=()))
         else:
             lowered.append(message)
     if not tools:

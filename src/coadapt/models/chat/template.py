@@ -11,6 +11,7 @@ from typing import Any
 
 from coadapt.core.chat import Message, Tool, ToolCall
 from coadapt.core.errors import BadInput, BadRequest
+from coadapt.core.reasoning import TAGS
 from coadapt.models.chat.calls import Syntax
 from coadapt.models.chat.native import SYNTAXES
 from coadapt.models.history import pair_calls
@@ -61,8 +62,9 @@ class Template:
         jumble = self._carries(_chat("system", "assistant", "user", "user", "system", "user"), [_TOOL])
         self.takes_any_order = bool(jumble) and jumble.count(_TOOL.description) <= 1
         """Whether turns need not alternate, and a system message may stand among them."""
-        self.reasons = "</think>" in json.dumps(tokenizer.chat_template)
-        """Whether the model may think aloud before it answers."""
+        source = json.dumps(tokenizer.chat_template)
+        self.knows_reasoning = any(word in source for word in ("reasoning_content", *TAGS, *TAGS.values()))
+        """Whether it may open a block of reasoning, and has its own rule for showing earlier reasoning."""
         turn, after_reply = self.render(_chat("user", "assistant", "user")).split(_probe(1))
         self.after_replies = [after_reply]
         """What follows a reply: after text, and after calls."""
@@ -95,6 +97,8 @@ class Template:
         turn: dict[str, Any] = {"role": message.role, "content": content}
         if message.role == "tool":
             turn |= {"tool_call_id": message.call_id, "name": names[message.call_id]}
+        if message.reasoning:
+            turn["reasoning_content"] = message.reasoning
         if message.calls:
             turn["tool_calls"] = [
                 {

@@ -16,6 +16,7 @@ from coadapt.core.record import JsonObject
 MARK = "\ufdd0"  # A noncharacter: Unicode sets it aside for a program's internal use.
 _UNENCODABLE = re.compile(f"[\ud800-\udfff{MARK}]")
 _MARKUP = re.compile(r"<.+>|\[.+\]")
+_FALLBACK_BYTE = re.compile(r"<0x[0-9A-Fa-f]{2}>")
 
 
 class Vocabulary:
@@ -64,6 +65,10 @@ class Vocabulary:
         anchor = self._piece("0", False) if continues else ()
         text = str(self._tokenizer.decode([*anchor, *ids], clean_up_tokenization_spaces=False))
         return text.partition("0")[2] if continues else text
+
+    def is_fallback_byte(self, id_: int) -> bool:
+        """Whether this is one of SentencePiece's byte tokens. One invalid byte spoils a whole run of them."""
+        return bool(_FALLBACK_BYTE.fullmatch(self._tokenizer.convert_ids_to_tokens(id_) or ""))
 
     def without_control_tokens(self, text: str) -> str:
         return self._any_special.sub("", text)

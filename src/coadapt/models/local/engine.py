@@ -4,20 +4,21 @@ import asyncio
 import contextlib
 import json
 import logging
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 
 from coadapt.core.chat import Ability, Model, Reply, Request, Usage
-from coadapt.core.errors import BadRequest, RunFailed
+from coadapt.core.errors import BadRequest, RunFailed, Unsupported
+from coadapt.models.local import stepper
 from coadapt.models.local.branch import PLAIN, Branch, Weights
 from coadapt.models.local.generation import Generation
 from coadapt.models.local.network import Network
 from coadapt.models.local.plain import PlainScheduler
 from coadapt.models.local.scheduler import Scheduler
-from coadapt.models.local.stepper import Unsupported
+from coadapt.models.relay import SideReply, SideRequest
 
 logger = logging.getLogger(__name__)
 
@@ -25,6 +26,10 @@ logger = logging.getLogger(__name__)
 _PAUSE_S, _LONGEST_WAIT_S = 0.004, 0.05
 # Free white space would let a weak model fill its whole reply with it.
 _JSON_LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+_COUNTING_ROUTES = ("/messages/count_tokens", "/responses/input_tokens")
+
+Watcher = Callable[[Generation], None]
+"""Called on the event loop after each pass of the model, while the device's thread is idle."""
 
 
 class LocalEngine:
@@ -66,6 +71,7 @@ class LocalEngine:
         self._memory_bytes = memory_bytes
         self._scheduler: Scheduler | PlainScheduler | None = None
         self._pending: dict[Generation, asyncio.Future[None]] = {}
+        self._watchers: dict[Generation, Watcher] = {}
         self._arrived: list[Generation] = []
         self._driver: asyncio.Task[None] | None = None
 
@@ -80,21 +86,43 @@ class LocalEngine:
         Args:
             weights: An adapter file that is named by its SHA-256, or None for the base model.
         """
-        return partial(self.answer, weights)
+        return _EngineModel(self, weights)
+
+    async def relay(self, request: SideRequest, /) -> SideReply:
+        """Count the tokens of a prompt exactly, without running the model.
+
+        Raises:
+            Unsupported: For any other side request, such as one for embeddings.
+        """
+        if request.route not in _COUNTING_ROUTES or request.counted is None:
+            raise Unsupported(
+                f"{self.network.name} has no {request.route}. A hosted model under [models.NAME] can answer "
+                "embeddings and other such requests, if they ask for the model NAME."
+            )
+        prompt = self.network.chat.encode(self.accepted(request.counted))
+        return SideReply({"input_tokens": len(prompt)}, Usage())
 
     async def generate(
-        self, weights: Weights, prompt: Sequence[int], request: Request, branch: Branch = PLAIN
+        self,
+        weights: Weights,
+        prompt: Sequence[int],
+        request: Request,
+        branch: Branch = PLAIN,
+        watcher: Watcher | None = None,
     ) -> Generation:
         """Continue the token ids in `prompt`, with the grammar and sampling settings of `request`."""
         generation = Generation(self.network, weights, prompt, request, branch)
         self._pending[generation] = asyncio.get_running_loop().create_future()
         self._arrived.append(generation)
+        if watcher:
+            self._watchers[generation] = watcher
         if self._driver is None or self._driver.done():
             self._driver = asyncio.create_task(self._drive())
         try:
             await self._pending[generation]
         finally:
             self._pending.pop(generation, None)
+            self._watchers.pop(generation, None)
         if generation.error:
             raise generation.error
         return generation
@@ -110,9 +138,23 @@ class LocalEngine:
 
     async def answer(self, weights: Weights, request: Request, branch: Branch = PLAIN) -> Reply:
         """Render the request's chat, generate a reply with `weights`, and parse its tool calls."""
+        request = self.accepted(request)
         self.requests += 1
         constrained, prompt = self.constrained(request), self.network.chat.encode(request)
-        return self.reply(await self.generate(weights, prompt, constrained, branch), request)
+        watcher = self._streaming(request, len(prompt), request.on_text) if request.on_text else None
+        return self.reply(await self.generate(weights, prompt, constrained, branch, watcher), request)
+
+    def accepted(self, request: Request) -> Request:
+        """Return `request` as the engine reads it, or raise `Unsupported` for what it would have to drop."""
+        request = request.translated()
+        request.require_options((), self.network.name)
+        if media := next((media for message in request.messages for media in message.media), None):
+            named = f"{media.name!r} ({media.type})" if media.name else media.type
+            raise Unsupported(
+                f"{self.network.name} reads only text here, and a message has {named}. Leave it out, or use "
+                "a hosted model, which can take images and files."
+            )
+        return request
 
     def constrained(self, request: Request) -> Request:
         """Return `request` with its JSON schema, or its required tool call, expressed as a grammar."""
@@ -138,6 +180,18 @@ class LocalEngine:
             pieces=tuple(generation.pieces),
         )
 
+    def _streaming(self, request: Request, seen: int, on_text: Callable[[str], None]) -> Watcher:
+        """A watcher that gives `on_text` the content of the ids after the first `seen`."""
+        stream, stop_ids = self.network.chat.stream(request), self.network.stop_ids
+
+        def watch(generation: Generation) -> None:
+            nonlocal seen
+            new, seen = generation.ids[seen:], len(generation.ids)
+            if piece := stream.add(id for id in new if id not in stop_ids):
+                on_text(piece)
+
+        return watch
+
     def _grammar(self, request: Request) -> str | None:
         if request.grammar is not None and request.json_schema is not None:
             raise BadRequest("A request may have a grammar or a JSON schema, but not both.")
@@ -160,11 +214,20 @@ class LocalEngine:
                 # The cache may name tokens that the failed pass never computed.
                 self._scheduler = None
                 self._fail_all(error)
+            self._call_watchers()
             finished = [generation for generation in self._pending if generation.done]
             for generation in finished:
                 self._resolve(generation)
             if finished:
                 await self._wait_for_more(expected=len(finished) if self._pending else None)
+
+    def _call_watchers(self) -> None:
+        for generation, watcher in self._watchers.items():
+            if generation.error is None:
+                try:
+                    watcher(generation)
+                except Exception as error:  # The caller's own code fails its request, and no other.
+                    generation.error = error
 
     async def _wait_for_more(self, expected: int | None) -> None:
         """Wait briefly for the rest of a burst of requests, or for `expected` episodes' next requests."""
@@ -187,7 +250,7 @@ class LocalEngine:
     def _new_scheduler(self) -> Scheduler | PlainScheduler:
         try:
             return Scheduler(self.network, self._memory_bytes)
-        except Unsupported as reason:
+        except stepper.Unsupported as reason:
             logger.warning(
                 "%s answers one request at a time, with no shared cache: %s.", self.network.name, reason
             )
@@ -203,3 +266,17 @@ class LocalEngine:
         future = self._pending.pop(generation)
         if not future.done():
             future.set_result(None)
+
+
+@dataclass(frozen=True)
+class _EngineModel:
+    """An engine with one set of weights. It implements `Model` and `Relaying`."""
+
+    engine: LocalEngine
+    weights: Path | None
+
+    async def __call__(self, request: Request, /) -> Reply:
+        return await self.engine.answer(self.weights, request)
+
+    async def relay(self, request: SideRequest, /) -> SideReply:
+        return await self.engine.relay(request)

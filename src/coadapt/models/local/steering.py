@@ -72,6 +72,7 @@ class Steering:
 
     async def steer(self, request: Request, rescore: Rescore) -> Reply:
         """A reply drawn as usual, with the same random numbers, but from the logits that `rescore` gives."""
+        request = self.engine.accepted(request)
         self.engine.requests += 1
         prompt = self.prompt(request)
         reply = Generation(self.network, None, prompt, self.engine.constrained(request))

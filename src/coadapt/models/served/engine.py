@@ -28,7 +28,8 @@ _RESERVED_TOKENS = 2
 class ServedEngine(LocalEngine):
     """Samples on an inference server. Call `start` before any request.
 
-    The local engine answers any request that the server cannot answer exactly, and logs a warning.
+    The local engine answers any request that the server cannot answer exactly, and logs a warning. A
+    server's reply is not streamed, because it may yet be drawn again or replaced by the local engine's.
     """
 
     def __init__(self, network: Network, memory_bytes: int, server: Server, dialect: Dialect) -> None:
@@ -58,6 +59,7 @@ class ServedEngine(LocalEngine):
         await super().aclose()
 
     async def answer(self, weights: Weights, request: Request, branch: Branch = PLAIN) -> Reply:
+        request = self.accepted(request)
         constrained = self.constrained(request)
         if branch != PLAIN or isinstance(weights, Shifted) or request.top_logprobs is not None:
             self._warn_of_fallback("gives no logits, states or alternative tokens")
