@@ -22,12 +22,10 @@ class ContentStream:
         if reader.tools:
             openers = [syntax.opener for syntax in reader.syntaxes]
             self._stages += [_Before(openers, "" if reader.closer else reader.prefix), _Stripped()]
-        # Only the end of such a reply shows whether it began with reasoning.
-        self._silent = reader.may_skip_reasoning
 
     def add(self, ids: Iterable[int]) -> str:
         """Take the next ids, without a stop token. Return the content that they settle, if any."""
-        text = "" if self._silent else "".join(map(self._characters, ids))
+        text = "".join(map(self._characters, ids))
         for stage in self._stages:
             text = stage(text)
         return text
