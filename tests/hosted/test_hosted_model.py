@@ -84,7 +84,7 @@ async def test_calls_without_ids_are_paired_with_their_results_and_encoded_once(
     ids = [call["id"] for call in calling["tool_calls"]]
     assert [result["tool_call_id"] for result in results] == ids
     assert len(set(ids)) == 2
-    assert calling["tool_calls"][0]["function"] == {"name": "a_b", "arguments": '{"x": 1}'}
+    assert calling["tool_calls"][0]["function"] == {"name": "a_b", "arguments": '{"x":1}'}
 
 
 async def test_anthropic_turns_alternate_and_a_late_system_message_stays_in_place():
@@ -92,7 +92,7 @@ async def test_anthropic_turns_alternate_and_a_late_system_message_stays_in_plac
         await backend.model()(HISTORY)
 
     body = mock.requests[0]
-    assert body["system"] == "Be brief."
+    assert [block["text"] for block in body["system"]] == ["Be brief."]
     assert [[block["type"] for block in turn["content"]] for turn in body["messages"]] == [
         ["text"],
         ["tool_use", "tool_use"],

@@ -3,27 +3,30 @@
 import math
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from statistics import fmean
 from typing import Literal
 
 from pydantic import JsonValue
 
 from coadapt.core.candidate import Candidate
-from coadapt.core.chat import Message, Request
+from coadapt.core.chat import Backend, Message, Request
 from coadapt.core.concurrency import in_parallel
 from coadapt.core.episode import Episode, Scorer
 from coadapt.core.errors import BadInput, BadRequest, RunFailed
 from coadapt.core.kernel import Ticket
 from coadapt.core.lab import GREETING, Trial
+from coadapt.core.original import Original
 from coadapt.core.record import Record
 from coadapt.core.scale import ScoreRange
 from coadapt.core.task import Task
 from coadapt.loop.budget import Budget
-from coadapt.models.hosted import CostLimit
+from coadapt.models.hosted import CostLimit, HostedModel
+from coadapt.models.relay import SideRequest
 from coadapt.project.agents import EPISODES_AT_ONCE, AgentKind, kind_of, start_of
 from coadapt.project.function_versions import FunctionVersions
 from coadapt.project.sealing import TestExposed, seal
+from coadapt.project.settings import Settings
 from coadapt.project.value import Project, ProjectLike, as_project
 from coadapt.rollout.serving import fresh_name
 from coadapt.runtime.plan import plan_phases
@@ -154,8 +157,8 @@ async def _endpoints(runtime: Runtime) -> AsyncIterator[Finding]:
     for name, backend in runtime.backends.items():
         started = time.monotonic()
         try:
-            await backend.model()(greeting)
-            yield _finding(name, f"It answered in {time.monotonic() - started:.1f} s.")
+            await _greet(backend, greeting, may_embed=name.startswith("models."))
+            yield _finding(name, f"It answered in {time.monotonic() - started:.1f} s.{_price(backend)}")
         except (RunFailed, BadRequest) as failure:
             yield _finding(name, str(failure), fail=True)
     if runtime.proposer:
@@ -167,6 +170,27 @@ async def _endpoints(runtime: Runtime) -> AsyncIterator[Finding]:
             yield _finding("proposer", str(failure), fail=True)
     tools = ", ".join(tool.name for tool in runtime.kernel.tools) or "none"
     yield _finding("kernel", f"{runtime.kernel.isolation} Tools: {tools}.")
+
+
+async def _greet(backend: Backend, greeting: Request, may_embed: bool) -> None:
+    """Raise unless the model answers a chat or, if it may be one for embeddings, gives one."""
+    try:
+        await backend.model()(greeting)
+    except (RunFailed, BadInput, BadRequest) as failure:
+        if not (may_embed and isinstance(backend, HostedModel)):
+            raise
+        body = {"model": backend.endpoint.name, "input": "OK"}
+        try:
+            await backend.relay(SideRequest("/embeddings", Original("openai", body)))
+        except BadRequest:
+            raise failure from None
+
+
+def _price(backend: Backend) -> str:
+    if not (isinstance(backend, HostedModel) and backend.endpoint.priced):
+        return ""
+    read, written = (1000 * backend.endpoint.cost(*tokens) for tokens in ((1000, 0), (0, 1000)))
+    return f" A million tokens cost ${read:g} to read and ${written:g} to write."
 
 
 async def _trial(
@@ -187,6 +211,8 @@ async def _trial(
         (runtime.cost_limit.spent_usd - spent_usd) / len(episodes),
     )
     yield _agent(episodes, is_function="agent" in project.functions)
+    for finding in _other_names(episodes, settings):
+        yield finding
     if unscored := [episode for episode in episodes if episode.score is None]:
         yield _finding("scorer", unscored[0].error, fail=True)
         return
@@ -214,6 +240,15 @@ def _agent(episodes: Sequence[Episode], is_function: bool) -> Finding:
         return _finding("agent", text, fail=True)
     calls = fmean(len(episode.model_steps) for episode in episodes)
     return _finding("agent", f"It runs {episodes[0].mediation}, with {calls:.1f} model calls in an episode.")
+
+
+def _other_names(episodes: Sequence[Episode], settings: Settings) -> Iterator[Finding]:
+    """Warn if a program asks for several models, and one model answers for them all."""
+    asked = {step.request.model for episode in episodes for step in episode.model_steps}
+    if len(merged := sorted(asked - {"", *settings.models})) > 1:
+        names = ", ".join(map(repr, merged[:5]))
+        text = f"It asks for {names}, and [model] answers them all. Give the others a [models.NAME]."
+        yield _finding("agent", text, warn=True)
 
 
 def _noise(values: Sequence[float], scale: ScoreRange) -> Finding:

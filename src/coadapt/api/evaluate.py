@@ -193,7 +193,9 @@ def _cautions(session: Session, arms: Arms, choice: AgentChoice, split: str) -> 
     if choice.against is not None and len(arms.arms) == 1:
         yield "The agent and the baseline are the same, so it was run once."
     if choice.model and isinstance(model := project.settings.model, Endpoint) and model.priced:
-        yield f"The project's prices are those of {model.name}, and no other model is priced."
+        other = Endpoint.model_validate(model.table_for(choice.model))
+        if other.name != model.name and not other.priced:
+            yield f"The price of {other.name} is not listed, so its cost is left out."
     if run and agent != run.header.start and split in ("train", "validation"):
         yield f"The search saw these {split} tasks, so they flatter the agent that it chose."
     if run and not (choice.agent or choice.run) and start_of(project).id not in (agent, run.header.start):

@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import Literal
+from typing import Any, Literal
 
 from coadapt.core.candidate import Candidate
 from coadapt.core.record import digest
@@ -122,11 +122,11 @@ def _header(session: Session, plan: SearchPlan, splits: Splits, start: Candidate
         "budget": digest(settings.budget.but(usd=None)),
     }
     search["proposer"] = session.proposer or search["proposer"]
+    private = {"url", "extra"}  # Either may hold a key.
+    hidden: dict[str, Any] = {"model": private, "models": {"__all__": private}, "judge": {"model": private}}
     return Header(
         inputs=session.inputs | search,
-        settings=settings.model_dump(
-            mode="json", exclude={"model": {"url"}, "judge": {"model": {"url"}}, "decoding": {"corrector"}}
-        ),
+        settings=settings.model_dump(mode="json", exclude={**hidden, "decoding": {"corrector"}}),
         model=session.project.model_name,
         start=start.id,
         tasks={"train": len(splits.train), "validation": len(splits.validation), "test": len(splits.test)},

@@ -12,6 +12,7 @@ from coadapt.core.errors import BadInput
 from coadapt.core.part import suggest
 from coadapt.guard.launch import describe_tools
 from coadapt.guard.starting import starting_rules
+from coadapt.models.hosted.providers import PROVIDERS, split_name
 from coadapt.project.rewriting import write_files
 from coadapt.project.settings import FILE_NAME
 from coadapt.project.value import PathLike
@@ -41,7 +42,8 @@ def init(
         folder: The folder to create the project in.
         tasks: Your task file.
         example: The name of a bundled example, "support-desk", to use instead of `tasks`.
-        model: A model's name on the Hugging Face Hub, its folder, or its name at `url`.
+        model: A model's name on the Hugging Face Hub, its folder, or its name at `url`. Or a provider's
+            model, as `openai:NAME`, `anthropic:`, `google:`, `openrouter:`, `ollama:` or `azure:`.
         url: A hosted model's base URL.
         seed: Decides the split and every random choice of a run.
         columns: The keys of `[columns]`, such as `{"input": "problem"}`, if the columns cannot be guessed.
@@ -62,8 +64,7 @@ def init(
         raise BadInput("An example has its own columns. Leave out --column, or give a task file (--tasks).")
     fields = {
         "seed": str(seed),
-        "model": _quoted(model),
-        "url": f"url = {_quoted(url)}" if url else '# url = "http://127.0.0.1:8000/v1"',
+        **_model_fields(model, url),
     }
     if tasks:
         files = _from_tasks(root, Path(tasks), columns, fields)
@@ -73,6 +74,23 @@ def init(
         files |= {f"harness/{name}": text for name, text in seed_harness().files.items()}
     write_files(root, {name: text for name, text in files.items() if not (root / name).exists()})
     return root / FILE_NAME
+
+
+def _model_fields(model: str, url: str | None) -> dict[str, str]:
+    """The lines of `[model]`. A provider's address is written out, so the file shows where the key goes."""
+    if (split := split_name(model)) is None:
+        address = f"url = {_quoted(url)}" if url else '# url = "http://127.0.0.1:8000/v1"'
+        return {"model": _quoted(model), "url": address}
+    (name, model), provider = split, PROVIDERS[split[0]]
+    if not model:
+        raise BadInput(f"Give the model's name after the provider's, as in {name}:NAME.")
+    url = url or provider.default_url()
+    lines = [
+        f"provider = {_quoted(name)}",
+        f"url = {_quoted(url)}" if url else f"# With no url, it is read from {provider.url_variable}.",
+        f"api_key_env = {_quoted(provider.key_variable)}",
+    ]
+    return {"model": _quoted(model), "url": "\n".join(lines)}
 
 
 def _from_tasks(root: Path, path: Path, names: ColumnNames | None, fields: dict[str, str]) -> dict[str, str]:

@@ -28,7 +28,11 @@ def init(
     ] = None,
     model: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="The model's hub name, its folder, or its name at --url."),
+        typer.Option(
+            metavar="NAME",
+            help="The model's hub name, its folder, its name at --url, or PROVIDER:NAME, where "
+            "the provider is openai, anthropic, google, openrouter, ollama or azure.",
+        ),
     ] = None,
     url: Annotated[
         str | None, typer.Option("--url", metavar="URL", help="A hosted model's base URL.")

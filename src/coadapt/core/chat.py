@@ -145,6 +145,11 @@ class Request(Record):
     Examples are `reasoning_effort`, `frequency_penalty` and `logit_bias`. A back end that cannot honour one
     refuses the request. `parallel_tool_calls` is never refused, because the server can drop later calls.
     """
+    given: frozenset[str] = Field(default=frozenset(), exclude=True)
+    """The fields above that a client set itself. A hosted model honours these exactly, or refuses.
+
+    It may leave out any other that the model does not take, and add room for reasoning to `max_tokens`.
+    """
     earlier: tuple[Tokens, ...] = Field(default=(), exclude=True)
     """The episode's earlier replies. A prompt that extends one of them reuses its token ids."""
     on_text: SkipJsonSchema[Callable[[str], None] | None] = Field(default=None, exclude=True, repr=False)

@@ -95,7 +95,7 @@ class Decoders:
 
     async def _answer(self, weights: Path | None, decoder: Decoder, request: Request, /) -> Reply:
         # No branch's log-probabilities are those of the decoder's own distribution, so none are reported.
-        branches = Branches(self.context, weights, request.but(top_logprobs=None))
+        branches = Branches(self.context, weights, request.translated().but(top_logprobs=None, on_text=None))
         reply = await decoder(branches)
         return reply.but(usage=branches.usage, tokens=reply.tokens and reply.tokens.but(shaped=True))
 

@@ -28,7 +28,7 @@ from coadapt.rollout.harness import HarnessAgent
 from coadapt.rollout.program import Program, Workspace, open_program
 from coadapt.rollout.sandbox import open_sandbox
 from coadapt.rollout.serving import Overlaid, WholeHarness
-from coadapt.tailor.remedies.blocks import standalone_host
+from coadapt.tailor.remedies.blocks import answers_verbatim, standalone_host
 from coadapt.tailor.remedies.program import overlay_proposals
 from coadapt.tailor.remedies.proposals import Proposal
 from coadapt.tailor.remedies.source import harness_proposals
@@ -125,7 +125,7 @@ class HarnessKind:
         return self.project.root / Path(self.project.settings.harness or "harness").expanduser() / name
 
     def served(self, executor: Executor, candidate: Candidate) -> Model:
-        return WholeHarness(executor, candidate)
+        return WholeHarness(executor, candidate, answers_verbatim(candidate.harness))
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from coadapt.guard.settings import KernelSettings
 from coadapt.loop.budget import Budget
 from coadapt.loop.recipe import SearchSettings
 from coadapt.models.hosted import Endpoint
+from coadapt.models.hosted.providers import is_hosted, split_name
 from coadapt.models.served import Server
 from coadapt.rollout.gateway import Limits
 from coadapt.rollout.program import Program
@@ -47,7 +48,7 @@ class TaskFiles(Record):
 
 
 class LocalModel(Record):
-    """`[model]` without a `url`: a transformers model that runs on this machine, and can be trained."""
+    """`[model]` with no `url` or provider: a transformers model that runs here, and can be trained."""
 
     name: str = Field(min_length=1)
     """Its name on the Hugging Face Hub, or its folder."""
@@ -87,12 +88,10 @@ class Judging(Record):
 
 
 class HostedProposer(Endpoint):
-    """`[proposer]` with a `url`: a hosted model that writes edits."""
+    """`[proposer]` with a `url` or a provider: a hosted model that writes edits."""
 
     max_tokens: int = Field(default=8192, ge=1)
     """The most tokens in a reply. The default is high because a reply holds whole files."""
-    timeout_s: float = Field(default=600, gt=0)
-    """How many seconds one request may take."""
 
 
 class LocalProposer(Record):
@@ -157,7 +156,13 @@ class Settings(Record):
     seed: int = Field(default=0, strict=True)
     """Decides the split and every random choice of a run."""
     model: LocalModel | Endpoint | None = None
-    """The agent's model: hosted if it has a `url`, and otherwise local."""
+    """The agent's model: hosted if it has a `url` or names a provider, and otherwise local."""
+    models: dict[str, Endpoint] = Field(default={})
+    """Hosted models that answer your program's requests for their names. `model` answers all others.
+
+    Each `[models.NAME]` has the keys of a hosted `[model]`. Its `name` is NAME by default, and with no `url`
+    or provider it is at the same server as `model`.
+    """
     proposer: HostedProposer | LocalProposer | ProposerCommand | None = None
     """A model or a program that writes harness edits. With none, edits come from the remedy library."""
     agent: Program | None = None
@@ -199,8 +204,8 @@ class Settings(Record):
 
     @field_serializer("proposer")
     def _without_url(self, proposer: Record | None) -> dict[str, Any] | None:
-        """Leave out the proposer's URL, which may hold a key, because settings are stored with the run."""
-        return proposer.model_dump(mode="json", exclude={"url"}) if proposer else None
+        """Leave out what may hold a key, because settings are stored with the run."""
+        return proposer.model_dump(mode="json", exclude={"url", "extra"}) if proposer else None
 
 
 class ProjectFile(Settings):
@@ -228,9 +233,14 @@ def parse_settings(table: dict[str, Any], where: str, form: type[Settings]) -> S
     """Validate a project's keys and tables. Error messages start with `where`."""
     # Choosing the class first gives one clear error. A union would give one for each of its members.
     if isinstance(model := table.get("model"), dict):
-        table["model"] = validate(Endpoint if "url" in model else LocalModel, model, f"{where}, [model]")
+        table["model"] = validate(Endpoint if is_hosted(model) else LocalModel, model, f"{where}, [model]")
     elif model is not None:
         raise BadInput(f'{where}: `model` is a table. Write [model], and name = "..." under it.')
+    if isinstance(named := table.get("models"), dict):
+        table["models"] = {
+            name: _named_model(name, its, table.get("model"), f"{where}, [models.{name}]")
+            for name, its in named.items()
+        }
     if isinstance(judge := table.get("judge"), dict) and "model" in judge:
         raise BadInput(f'{where}: [judge] has no `model`. Write name = "..." and url = "..." under it.')
     if isinstance(judge, dict) and judge.keys() & Endpoint.model_fields:
@@ -259,12 +269,32 @@ def _parse(text: str, path: Path) -> dict[str, Any]:
         raise BadInput(f"{path} is not valid TOML: {error}. {advice}") from None
 
 
+def _named_model(name: str, table: object, main: object, where: str) -> Endpoint:
+    if not isinstance(table, dict):
+        raise BadInput(
+            f'{where} is a table. Write [models."NAME"], and the keys of a hosted [model] under it.'
+        )
+    if dotted := next(
+        (key for key in table.keys() - Endpoint.model_fields if isinstance(table[key], dict)), None
+    ):
+        raise BadInput(f'{where}: put a name that has a dot in quotes, as in [models."{name}.{dotted}"].')
+    table = {"name": name} | table
+    split = split_name(table["name"])
+    is_elsewhere = "url" in table or "provider" in table
+    if isinstance(main, Endpoint) and not is_elsewhere and (not split or split[0] == main.served_by):
+        server = main.model_dump(include={"provider", "url", "protocol", "api_key_env"}, exclude_unset=True)
+        table = server | table | ({"name": split[1]} if split else {})
+    if not is_hosted(table):
+        raise BadInput(f'{where}: give its `url`, or a provider as in name = "openai:{name}".')
+    return validate(Endpoint, table, where)
+
+
 def _proposer(table: object, where: str) -> Record | None:
     if table == {}:
         return None
     if isinstance(table, dict) and "command" in table:
         return validate(ProposerCommand, table, where)
-    if isinstance(table, dict) and "url" in table:
+    if isinstance(table, dict) and is_hosted(table):
         return validate(HostedProposer, table, where)
     if isinstance(table, dict) and "name" in table:
         return validate(LocalProposer, table, where)

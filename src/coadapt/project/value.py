@@ -178,7 +178,11 @@ class Project:
             model = model.but(server=server.but(patience_s=min(server.patience_s, patience_s)))
         if judge.model:
             judge = judge.but(model=judge.model.but(patience_s=min(judge.model.patience_s, patience_s)))
-        return self.but(settings=self.settings.but(model=model, judge=judge))
+        models = {
+            name: its.but(patience_s=min(its.patience_s, patience_s))
+            for name, its in self.settings.models.items()
+        }
+        return self.but(settings=self.settings.but(model=model, models=models, judge=judge))
 
     def without_proposer(self) -> Self:
         """For work that writes no edit, and so needs no proposer within reach."""
@@ -210,6 +214,7 @@ class Project:
         server = settings.model.server if isinstance(settings.model, LocalModel) else None
         tables = (
             settings.model,
+            *settings.models.values(),
             server,
             settings.judge.model,
             settings.proposer,
@@ -282,9 +287,12 @@ class Project:
             optional["open_book"] = digest(self.settings.open_book)
         if kernel.checks or decoding.guide:
             optional["judge"] = self.judge_version()
-        named = model and model.model_dump(include={"name", "url"})
+        if models := self.settings.models:
+            optional["models"] = digest({name: _identity(its) for name, its in models.items()})
+        if self.settings.agent and (models or isinstance(model, Endpoint)):
+            optional["gateway"] = digest(self.settings.limits.sets_reply_tokens)
         return optional | {
-            "model": digest([named, [_hash(path) for path in weights]]),
+            "model": digest([_identity(model), [_hash(path) for path in weights]]),
             "tools": _hash(self.tools),
             "rules": _hash(self.rules),
             "limits": digest(self.settings.limits),
@@ -294,8 +302,7 @@ class Project:
 
     def judge_version(self) -> str:
         """A hash of the model that judges: that of `[judge]`, or else the agent's."""
-        model = self.settings.judge.model or self.settings.model
-        return digest(model and model.model_dump(include={"name", "url"}))
+        return digest(_identity(self.settings.judge.model or self.settings.model))
 
     def _named(self, key: str, name: str | None, usual: str | None = None) -> Path | None:
         if name is None:
@@ -322,6 +329,13 @@ def as_project(project: ProjectLike | None, folder: PathLike | None = None) -> P
 
 def store_of(project: ProjectLike) -> Path:
     return project.store if isinstance(project, Project) else Path(project) / STORE
+
+
+def _identity(model: LocalModel | Endpoint | None) -> object:
+    """The settings of a model that decide what it writes."""
+    if isinstance(model, Endpoint):
+        return model.identity
+    return model and {"name": model.name}
 
 
 def _hash(path: Path | None) -> str:

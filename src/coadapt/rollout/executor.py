@@ -2,18 +2,22 @@
 
 import asyncio
 import time
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Protocol
 
 from coadapt.core.candidate import Candidate
-from coadapt.core.chat import Backend, Model
+from coadapt.core.chat import Backend, Model, Request
 from coadapt.core.episode import Episode, Mediation, Stop
 from coadapt.core.errors import BadRequest, CoadaptError, ContextOverflow, InputFlagged
 from coadapt.core.kernel import Kernel, Ticket
 from coadapt.core.lab import Trial
+from coadapt.core.reasoning import split_reasoning
 from coadapt.decode import Decoders
+from coadapt.models.hosted import HostedModel
 from coadapt.rollout.gateway import Ended, Gateway, Limits
+from coadapt.rollout.routing import Routed
 from coadapt.rollout.script import Scripted
 from coadapt.store.blobs import Blobs
 from coadapt_kernel.redaction import Secrets
@@ -48,6 +52,10 @@ class Executor:
     limits: Limits
     decoders: Decoders | None = None
     secrets: Secrets = field(default_factory=Secrets)
+    named: Mapping[str, HostedModel] = field(default_factory=dict)
+    """The models of `[models]`, by the names under which a program asks for them."""
+    client: Callable[[Request], Request] | None = None
+    """See `Gateway.client`."""
 
     async def __call__(self, trial: Trial, name: str, seed: int) -> Episode:
         try:
@@ -59,11 +67,12 @@ class Executor:
                     await self.kernel.end(name)
             raise
 
-    def model_of(self, candidate: Candidate) -> Model:
+    def model_of(self, candidate: Candidate) -> Routed:
         weights = self.blobs.path(candidate.weights) if candidate.weights else None
-        return (
+        model = (
             self.decoders.model(weights, candidate.decoding) if self.decoders else self.backend.model(weights)
         )
+        return Routed(model, self.backend, self.named)
 
     async def _attempt(self, trial: Trial, name: str, seed: int) -> Episode:
         started, task, candidate = time.monotonic(), trial.task, trial.candidate
@@ -75,12 +84,12 @@ class Executor:
             )
         )
         # Training samples use no decoder, because a decoder's replies have no importance ratio.
-        model = self.model_of(candidate.but(decoding={}) if trial.for_training else candidate)
-        if trial.script:
-            model = Scripted(iter(trial.script), model)
+        models = self.model_of(candidate.but(decoding={}) if trial.for_training else candidate)
+        model: Model = Scripted(iter(trial.script), models) if trial.script else models
         gateway = Gateway(
             name, model, self.kernel, declared, self.limits, seed, trial.temperature, self.secrets
         )
+        gateway.models, gateway.client = models, self.client
         stop: Stop = "answered"
         answer = error = ""
         try:
@@ -97,11 +106,13 @@ class Executor:
             task=task.id,
             seed=seed,
             steps=tuple(gateway.steps),
-            answer=self.secrets.redact(answer),
+            # A program that is passed a reply as it came may print the reasoning with the answer.
+            answer=self.secrets.redact(split_reasoning(answer)[1]),
             stop=stop,
             error=self.secrets.redact(error),
             refusal=gateway.refusal,
             state=await self.kernel.end(name),
             mediation=self.agent.mediation,
             duration_s=time.monotonic() - started,
+            side_usage=gateway.side_usage,
         )

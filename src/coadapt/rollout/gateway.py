@@ -2,19 +2,26 @@
 
 import json
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from pydantic import Field
 
-from coadapt.core.chat import Model, Reply, Request, Tool, ToolCall
+from coadapt.core.chat import Message, Model, Reply, Request, Tool, ToolCall, Usage
 from coadapt.core.compact import Repeats
 from coadapt.core.episode import ModelStep, Step, Stop, ToolStep
 from coadapt.core.errors import BadRequest
 from coadapt.core.kernel import Kernel, Outcome
+from coadapt.core.original import Body
 from coadapt.core.overlay import Overlay
 from coadapt.core.record import Record, derive_seed, digest
+from coadapt.models.hosted.failures import require_unfiltered
+from coadapt.models.hosted.opaque import Recall
+from coadapt.models.hosted.protocols import PROTOCOLS
+from coadapt.models.relay import SideReply, SideRequest, relay_to
 from coadapt.rollout.overlay import apply_overlay, repair
+from coadapt.rollout.routing import Routed
 from coadapt_kernel.redaction import Secrets
 
 R = TypeVar("R", bound=Record)
@@ -28,7 +35,14 @@ class Limits(Record):
     tool_calls: int = Field(default=48, ge=0)
     """The most tool calls that an episode may send to the kernel. An agent that tries more is stopped."""
     reply_tokens: int = Field(default=4096, ge=1)
-    """The most tokens in one reply of the model. A longer reply is cut off."""
+    """The most tokens in one reply of the model. A longer reply is cut off.
+
+    Your own program's requests to a hosted model are held to it only if you set it.
+    """
+
+    @property
+    def sets_reply_tokens(self) -> bool:
+        return "reply_tokens" in self.model_fields_set
 
 
 class Ended(Exception):
@@ -43,7 +57,8 @@ class Ended(Exception):
 class Gateway:
     """Passes on and records one episode's calls, which may overlap.
 
-    It sets the seed of each model call, and in training also the temperature.
+    It sets the seed of each model call, and in training also the temperature. A program's request to a hosted
+    model keeps its own seed and limit.
     """
 
     episode: str
@@ -55,11 +70,17 @@ class Gateway:
     temperature: float
     secrets: Secrets = field(default_factory=Secrets)
     overlay: Overlay = field(default_factory=Overlay)
+    models: Routed | None = None
+    """The project's models, which `model` is unless a script or a guide stands in for it."""
+    client: Callable[[Request], Request] | None = None
+    """In `serve`, adds the client's settings to each request of a harness."""
     steps: list[Step] = field(default_factory=list)
+    side_usage: Usage = field(default_factory=Usage)
     refusal: str = ""
     """The provider's latest refusal. The agent was told of it, and may have hidden it."""
     _asked: Counter[str] = field(default_factory=Counter)
     _repeats: Repeats = field(default_factory=Repeats)
+    _recall: Recall = field(default_factory=Recall)
 
     async def ask(self, request: Request) -> Reply:
         declared = {tool.name for tool in self.declared}
@@ -67,25 +88,23 @@ class Gateway:
             raise Ended("called")
         if (number := self._asked.total()) >= self.limits.model_calls:
             raise Ended("step_limit", f"It reached the limit of {self.limits.model_calls} model calls.")
-        request = self._repeats.share(redacted(request, self.secrets))
+        request = self._repeats.share(_without_secrets(request, self.secrets))
         # The seed depends on the messages, so the order in which parallel calls arrive changes no reply.
         question = digest([message.content for message in request.messages])
         self._asked[question] += 1
-        sent = apply_overlay(request, self.overlay).but(
-            max_tokens=min(request.max_tokens, self.limits.reply_tokens),
-            seed=derive_seed(self.seed, question, self._asked[question]),
-            **({"temperature": self.temperature, "top_p": 1.0} if self.temperature else {}),
-        )
-        earlier = (step.reply.tokens for step in self.steps if isinstance(step, ModelStep))
-        try:
-            reply = _numbered(await self.model(sent.but(earlier=tuple(filter(None, earlier)))), number)
-        except BadRequest as error:
-            self.refusal = str(error) if error.by_provider else self.refusal
-            raise
+        request = self.client(request) if self.client else request
+        seed = derive_seed(self.seed, question, self._asked[question])
+        sent = self._within_limits(self._sampled(apply_overlay(request, self.overlay), seed))
+        reply = _numbered(await self._send(sent), number)
         given = _numbered(repair(reply, request, self.overlay), number)
-        repaired = None if given.message == reply.message else given.message
-        self.steps.append(ModelStep(request=sent, reply=reply, repaired=repaired))
+        self.steps.append(_step(sent, reply, given.message))
         return given
+
+    async def relay(self, request: SideRequest, /) -> SideReply:
+        body = self.secrets.redact_json(request.original.body)
+        reply = await relay_to(self.models, replace(request, original=replace(request.original, body=body)))
+        self.side_usage += reply.usage
+        return reply
 
     def forget(self) -> None:
         """Discard the recorded steps, so that the episode can start again."""
@@ -99,11 +118,82 @@ class Gateway:
         self.steps.append(ToolStep(call=call, outcome=outcome))
         return outcome
 
+    async def _send(self, request: Request) -> Reply:
+        earlier = (step.reply.tokens for step in self.steps if isinstance(step, ModelStep))
+        messages = self._recall.restore(request.messages)
+        try:
+            reply = await self.model(request.but(messages=messages, earlier=tuple(filter(None, earlier))))
+        except BadRequest as error:
+            self.refusal = str(error) if error.by_provider else self.refusal
+            raise
+        if reply.original:
+            require_unfiltered(reply.original, "the provider")
+        if not reply.message.calls:  # The hosted model remembers the turns that have calls.
+            self._recall.remember(reply.message)
+        return reply
+
+    def _is_hosted(self, request: Request) -> bool:
+        return self.models is not None and self.models.is_hosted(request)
+
+    def _sampled(self, request: Request, seed: int) -> Request:
+        if not ("seed" in request.given and self._is_hosted(request)):
+            request = request.but(seed=seed)
+        if not self.temperature:
+            return request
+        sampling = {"temperature": self.temperature, "top_p": 1.0}
+        # A request with no temperature is sampled as it is, and its model may not take one.
+        return _with_fields(
+            request.but(**sampling), {k: v for k, v in sampling.items() if k in request.given}
+        )
+
+    def _within_limits(self, request: Request) -> Request:
+        most, original = self.limits.reply_tokens, request.original
+        if original and self._is_hosted(request) and not self.limits.sets_reply_tokens:
+            return request
+        request = request.but(max_tokens=min(request.max_tokens, most))
+        if original is None:
+            return request
+        names = PROTOCOLS[original.protocol].LIMITS
+        limits = {name: min(its, most) for name in names if isinstance(its := original.body.get(name), int)}
+        return _with_fields(request, limits or {names[-1]: most})
+
 
 def redacted(record: R, secrets: Secrets) -> R:
     """Return `record` with its secrets redacted. A record with no secrets is not copied."""
     text = json.dumps(plain := record.model_dump())
     return record if secrets.redact(text) == text else record.model_validate(secrets.redact_json(plain))
+
+
+def _without_secrets(request: Request, secrets: Secrets) -> Request:
+    """Redact the request, and keep the parts of it that have no JSON form."""
+    original = request.original
+    text = json.dumps(original.body if original else request.model_dump())
+    if secrets.redact(text) == text:
+        return request
+    clean = Request.model_validate(secrets.redact_json(request.model_dump()))
+    messages = (new.but(media=old.media) for old, new in zip(request.messages, clean.messages, strict=True))
+    return clean.but(
+        messages=tuple(messages),
+        given=request.given,
+        on_text=request.on_text,
+        original=original and replace(original, body=secrets.redact_json(original.body)),
+    )
+
+
+def _with_fields(request: Request, fields: Body) -> Request:
+    """Set fields of the request as it came over HTTP."""
+    original = request.original
+    return request.but(original=original and replace(original, body=original.body | fields))
+
+
+def _step(request: Request, reply: Reply, delivered: Message) -> ModelStep:
+    """Record a call, with only those of its parts that are stored."""
+    said, delivered = reply.message.but(opaque={}), delivered.but(opaque={})
+    return ModelStep(
+        request=request.but(given=frozenset(), on_text=None, original=None),
+        reply=reply.but(message=said, original=None),
+        repaired=None if delivered == said else delivered,
+    )
 
 
 def _numbered(reply: Reply, number: int) -> Reply:

@@ -5,9 +5,15 @@ import math
 import re
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 from coadapt.core.chat import Message, Reply, Request
+from coadapt.core.original import Original
 from coadapt.core.overlay import Overlay, Worked
+from coadapt.core.record import digest
+from coadapt.models.history import pair_calls
+from coadapt.models.hosted.protocols import PROTOCOLS
+from coadapt.models.hosted.protocols.bodies import with_descriptions
 from coadapt.rollout.repair import bare_answer, with_mended_calls
 
 
@@ -15,7 +21,12 @@ def apply_overlay(request: Request, overlay: Overlay) -> Request:
     """Apply the overlay to a program's request, and return what the model gets."""
     described = overlay.descriptions
     tools = (tool.but(description=described.get(tool.name, tool.description)) for tool in request.tools)
-    request = request.but(tools=tuple(tools))
+    examples = _examples(request.messages, overlay) if overlay.covers(request) else ()
+    request = request.but(tools=tuple(tools), original=_edited(request, overlay, examples))
+    if _may_repair(request, overlay):  # What has been streamed cannot be repaired.
+        request = request.but(
+            on_text=None, original=request.original and replace(request.original, on_events=None)
+        )
     if not overlay.covers(request):
         return request
     is_free = request.json_schema is None and request.grammar is None
@@ -25,7 +36,7 @@ def apply_overlay(request: Request, overlay: Overlay) -> Request:
     if overlay.constrain and overlay.answers and is_free and not request.tools:
         choices = " | ".join(json.dumps(answer, ensure_ascii=False) for answer in overlay.answers)
         request = request.but(grammar=f"start: {choices}")
-    return request.but(messages=_messages(request.messages, overlay))
+    return request.but(messages=_messages(request.messages, overlay.instructions, examples))
 
 
 def repair(reply: Reply, request: Request, overlay: Overlay) -> Reply:
@@ -37,22 +48,51 @@ def repair(reply: Reply, request: Request, overlay: Overlay) -> Reply:
         message = message.but(content=bare_answer(message.content, overlay))
     if message == reply.message:
         return reply
+    if request.original and reply.original:
+        fresh = f"call_{digest(reply.original)[:24]}"
+        message = message.but(calls=tuple(call.but(id=call.id or fresh) for call in message.calls))
+        reply = reply.but(original=PROTOCOLS[request.original.protocol].with_message(reply.original, message))
     return reply.but(message=message, finish="calls" if message.calls else "end", stop_string=None, pieces=())
 
 
-def _messages(messages: Sequence[Message], overlay: Overlay) -> tuple[Message, ...]:
+def _may_repair(request: Request, overlay: Overlay) -> bool:
+    extracts = overlay.covers(request) and (overlay.answers or overlay.extract != "all")
+    return bool(extracts or (overlay.mend_calls and request.tools))
+
+
+def _edited(request: Request, overlay: Overlay, examples: Sequence[Message]) -> Original | None:
+    """Make the same edits to the request as it came over HTTP, for a provider that will be sent that."""
+    if (original := request.original) is None:
+        return None
+    protocol, body = PROTOCOLS[original.protocol], original.body
+    if overlay.descriptions:
+        body = with_descriptions(body, overlay.descriptions)
+    if overlay.instructions and overlay.covers(request):
+        body = protocol.with_instructions(body, overlay.instructions)
+    if examples:
+        body = protocol.with_examples(body, pair_calls(examples))
+    return replace(original, body=body)
+
+
+def _messages(
+    messages: Sequence[Message], instructions: str, examples: Sequence[Message]
+) -> tuple[Message, ...]:
     """Add the instructions and examples. What all tasks share comes first, to benefit from a prefix cache."""
     opening = next((i for i, message in enumerate(messages) if message.role != "system"), len(messages))
     system, chat = list(messages[:opening]), messages[opening:]
-    if overlay.instructions:
+    if instructions:
         own = system.pop().content.rstrip() if system else ""
-        system.append(Message(role="system", content=f"{own}\n\n{overlay.instructions}".lstrip()))
+        system.append(Message(role="system", content=f"{own}\n\n{instructions}".lstrip()))
+    return (*system, *examples, *chat)
+
+
+def _examples(chat: Sequence[Message], overlay: Overlay) -> tuple[Message, ...]:
     asked = [message.content for message in chat if message.role == "user"]
     # A training task is never shown its own solution.
     examples = [example for example in overlay.examples if example.messages[0].content not in asked]
     if overlay.examples_shown is not None:
         examples = _closest(examples, " ".join(asked))[: overlay.examples_shown][::-1]
-    return (*system, *(message for example in examples for message in example.messages), *chat)
+    return tuple(message for example in examples for message in example.messages)
 
 
 def _closest(examples: Sequence[Worked], query: str) -> list[Worked]:

@@ -1,30 +1,46 @@
 """Wraps a candidate as a `Model`, so that a client only has to change its base URL to use it."""
 
 import uuid
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from jsonschema import Draft202012Validator
+from referencing import Registry
 
 from coadapt.core.candidate import Candidate
-from coadapt.core.chat import Message, Model, Reply, Request
-from coadapt.core.errors import ContextOverflow, RunFailed
+from coadapt.core.chat import Message, Reply, Request
+from coadapt.core.episode import Episode
+from coadapt.core.errors import BadRequest, ContextOverflow, RunFailed, Unsupported
 from coadapt.core.lab import Trial
 from coadapt.core.overlay import Overlay
-from coadapt.core.record import digest
+from coadapt.core.record import JsonObject, digest
 from coadapt.core.task import Task
+from coadapt.models.hosted.opaque import is_recallable
+from coadapt.models.json_text import read_value
+from coadapt.models.relay import SideReply, SideRequest
+from coadapt.models.stopping import cut_at_stop
 from coadapt.rollout.executor import Executor
 from coadapt.rollout.overlay import apply_overlay, repair
+from coadapt.rollout.routing import Routed
 
 _GO_ON = "Go on with the request."
+_RESTATE = "Give that answer again, as JSON in the required format."
+_OF_EVERY_CALL = {"temperature", "top_p"}
+_OF_THE_ANSWER = {"max_tokens", "stop", "json_schema"}
 
 
 @dataclass(frozen=True)
 class Overlaid:
     """The model with an overlay applied, for a user's program that runs outside coadapt."""
 
-    model: Model
+    model: Routed
     overlay: Overlay
 
     async def __call__(self, request: Request, /) -> Reply:
         return repair(await self.model(apply_overlay(request, self.overlay)), request, self.overlay)
+
+    async def relay(self, request: SideRequest, /) -> SideReply:
+        return await self.model.relay(request)
 
 
 @dataclass(frozen=True)
@@ -33,27 +49,77 @@ class WholeHarness:
 
     executor: Executor
     candidate: Candidate
+    answers_verbatim: bool = False
+    """Whether the harness answers with the text of the model's reply, which can then be streamed."""
 
     async def __call__(self, request: Request, /) -> Reply:
-        *earlier, last = request.messages
-        tools = () if request.tool_choice == "none" else request.tools
-        task = Task(id="serve", input=last.content, context=tuple(earlier), tools=tools)
-        if last.role != "user":
-            task = task.but(input=_GO_ON, context=request.messages)
-        episode = await self.executor(Trial(candidate=self.candidate, task=task), fresh_name(), request.seed)
+        request = request.translated()
+        for name in ("grammar", "top_logprobs"):
+            if getattr(request, name) is not None:
+                raise Unsupported(f"A harness cannot honour `{name}`. Leave it out, or serve with --bare.")
+        task = _task_of(request)
+        executor = replace(self.executor, client=_Client(request, self.answers_verbatim))
+        episode = await executor(Trial(candidate=self.candidate, task=task), fresh_name(), request.seed)
+        if episode.stop == "called":
+            return self._calls(episode, task)
         if episode.stop == "context_limit":
             raise ContextOverflow(episode.error)
-        if episode.stop == "called":
-            theirs = {tool.name for tool in tools} - {tool.name for tool in self.executor.kernel.tools}
-            allowed = (step.call for step in episode.tool_steps if step.outcome.status == "ok")
-            if calls := tuple(call.but(id="") for call in allowed if call.name in theirs):
-                return Reply(
-                    message=Message(role="assistant", calls=calls), finish="calls", usage=episode.usage
-                )
-            raise RunFailed(f"The kernel refused the agent's call: {episode.tool_steps[-1].outcome.output}")
+        if episode.stop == "flagged" or (episode.stopped_early and episode.refusal):
+            raise BadRequest(episode.refusal or episode.error)
         if episode.stop != "answered":
             raise RunFailed(f"The agent stopped early ({episode.stop}): {episode.error}")
-        return Reply(message=Message(role="assistant", content=episode.answer), usage=episode.usage)
+        reply = Reply(message=Message(role="assistant", content=episode.answer), usage=episode.usage)
+        if last := next((step.reply for step in reversed(episode.model_steps)), None):
+            reply = reply.but(
+                finish=last.finish if last.finish != "calls" else "end", stop_string=last.stop_string
+            )
+        return cut_at_stop(await self._in_format(reply, request), request.stop)
+
+    async def relay(self, request: SideRequest, /) -> SideReply:
+        return await self.executor.model_of(self.candidate).relay(request)
+
+    def _calls(self, episode: Episode, task: Task) -> Reply:
+        theirs = {tool.name for tool in task.tools} - {tool.name for tool in self.executor.kernel.tools}
+        allowed = (step.call for step in episode.tool_steps if step.outcome.status == "ok")
+        # Other ids may come again in the next episode, so the server gives those calls new ones.
+        named = (call if is_recallable(call) else call.but(id="") for call in allowed)
+        if calls := tuple(call for call in named if call.name in theirs):
+            return Reply(message=Message(role="assistant", calls=calls), finish="calls", usage=episode.usage)
+        raise RunFailed(f"The kernel refused the agent's call: {episode.tool_steps[-1].outcome.output}")
+
+    async def _in_format(self, reply: Reply, request: Request) -> Reply:
+        """Have the model restate an answer that the harness's own grammar or code took out of the schema."""
+        is_whole = reply.finish == "end"
+        if request.json_schema is None or not is_whole or _fits(reply.message.content, request.json_schema):
+            return reply
+        chat = (*request.messages, reply.message, Message(role="user", content=_RESTATE))
+        again = request.but(messages=chat, tools=(), tool_choice="auto", on_text=None)
+        restated = await self.executor.model_of(self.candidate)(again)
+        return restated.but(usage=reply.usage + restated.usage)
+
+
+@dataclass(frozen=True)
+class _Client:
+    """Puts a client's settings on the model calls of the episode that answers it."""
+
+    request: Request
+    streams: bool
+
+    def __call__(self, asked: Request) -> Request:
+        client, is_aside = self.request, asked.tool_choice == "none" and not asked.tools
+        names = client.given & (_OF_EVERY_CALL if is_aside else _OF_EVERY_CALL | _OF_THE_ANSWER)
+        if asked.grammar is not None or asked.tool_choice == "required":
+            names -= {"json_schema"}
+        settings = {name: getattr(client, name) for name in names}
+        if "stop" in names:
+            settings["stop"] = (*client.stop, *asked.stop)
+        if client.tool_choice == "required" and asked.tools and asked.grammar is None:
+            settings["tool_choice"] = "required"
+            names |= {"tool_choice"}
+        # Text that comes with tool calls is not part of the answer, and a schema may have it restated.
+        if self.streams and client.on_text and not (asked.tools or is_aside or client.json_schema):
+            settings["on_text"] = _stripped(client.on_text)
+        return asked.but(options=client.options, given=names, **settings)
 
 
 def fresh_name() -> str:
@@ -62,3 +128,34 @@ def fresh_name() -> str:
     The kernel would not repeat an outside effect for an id that it has seen.
     """
     return digest(str(uuid.uuid4()))
+
+
+def _task_of(request: Request) -> Task:
+    *earlier, last = request.messages
+    tools = () if request.tool_choice == "none" else request.tools
+    if last.role != "user":
+        return Task(id="serve", input=_GO_ON, context=request.messages, tools=tools)
+    return Task(id="serve", input=last.content, media=last.media, context=tuple(earlier), tools=tools)
+
+
+def _fits(text: str, schema: JsonObject) -> bool:
+    value, end = read_value(text := text.strip())
+    try:
+        # With a registry of its own, jsonschema fetches no reference.
+        return 0 < end == len(text) and Draft202012Validator(schema, registry=Registry()).is_valid(value)
+    except Exception as error:  # A schema that is malformed can raise anything.
+        raise BadRequest(f"The schema in `response_format` is not valid: {error}") from None
+
+
+def _stripped(on_text: Callable[[str], None]) -> Callable[[str], None]:
+    """Pass on a text without the white space at its ends, which the harness strips from its answer."""
+    held: str | None = None
+
+    def add(piece: str) -> None:
+        nonlocal held
+        text = piece.lstrip() if held is None else held + piece
+        if sure := text.rstrip():
+            on_text(sure)
+        held = text[len(sure) :] if text else held
+
+    return add

@@ -11,11 +11,13 @@ from typing import NamedTuple
 
 from coadapt.core.candidate import Candidate
 from coadapt.core.errors import BadInput
+from coadapt.core.part import validate
 from coadapt.core.record import digest
 from coadapt.core.task import Task
 from coadapt.evaluation.runner import Runner
 from coadapt.evaluation.side_by_side import Arm
 from coadapt.models.hosted import CostLimit, Endpoint
+from coadapt.models.hosted.providers import split_name
 from coadapt.project.agents import kind_of
 from coadapt.project.choosing import PROJECT, START, runnable_agent
 from coadapt.project.sealing import seal
@@ -109,13 +111,15 @@ def _with_model(project: Project, name: object, agent: Candidate) -> Project:
         raise BadInput(
             "This agent's adapter fits only its own model. Leave out `model`, or choose the start."
         )
-    if isinstance(model, Endpoint):  # The project's prices are another model's.
-        if project.settings.budget.usd:
+    if isinstance(model, Endpoint) or split_name(name):
+        model = validate(
+            Endpoint, model.table_for(name) if isinstance(model, Endpoint) else {"name": name}, "`model`"
+        )
+        if project.settings.budget.usd and not model.priced:
             raise BadInput(
                 f"`usd` under [budget] cannot cap {name}, whose prices are unknown. Remove it, or write that "
                 "model and its prices into a copy of the project, and compare the two with `against`."
             )
-        model = model.but(name=name, usd_per_million_input=None, usd_per_million_output=None)
     else:
         model = model.but(name=str(Path(name).resolve()) if Path(name).is_dir() else name, server=None)
     return project.but(settings=project.settings.but(model=model))

@@ -1,7 +1,7 @@
-"""Opens the back end that the `[model]` table describes."""
+"""Opens the back ends that `[model]` and `[models]` describe."""
 
 from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -59,6 +59,16 @@ async def open_backend(
     async with aclosing(ServedEngine(network, memory_bytes, model.server, dialect)) as served:
         await served.start()
         yield served, network
+
+
+@asynccontextmanager
+async def open_named(project: Project, cost_limit: CostLimit) -> AsyncIterator[dict[str, HostedModel]]:
+    """Open the models of `[models]`."""
+    async with AsyncExitStack() as stack:
+        yield {
+            name: await stack.enter_async_context(HostedModel(endpoint, cost_limit))
+            for name, endpoint in project.settings.models.items()
+        }
 
 
 def require_torch() -> None:

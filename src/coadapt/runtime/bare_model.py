@@ -12,6 +12,7 @@ from coadapt.core.errors import BadInput
 from coadapt.core.part import validate
 from coadapt.decode import Decoders, Decoding
 from coadapt.models.hosted import Endpoint, HostedModel
+from coadapt.models.hosted.providers import is_hosted
 from coadapt.project.settings import LocalModel
 from coadapt.runtime.backends import require_torch
 
@@ -25,7 +26,9 @@ async def open_bare_model(
 ) -> AsyncIterator[tuple[Decoders, Path | None]]:
     table = dict(model) if isinstance(model, Mapping) else {"name": str(model)}
     chosen = (
-        validate(Endpoint, table, "The model") if "url" in table else validate(LocalModel, table, "The model")
+        validate(Endpoint, table, "The model")
+        if is_hosted(table)
+        else validate(LocalModel, table, "The model")
     )
     if isinstance(chosen, LocalModel) and chosen.server:
         raise BadInput("The model: only a project samples through a `server`. Leave it out.")

@@ -140,7 +140,11 @@ def plan_phases(project: Project, only: str | None) -> SearchPlan:
         raise BadInput("[train]: the expert of this method is the proposer. Add [proposer] to coadapt.toml.")
     context = ProposerContext(kind_of(project).propose, has, project.root, describe_agent(project))
     tailor = None if only == "weights" else recipe.tailor(context)
-    who = digest(proposer.model_dump(include={"name", "url", "command"})) if proposer else ""
+    who = (
+        digest(proposer.model_dump(include={"name", "url", "command", "extra"}, exclude_defaults=True))
+        if proposer
+        else ""
+    )
     notes = (_grounds(project),) if recipe.blind else ()
     abilities = frozenset[Ability]({"function_agent"} if is_function else ())
     return SearchPlan(recipe, tailor, stages, decoding, who if tailor or asks else "", notes, abilities)

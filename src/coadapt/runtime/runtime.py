@@ -18,7 +18,7 @@ from coadapt.project.agents import EPISODES_AT_ONCE, kind_of
 from coadapt.project.settings import Train
 from coadapt.project.value import Project
 from coadapt.rollout.executor import Executor
-from coadapt.runtime.backends import open_backend
+from coadapt.runtime.backends import open_backend, open_named
 from coadapt.runtime.proposers import OpenProposer, RequestCounter, open_proposer
 from coadapt.runtime.scoring import Scoring, grader_of
 from coadapt.store.blobs import Blobs
@@ -81,11 +81,14 @@ class Runtime:
         async with (
             kind_of(project).open(EPISODES_AT_ONCE) as agent,
             open_backend(project, self.cost_limit) as (backend, network),
+            open_named(project, self.cost_limit) as named,
             Decoders.open(backend, settings.decoding, project.root, self.judge, self.cost_limit) as decoders,
         ):
             secrets = project.redactor()
-            executor = Executor(agent, backend, self.kernel, ours.blobs, settings.limits, decoders, secrets)
-            backends = {"model": backend} | decoders.backends
+            executor = Executor(
+                agent, backend, self.kernel, ours.blobs, settings.limits, decoders, secrets, named
+            )
+            backends = {"model": backend} | _by_table(named) | decoders.backends
             yield replace(self, executor=executor, network=network, backends=backends, decoders=decoders)
 
 
@@ -106,13 +109,15 @@ async def open_runtime(
         )
         backend, network = await enter(open_backend(project, cost_limit))
         backends = {"model": backend} if settings.model else {}
+        named = await enter(open_named(project, cost_limit))
+        backends |= _by_table(named)
         if settings.judge.model:
             backends["judge"] = await enter(HostedModel(settings.judge.model, cost_limit))
         judge = backends.get("judge", backend)
         decoders = await enter(Decoders.open(backend, settings.decoding, project.root, judge, cost_limit))
         kernel = await enter(open_kernel(project.layout(store.folder), judge.model(), head))
         yield Runtime(
-            Executor(agent, backend, kernel, store.blobs, settings.limits, decoders, secrets),
+            Executor(agent, backend, kernel, store.blobs, settings.limits, decoders, secrets, named),
             grader_of(project, scoring, judge, secrets) if scoring else None,
             network,
             kernel,
@@ -122,3 +127,7 @@ async def open_runtime(
             # With no scorer there is no search, so the proposer is not started.
             await enter(open_proposer(project, backend, cost_limit)) if scoring else None,
         )
+
+
+def _by_table(named: dict[str, HostedModel]) -> dict[str, Backend]:
+    return {f"models.{name}": model for name, model in named.items()}

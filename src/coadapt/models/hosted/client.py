@@ -1,42 +1,39 @@
-"""The client for a hosted model. It retries transient failures, and never spends past its cost limit."""
+"""The client for a hosted model. A client's request goes through as it came, and any other is translated."""
 
-import json
-import logging
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
-import aiohttp
-
-from coadapt.core.chat import Ability, Model, Reply, Request, Usage
-from coadapt.core.errors import BadInput, BadRequest
-from coadapt.models.hosted import anthropic, failures, openai
-from coadapt.models.hosted.cost_limit import Charge, CostLimit
+from coadapt.core.chat import Ability, Model, Reply, Request
+from coadapt.core.errors import BadInput, BadRequest, ProviderRefused, Unsupported
+from coadapt.core.original import Body, Original
+from coadapt.core.reasoning import split_reasoning
+from coadapt.models.hosted import failures
+from coadapt.models.hosted.adapting import Call, Habits
+from coadapt.models.hosted.connection import Bill, Connection, Outgoing
+from coadapt.models.hosted.cost_limit import CostLimit
 from coadapt.models.hosted.endpoint import Endpoint
-from coadapt.models.hosted.failures import Transient
-from coadapt.models.hosted.names import with_legal_names
-from coadapt.models.hosted.retry import RetryPolicy
-from coadapt.models.hosted.transport import Insecure, Unreached, exchange, proxy_for, without_key
-from coadapt.models.json_text import read_object
-
-logger = logging.getLogger(__name__)
-
-# A token is at least a byte, but a server adds text of its own, such as instructions for tools.
-_HIDDEN_PROMPT_TOKENS = 1024
+from coadapt.models.hosted.failures import Refusal
+from coadapt.models.hosted.passing import passed_on, relayed, unseen_tokens
+from coadapt.models.hosted.protocols import PROTOCOLS
+from coadapt.models.hosted.translating import Translator
+from coadapt.models.hosted.truncation import require_whole_prompt
+from coadapt.models.relay import SideReply, SideRequest
 
 
 class HostedModel:
     """A client for a model behind an HTTP API. Open it with `async with`, then call `model()`.
 
     Rate limits, timeouts and server errors are retried for up to the endpoint's `patience_s`. An optional
-    parameter that the server refuses, such as `seed`, is left out from then on.
+    parameter that the server refuses, such as `seed`, is left out from then on. A reasoning model gets room
+    for its reasoning on top of `max_tokens`.
 
     Args:
         endpoint: Where the model is, what it costs and how long to wait for it.
         cost_limit: A cap on spending, which several models may share. By default, there is no cap.
 
     Raises:
-        BadInput: If there is a cap, but the endpoint has no prices.
+        BadInput: If there is a cap, but the endpoint's prices are not known.
 
     Example:
         ```python
@@ -52,34 +49,36 @@ class HostedModel:
         ```
     """
 
-    abilities: frozenset[Ability] = frozenset()
-
     def __init__(self, endpoint: Endpoint, cost_limit: CostLimit | None = None) -> None:
         self.endpoint = endpoint
         self.cost_limit = cost_limit or CostLimit()
-        self.requests = 0
-        """How many requests have been sent, including those that failed."""
-        if self.cost_limit.limit_usd is not None and not endpoint.priced:
+        self._prices, self._protocols = endpoint.prices, endpoint.protocols
+        if self.cost_limit.limit_usd is not None and not self._prices:
             raise BadInput(
-                f"A budget in dollars needs the price of {endpoint}. Set usd_per_million_input and "
-                "usd_per_million_output in its table (0 if it is free)."
+                f"A budget in dollars needs the price of {endpoint}, which is not listed. Set "
+                "usd_per_million_input and usd_per_million_output in its table (0 if it is free)."
             )
-        self._protocol = anthropic if endpoint.protocol == "anthropic" else openai
-        self._retries = RetryPolicy(str(endpoint), endpoint.patience_s, endpoint.concurrency)
-        self._refused_parameters: set[str] = set()
+        self._connection = Connection(endpoint, self.cost_limit)
+        self._habits = Habits(endpoint)
+        self._translator = Translator(self._habits)
 
     async def __aenter__(self) -> Self:
-        self._key = self.endpoint.key()
-        self._session = aiohttp.ClientSession(
-            headers={"Content-Type": "application/json", **self._protocol.headers(self._key)},
-            connector=aiohttp.TCPConnector(limit=0),
-            timeout=aiohttp.ClientTimeout(total=self.endpoint.timeout_s, sock_connect=20),
-            proxy=proxy_for(self.endpoint.url),
-        )
+        self._connection.open()
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._session.close()
+        await self._connection.close()
+
+    @property
+    def requests(self) -> int:
+        """How many requests have been sent, including those that failed."""
+        return self._connection.requests
+
+    @property
+    def abilities(self) -> frozenset[Ability]:
+        """What is known of the model beforehand. It does not change with what the server says."""
+        takes_forced_call = self._translator.writer(self.endpoint.protocol).takes_forced_call
+        return frozenset() if takes_forced_call else frozenset({"no_forced_call"})
 
     def model(self, weights: Path | None = None) -> Model:
         """Return the async function that answers a `Request` with a `Reply`.
@@ -92,78 +91,90 @@ class HostedModel:
         """
         if weights is not None:
             raise BadInput(f"{self.endpoint} is hosted, so it cannot load an adapter. Use a local model.")
-        return self._complete
+        return self
 
-    async def _complete(self, request: Request) -> Reply:
-        if request.grammar is not None:
+    async def __call__(self, request: Request, /) -> Reply:
+        call = Call()
+        while True:
+            original = self._passable(request, call)
+            outgoing = await self._outgoing(request, original, call)
+            try:
+                response = await self._connection.send(outgoing, call.bill)
+            except Refusal as refusal:
+                if not outgoing.listener.has_heard and self._habits.learn(refusal, outgoing, call):
+                    continue
+                raise self._blamed(refusal, is_clients=outgoing.from_client) from None
+            require_whole_prompt(request, call.bill.latest.prompt_tokens, self.endpoint)
+            reply = _read(outgoing, response).but(usage=call.bill.usage)
+            if original:
+                return reply.but(original=response)
+            failures.require_unfiltered(response, str(self.endpoint))
+            gained_room = _shows_reasoning(reply) and self._habits.make_room(call)
+            if not (gained_room and reply.finish == "length") or outgoing.listener.has_heard:
+                return self._translator.finished(reply, request, outgoing, response)
+
+    async def relay(self, request: SideRequest, /) -> SideReply:
+        """Send a client's request for embeddings, a count of tokens or a compaction, and meter it."""
+        if not self._speaks(request.original, any_openai=request.route == "/embeddings"):
+            raise Unsupported(
+                f"{self.endpoint} has no {request.route}. Name a model that has in [models.NAME]."
+            )
+        bill = Bill()
+        try:
+            response = await self._connection.send(relayed(request, self.endpoint, self._prices), bill)
+        except Refusal as refusal:
+            error = self._blamed(refusal, is_clients=True)
+            raise (Unsupported(str(error)) if isinstance(error, BadInput) else error) from None
+        return SideReply(response, bill.usage)
+
+    def _speaks(self, original: Original, any_openai: bool = False) -> bool:
+        spoken = self._protocols | ({"responses"} if self._habits.needs_responses else set())
+        return original.protocol in spoken or (any_openai and "responses" in spoken)
+
+    def _passable(self, request: Request, call: Call) -> Original | None:
+        """The client's request, if the provider can be sent that."""
+        if (original := request.original) is None or not self._speaks(original):
+            return None
+        is_refused = call.needs_responses or (self._habits.needs_responses and bool(request.tools))
+        return None if original.protocol == "openai" and is_refused else original
+
+    async def _outgoing(self, request: Request, original: Original | None, call: Call) -> Outgoing:
+        if original:
+            is_capped = self.cost_limit.limit_usd is not None
+            outgoing = passed_on(request, original, call, self.endpoint, is_capped)
+        elif request.grammar is not None:
             raise BadRequest(f"{self.endpoint} is hosted, so it cannot follow a grammar.")
-        sent, originals = with_legal_names(request)
-        charges: list[Charge] = []
-        body = {"model": self.endpoint.name, **self._protocol.write(sent)}
-        reply = await self._retries.call(partial(self._send, body, charges))
-        calls = tuple(call.but(name=originals.get(call.name, call.name)) for call in reply.message.calls)
-        usage = reply.usage.but(requests=len(charges), usd=sum(charge.usd for charge in charges))
-        return _cut_at_stop(reply.but(message=reply.message.but(calls=calls), usage=usage), request.stop)
+        else:
+            outgoing = await self._translator.outgoing(request.translated(), call)
+        return replace(
+            outgoing,
+            body=self._habits.applied(outgoing, call),
+            prices=self._prices,
+            unseen_tokens=unseen_tokens(request, outgoing.body, self._prices),
+            from_client=bool(request.original or request.given),
+        )
 
-    async def _send(self, body: dict[str, Any], charges: list[Charge]) -> Reply:
-        while (reply := await self._attempt(body, charges)) is None:
-            pass
+    def _blamed(self, refusal: Refusal, is_clients: bool) -> Exception:
+        error = failures.classify(self.endpoint, refusal)
+        if is_clients and type(error) is ProviderRefused and failures.UNSUPPORTED.search(refusal.message):
+            return Unsupported(f"{self.endpoint} cannot honour the request ({refusal}).")
+        return error
+
+
+def _read(outgoing: Outgoing, response: Body) -> Reply:
+    """Read a response, and move any reasoning in its text to `reasoning`."""
+    reply = PROTOCOLS[outgoing.protocol].read(response)
+    reasoning, answer = split_reasoning(reply.message.content)
+    # Reasoning without an opening tag is known only at its end, when a stream has carried it as the answer.
+    if answer == reply.message.content or not answer.startswith(outgoing.listener.text):
         return reply
-
-    async def _attempt(self, body: dict[str, Any], charges: list[Charge]) -> Reply | None:
-        """Send one request. None means that the server refused a parameter, which is left out from now on."""
-        sent = {name: value for name, value in body.items() if name not in self._refused_parameters}
-        if "max_tokens" not in sent:
-            sent["max_completion_tokens"] = body["max_tokens"]
-        data = json.dumps(sent, ensure_ascii=False).encode(errors="replace")
-        worst_usd = self.endpoint.cost(len(data) + _HIDDEN_PROMPT_TOKENS, body["max_tokens"])
-        async with self.cost_limit.reserve(worst_usd) as charge:
-            charges.append(charge)
-            self.requests += 1
-            response, text = await self._post(data, charge)
-            if response.status == 200 and (reply := self._read(text)):
-                if _is_counted(reply.usage):
-                    charge.usd = self.endpoint.cost(reply.usage.prompt_tokens, reply.usage.reply_tokens)
-                return reply
-            if not failures.may_be_billed(response.status):
-                charge.usd = 0.0
-        message = failures.explain(without_key(text, self._key))
-        if 200 <= response.status < 300:
-            raise Transient(f"a reply that is not in the {self.endpoint.protocol} protocol: {message!r}")
-        if name := failures.refused_parameter(response.status, message, sent):
-            if name not in self._refused_parameters and name != "max_tokens":
-                logger.warning("%s does not take `%s`, so it is left out.", self.endpoint, name)
-            self._refused_parameters.add(name)
-            return None
-        raise failures.classify(self.endpoint, response.status, message, response.headers)
-
-    async def _post(self, data: bytes, charge: Charge) -> tuple[aiohttp.ClientResponse, str]:
-        try:
-            return await exchange(self._session, self.endpoint.chat_url, data, str(self.endpoint))
-        except (Unreached, Insecure):
-            charge.usd = 0.0
-            raise
-
-    def _read(self, text: str) -> Reply | None:
-        try:
-            reply: Reply = self._protocol.read(read_object(text))
-        except (LookupError, TypeError, AttributeError, ValueError):
-            return None
-        return reply
-
-
-def _is_counted(usage: Usage) -> bool:
-    """Whether the server reported its usage. If it did not, the request is charged its worst case."""
-    return usage.prompt_tokens > 0 and usage.reply_tokens >= 0
-
-
-def _cut_at_stop(reply: Reply, stops: tuple[str, ...]) -> Reply:
-    """Apply the stop strings that the server would not take."""
-    content = reply.message.content
-    found = [(content.index(stop), stop) for stop in stops if stop and stop in content]
-    if not found:
-        return reply
-    end, stop = min(found)
     return reply.but(
-        message=reply.message.but(content=content[:end], calls=()), finish="stop", stop_string=stop
+        message=reply.message.but(content=answer, reasoning=reply.message.reasoning or reasoning)
     )
+
+
+def _shows_reasoning(reply: Reply) -> bool:
+    """A reply that ran out of tokens before it said anything has spent them on reasoning that is hidden."""
+    message = reply.message
+    is_silent = reply.finish == "length" and not (message.content.strip() or message.calls)
+    return bool(reply.usage.reasoning_tokens or message.reasoning or is_silent)

@@ -1,25 +1,37 @@
-"""Decides what a server's error calls for: a retry, a changed request, or an end to the run."""
+"""Decides what a server's error calls for: a retry, a changed request, or an end to the run.
+
+Providers give one status to unlike errors and unlike statuses to one, so what an error says comes first.
+"""
 
 import re
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
-from typing import Any
+from typing import Any, Self
 
 from coadapt.core.errors import (
     BadInput,
     BadRequest,
     CoadaptError,
     ContextOverflow,
+    InputFlagged,
     ProviderRefused,
     RunFailed,
 )
+from coadapt.core.original import Body
 from coadapt.models.hosted.endpoint import Endpoint
-from coadapt.models.json_text import read_object
+from coadapt.models.json_text import read_value
 
-_OVERFLOW = re.compile(
-    r"context[ _](length|window|size|limit)|prompt is too long|maximum model length|input is too long", re.I
+OVERFLOW = re.compile(
+    r"context[ _](length|window|size|limit)|prompt is too long|maximum model length|input is too long"
+    r"|input token count \S+ exceeds",
+    re.I,
+)
+UNSUPPORTED = re.compile(
+    r"unsupported|not support|unknown|unrecognized|not permitted|not allowed|deprecated|cannot both"
+    r"|may (not|only) be|only the default|no endpoints found|incompatible|not compatible",
+    re.I,
 )
 _MALFORMED = re.compile(
     r"roles must alternate|must (be|have) non-empty|must contain non-whitespace|prefill"
@@ -28,16 +40,20 @@ _MALFORMED = re.compile(
     re.I,
 )
 """Errors in the messages or the sampling settings. The agent chose these, so they count against it."""
-_NO_CREDIT = re.compile(r"insufficient_quota|credit balance|billing.hard.limit|spend(ing)? (limit|cap)", re.I)
+_FLAGGED = re.compile(
+    r"flagged|moderation|content[ _](filter|policy|management policy|exists risk)|invalid_prompt"
+    r"|prohibited[ _]content|data_inspection_failed",
+    re.I,
+)
+_NO_CREDIT = re.compile(
+    r"insufficient_quota|credit balance|billing.hard.limit|spend(ing)? (limit|cap)|key limit exceeded", re.I
+)
 _ACCOUNT = re.compile(r"(usage|spend\w*|rate)[ _]limit|quota|billing|budget|credits|per (min|day)", re.I)
+_BUSY = re.compile(r"overloaded|rate[ _]limit[ _](exceeded|reached|error)|too many requests", re.I)
 _BAD_KEY = re.compile(r"api[ _]key (is )?(not valid|invalid)|(invalid|incorrect)[ _]api[ _]key", re.I)
 _NO_MODEL = re.compile(
     r"model_not_found|(unknown|invalid)[ _]model|not a valid model|model \S+ not found", re.I
 )
-_UNSUPPORTED = re.compile(
-    r"unsupported|not support|unknown|unrecognized|not permitted|not allowed|deprecated|cannot both", re.I
-)
-_OPTIONAL = ("max_tokens", "top_p", "temperature", "seed", "stop")
 
 
 @dataclass
@@ -49,49 +65,96 @@ class Transient(Exception):
     retry_after_s: float = 0.0
 
 
+@dataclass
+class Refusal(Exception):
+    """An error from the server, before anyone is blamed for it."""
+
+    status: int
+    message: str
+    headers: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def within(cls, body: Body) -> Self | None:
+        """The error in a body or an event that came with status 200, if it holds one."""
+        response = body["response"] if isinstance(body.get("response"), dict) else body
+        choices = body["choices"] if isinstance(body.get("choices"), list) else []
+        errors = (part.get("error") for part in (response, *choices) if isinstance(part, dict))
+        if not (error := next(filter(None, errors), body if body.get("type") == "error" else None)):
+            return None
+        code = error.get("code") if isinstance(error, dict) else None
+        kind = f"{code} {error.get('type')}" if isinstance(error, dict) else ""
+        if not (isinstance(code, int) and 400 <= code < 600):
+            code = 400 if "invalid" in kind else 500
+        return cls(code, _line(_words(error)))
+
+    def __str__(self) -> str:
+        return f"HTTP {self.status}: {self.message}" if self.message else f"HTTP {self.status}"
+
+
 def explain(text: str) -> str:
     """Return the server's error message from a response body, as one short line."""
-    error = (read_object(text) or {}).get("error")
-    if isinstance(error, dict) and error.get("message"):
-        text = f"{error['message']} ({error['code']})" if error.get("code") else str(error["message"])
-    return "".join(filter(str.isprintable, " ".join(text[:2000].split())))[:400]
+    body = read_value(text.strip())[0]
+    body = body[0] if isinstance(body, list) and body else body  # Google wraps it in a list.
+    return _line(_words(body["error"]) if isinstance(body, dict) and body.get("error") else text)
 
 
-def refused_parameter(status: int, message: str, body: Mapping[str, Any]) -> str | None:
-    """Return the optional parameter of `body`, if any, that the server says it does not support."""
-    if status not in (400, 422) or not _UNSUPPORTED.search(message):
-        return None
-    return next((name for name in _OPTIONAL if name in body and re.search(rf"\b{name}\b", message)), None)
-
-
-def classify(
-    endpoint: Endpoint, status: int, message: str, headers: Mapping[str, str]
-) -> Transient | CoadaptError:
+def classify(endpoint: Endpoint, refusal: Refusal) -> Transient | CoadaptError:
     """Return the error to raise for a failed response. Only a `BadRequest` counts against the agent."""
-    answer = f"HTTP {status}: {message}" if message else f"HTTP {status}"
+    status, message = refusal.status, refusal.message
+    if status == 402 or _NO_CREDIT.search(message):
+        return RunFailed(f"The account behind {endpoint} is out of credit ({refusal}). Top it up and resume.")
+    if status in (400, 403, 422, 451) and _FLAGGED.search(message):
+        return InputFlagged(f"The moderation of {endpoint} refused the input ({refusal}).")
+    if _BUSY.search(message):
+        return Transient(str(refusal), busy=True, retry_after_s=_retry_after_s(refusal.headers))
     if status in (401, 403) or (status == 400 and _BAD_KEY.search(message)):
         state = "Check the key in" if endpoint.key() else "No key was sent: set"
-        return RunFailed(f"{endpoint} denied access ({answer}). {state} {endpoint.key_variable}.")
-    if status == 402 or _NO_CREDIT.search(message):
-        return RunFailed(f"The account behind {endpoint} is out of credit ({answer}). Top it up and resume.")
+        return RunFailed(f"{endpoint} denied access ({refusal}). {state} {endpoint.key_variable}.")
     if status in (404, 405, 410) or status < 400 or (status == 400 and _NO_MODEL.search(message)):
-        return BadInput(f"There is no model {endpoint} ({answer}). Check `name`, `url` and `protocol`.")
+        return BadInput(f"There is no model {endpoint} ({refusal}). Check `name`, `url` and `protocol`.")
     is_about_request = status != 429 and not _ACCOUNT.search(message)
-    if is_about_request and (status == 413 or _OVERFLOW.search(message)):
-        return ContextOverflow(f"The prompt is too long for {endpoint} ({answer}).", by_provider=True)
+    if is_about_request and (status == 413 or OVERFLOW.search(message)):
+        return ContextOverflow(f"The prompt is too long for {endpoint} ({refusal}).", by_provider=True)
     if status in (408, 409, 425, 429) or status >= 500:
-        return Transient(answer, busy=status in (429, 503, 529), retry_after_s=_retry_after_s(headers))
+        busy = status in (429, 503, 529)
+        return Transient(str(refusal), busy=busy, retry_after_s=_retry_after_s(refusal.headers))
     if is_about_request and _MALFORMED.search(message):
-        return BadRequest(f"{endpoint} refused the request ({answer}).", by_provider=True)
+        return BadRequest(f"{endpoint} refused the request ({refusal}).", by_provider=True)
     return ProviderRefused(
-        f"{endpoint} refused a request ({answer}). That is not scored against the agent. Put the cause "
+        f"{endpoint} refused a request ({refusal}). That is not scored against the agent. Put the cause "
         "right, or wait for it to pass, and run the same command again."
     )
+
+
+def require_unfiltered(response: Body, model: str) -> None:
+    """Raise `InputFlagged` if the provider's filter, and not the model, ended the reply."""
+    endings = [
+        response.get("stop_reason"),
+        (response.get("incomplete_details") or {}).get("reason"),
+        *(choice.get("finish_reason") for choice in response.get("choices", ())[:1]),
+    ]
+    if ending := next((its for its in endings if str(its).startswith(("content_filter", "refusal"))), None):
+        raise InputFlagged(f"The moderation of {model} stopped the reply ({_line(ending)}).")
 
 
 def may_be_billed(status: int) -> bool:
     """Whether the model may have done the work. A refusal and an overload come before it starts."""
     return status < 300 or (status >= 500 and status not in (503, 529))
+
+
+def _words(error: Any) -> str:
+    if not isinstance(error, dict) or not error.get("message"):
+        return str(error)
+    more = error["metadata"] if isinstance(error.get("metadata"), dict) else {}
+    # OpenRouter also quotes the flagged text, which may be a test task's, so only the reasons are kept.
+    flagged = f"flagged for {more.get('reasons')}" if {"reasons", "flagged_input"} & more.keys() else ""
+    upstream = explain(more["raw"]) if isinstance(more.get("raw"), str) else ""
+    notes = ", ".join(map(str, filter(None, [error.get("code"), error.get("param"), flagged, upstream])))
+    return f"{error['message']} ({notes})" if notes else str(error["message"])
+
+
+def _line(text: str) -> str:
+    return "".join(filter(str.isprintable, " ".join(text[:2000].split())))[:600]
 
 
 def _retry_after_s(headers: Mapping[str, str]) -> float:

@@ -24,9 +24,11 @@ _WARN_EVERY_S = 60.0
 class RetryPolicy:
     """Shared by all the calls to one server. `server_name` names it in warnings and errors."""
 
-    def __init__(self, server_name: str, patience_s: float, concurrency: int) -> None:
+    def __init__(
+        self, server_name: str, patience_s: float, concurrency: int, slow_start: bool = True
+    ) -> None:
         self._name, self._patience_s = server_name, patience_s
-        self._window = Window(concurrency)
+        self._window = Window(concurrency, slow_start)
         self._warned_at = -math.inf
         # Half of each wait is fixed and half is random, so that calls which failed together retry apart.
         half = _FIRST_WAIT_S / 2, _LONGEST_WAIT_S / 2

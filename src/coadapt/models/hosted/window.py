@@ -11,8 +11,8 @@ _FIRST_SIZE = 8
 class Window:
     """A first-come, first-served semaphore whose size stays between 1 and `ceiling`."""
 
-    def __init__(self, ceiling: int) -> None:
-        self.size: float = min(_FIRST_SIZE, ceiling)
+    def __init__(self, ceiling: int, slow_start: bool = True) -> None:
+        self.size: float = min(_FIRST_SIZE, ceiling) if slow_start else ceiling
         self.cuts = 0
         self._ceiling = ceiling
         self._in_flight = 0
@@ -39,7 +39,7 @@ class Window:
     def shrink(self, cuts_when_sent: int) -> None:
         """Requests that were in flight together report one overload, so they cause one cut."""
         if cuts_when_sent == self.cuts:
-            self.size = max(1, self.size / 2)
+            self.size = max(1, min(self.size, max(self._in_flight, _FIRST_SIZE)) / 2)
             self.cuts += 1
 
     def _admit(self) -> None:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from coadapt.core.episode import Mediation
-from coadapt.core.errors import Outage
+from coadapt.core.errors import Outage, StreamBroken
 from coadapt.core.lab import Trial
 from coadapt.core.overlay import Overlay, editable_files
 from coadapt.core.record import derive_seed
@@ -23,7 +23,7 @@ from coadapt.rollout.program.settings import MAX_OUTPUT_BYTES, Program
 from coadapt.rollout.program.workspace import Workspace
 
 ATTEMPTS = 3
-"""The run stops if a program times out waiting for the model this many times in one episode."""
+"""How often one episode is started if the program times out waiting for the model, or its stream breaks."""
 
 
 class ProgramAgent:
@@ -54,14 +54,18 @@ class ProgramAgent:
         # All samples of a task go to one program. Otherwise advantages would compare programs, not replies.
         choice = derive_seed(trial.task.id) % len(self._launchers) if trial.for_training else 0
         files = editable_files(trial.candidate.harness)
-        for _ in range(ATTEMPTS):
+        for left in reversed(range(ATTEMPTS)):
             attempt = ProgramAttempt(gateway)
             with self._server.door(attempt, Defaults(temperature=0)) as key:
                 job = ProgramJob(trial.task.input, files, _environment(self._program, self._server, key))
                 running = asyncio.create_task(self._launchers[choice](job, attempt.stopwatch))
-                finished = await attempt.watch(running, self._program.deadline_s)
-                if not await attempt.gave_up(finished):
-                    return self._answer(finished, attempt)
+                try:
+                    finished = await attempt.watch(running, self._program.deadline_s)
+                    if not await attempt.gave_up(finished):
+                        return self._answer(finished, attempt)
+                except StreamBroken:
+                    if not left:
+                        raise
             gateway.forget()
         raise Outage(
             f"On task {trial.task.id!r} the agent gave up waiting for the model {ATTEMPTS} times. That is "

@@ -2,12 +2,17 @@
 
 import asyncio
 import re
+from collections.abc import Awaitable
+from typing import TypeVar
 
 from coadapt.core.chat import Reply, Request
 from coadapt.core.errors import BadRequest, ContextOverflow
 from coadapt.guard import Finished
+from coadapt.models.relay import SideReply, SideRequest
 from coadapt.rollout.gateway import Ended, Gateway
 from coadapt_kernel.stopwatch import Stopwatch
+
+T = TypeVar("T")
 
 _TIMED_OUT = re.compile(r"(?i)timed out|timeout\w*(error|exception)")
 
@@ -29,10 +34,10 @@ class ProgramAttempt:
         self._over = asyncio.Event()
 
     async def __call__(self, request: Request, /) -> Reply:
-        asking = asyncio.ensure_future(self._ask(request))
-        self._waiting.add(asking)
-        asking.add_done_callback(self._waiting.discard)
-        return await asking
+        return await self._waited_for(self._gateway.ask(request))
+
+    async def relay(self, request: SideRequest, /) -> SideReply:
+        return await self._waited_for(self._gateway.relay(request))
 
     async def watch(self, running: asyncio.Task[Finished], deadline_s: float) -> Finished:
         """Wait for the program to end.
@@ -61,10 +66,16 @@ class ProgramAttempt:
         retried = any(step.reply.usage.requests > 1 for step in late)
         return retried or bool(_TIMED_OUT.search(finished.stderr + finished.stdout))
 
-    async def _ask(self, request: Request) -> Reply:
+    async def _waited_for(self, work: Awaitable[T]) -> T:
+        asking = asyncio.ensure_future(self._guarded(work))
+        self._waiting.add(asking)
+        asking.add_done_callback(self._waiting.discard)
+        return await asking
+
+    async def _guarded(self, work: Awaitable[T]) -> T:
         self.overflowed = False
         try:
-            return await self._gateway.ask(request)
+            return await work
         except BadRequest as refusal:
             self.overflowed = isinstance(refusal, ContextOverflow)
             raise

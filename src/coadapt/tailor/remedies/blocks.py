@@ -24,6 +24,21 @@ def seed_harness() -> Harness:
     return Harness(files={path.name: path.read_text(encoding="utf-8") for path in paths})
 
 
+def answers_verbatim(harness: Harness) -> bool:
+    """Whether the harness still gets its answer as the seed does: from one model call, with no change."""
+    seed = seed_harness().files
+    asks = sum(text.count("host.ask") for name, text in harness.files.items() if name.endswith(".py"))
+    answering = {"agent.py": ["solve"], "action.py": ["decide", "propose"], "planning.py": ["final_answer"]}
+    try:
+        return asks == 1 and all(
+            ast.dump(_definitions(harness.files[path])[name]) == ast.dump(_definitions(seed[path])[name])
+            for path, names in answering.items()
+            for name in names
+        )
+    except (KeyError, SyntaxError):
+        return False
+
+
 def standalone_host() -> str:
     """A `host.py` under which a harness runs without coadapt."""
     return (_SEED / "host.py").read_text(encoding="utf-8")

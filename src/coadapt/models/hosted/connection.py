@@ -1,0 +1,194 @@
+"""Sends bodies to one provider. It retries transient failures, and never spends past the cost limit."""
+
+import json
+import re
+from dataclasses import dataclass, field
+from functools import partial
+
+import aiohttp
+
+from coadapt.core.chat import Usage
+from coadapt.core.errors import StreamBroken
+from coadapt.core.original import Body, ProtocolName
+from coadapt.models.hosted import failures
+from coadapt.models.hosted.cost_limit import Charge, CostLimit
+from coadapt.models.hosted.endpoint import ROUTES, Endpoint
+from coadapt.models.hosted.failures import Refusal, Transient
+from coadapt.models.hosted.prices import Prices, usage_of
+from coadapt.models.hosted.protocols import PROTOCOLS
+from coadapt.models.hosted.retry import RetryPolicy
+from coadapt.models.hosted.streams import Listener
+from coadapt.models.hosted.transport import (
+    Insecure,
+    Unreached,
+    events_of,
+    opened,
+    proxy_for,
+    text_of,
+    without_key,
+)
+from coadapt.models.json_text import read_object
+
+ANTHROPIC_VERSION = "2023-06-01"
+
+_CONNECT_S = 20.0
+_MOST_FROM_CLIENTS = 1024
+_HIDDEN_PROMPT_TOKENS = 1024
+"""A token is at least a byte, but a server adds text of its own, such as instructions for tools."""
+_IMAGE_TOKENS = 50_000
+"""No provider charges more than this for an image, however many bytes it has."""
+_IMAGE = re.compile(rb'"data:image/[^"]+"|"data": "(?:/9j/|iVBOR|R0lGO|UklGR)[^"]+"')
+
+
+@dataclass
+class Outgoing:
+    """A request in the form in which it is sent."""
+
+    protocol: ProtocolName
+    body: Body
+    headers: dict[str, str] = field(default_factory=dict)
+    side_route: str = ""
+    """Its route, if it is no turn of a chat."""
+    prices: Prices | None = None
+    unseen_tokens: int = 0
+    """The most tokens that the provider may add to the prompt, from what it keeps or fetches."""
+    from_client: bool = False
+    """A client decides for itself how many requests it sends at once."""
+    listener: Listener = field(default_factory=Listener)
+
+    @property
+    def route(self) -> str:
+        return self.side_route or ROUTES[self.protocol]
+
+    def worst_usd(self, data: bytes) -> float:
+        if self.prices is None:
+            return 0.0
+        text, images = _IMAGE.subn(b"", data)
+        read = len(text) + _HIDDEN_PROMPT_TOKENS + images * _IMAGE_TOKENS + self.unseen_tokens
+        limits = [self.body.get(name) for name in PROTOCOLS[self.protocol].LIMITS]
+        limit = max((its for its in limits if isinstance(its, int)), default=0)
+        choices = self.body["n"] if isinstance(self.body.get("n"), int) else 1
+        return self.prices.of_tokens(read, max(limit * choices, 0), self.body.get("service_tier"))
+
+
+@dataclass
+class Bill:
+    """What one call has cost, over all the requests that it took."""
+
+    charges: list[Charge] = field(default_factory=list)
+    counted: Usage = field(default_factory=Usage)
+    latest: Usage = field(default_factory=Usage)
+    """What the latest response reported."""
+
+    @property
+    def usage(self) -> Usage:
+        usd = sum(charge.usd for charge in self.charges)
+        return self.counted.but(requests=len(self.charges), usd=usd)
+
+
+class Connection:
+    def __init__(self, endpoint: Endpoint, cost_limit: CostLimit) -> None:
+        self.requests = 0
+        self._endpoint, self._cost_limit = endpoint, cost_limit
+        policy = partial(RetryPolicy, str(endpoint), endpoint.patience_s)
+        self._own = policy(endpoint.concurrency)
+        is_set = "concurrency" in endpoint.model_fields_set
+        self._clients = policy(endpoint.concurrency if is_set else _MOST_FROM_CLIENTS, slow_start=False)
+
+    def open(self) -> None:
+        self._key = self._endpoint.key()
+        self._session = aiohttp.ClientSession(
+            headers={"Content-Type": "application/json"},
+            connector=aiohttp.TCPConnector(limit=0),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            proxy=proxy_for(self._endpoint.url),
+        )
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    async def send(self, outgoing: Outgoing, bill: Bill) -> Body:
+        """Return the provider's response, and add what it took to `bill`.
+
+        Raises:
+            Refusal: If the provider refuses it for a reason that will not pass.
+            Outage: If it keeps failing, or a stream fails once it has begun.
+        """
+        data = json.dumps(outgoing.body, ensure_ascii=False).encode(errors="replace")
+        retries = self._clients if outgoing.from_client else self._own
+        return await retries.call(partial(self._attempt, outgoing, data, bill))
+
+    async def _attempt(self, outgoing: Outgoing, data: bytes, bill: Bill) -> Body:
+        try:
+            return await self._metered(outgoing, data, bill)
+        except (Refusal, Transient) as error:
+            if isinstance(error, Refusal):
+                error.message = without_key(error.message, self._key)
+            failure = failures.classify(self._endpoint, error) if isinstance(error, Refusal) else error
+            if not isinstance(failure, Transient):
+                raise
+            if outgoing.listener.has_heard:
+                raise StreamBroken(
+                    f"{self._endpoint} gave {failure.cause} in the middle of a reply. Try again."
+                ) from None
+            raise failure from None
+
+    async def _metered(self, outgoing: Outgoing, data: bytes, bill: Bill) -> Body:
+        """Send one request. It is charged its worst case until it is known to have cost less."""
+        async with self._cost_limit.reserve(outgoing.worst_usd(data)) as charge:
+            bill.charges.append(charge)
+            self.requests += 1
+            try:
+                response = await self._post(outgoing, data)
+            except (Unreached, Insecure):
+                charge.usd = 0.0
+                raise
+            except Refusal as refusal:
+                if not (failures.may_be_billed(refusal.status) or outgoing.listener.has_heard):
+                    charge.usd = 0.0
+                raise
+            if usage := usage_of(outgoing.route, response, outgoing.prices):
+                charge.usd = usage.usd
+                bill.counted, bill.latest = bill.counted + usage, usage
+            return response
+
+    async def _post(self, outgoing: Outgoing, data: bytes) -> Body:
+        endpoint, protocol = self._endpoint, PROTOCOLS[outgoing.protocol]
+        wait = {"sock_read" if outgoing.body.get("stream") else "total": endpoint.timeout_s}
+        timeout = aiohttp.ClientTimeout(sock_connect=_CONNECT_S, **wait)
+        url = endpoint.url_of(outgoing.route)
+        async with opened(self._session, url, data, str(endpoint), timeout, self._headers(outgoing)) as http:
+            if http.status == 200 and http.content_type == "text/event-stream":
+                text = "a stream"
+                response = await outgoing.listener.follow(events_of(http), protocol.assembler())
+            else:
+                text = await text_of(http)
+                if not 200 <= http.status < 300:
+                    raise Refusal(http.status, self._explain(text), http.headers)
+                response = read_object(text) or {}
+        if refusal := Refusal.within(response):
+            raise refusal
+        if not (response if outgoing.side_route else _is_readable(outgoing.protocol, response)):
+            raise Transient(
+                f"a reply that is not in the {outgoing.protocol} protocol: {self._explain(text)!r}"
+            )
+        return response
+
+    def _explain(self, text: str) -> str:
+        return failures.explain(without_key(text, self._key))
+
+    def _headers(self, outgoing: Outgoing) -> dict[str, str]:
+        if outgoing.protocol == "anthropic":
+            key = {"x-api-key": self._key} if self._key else {}
+            return {"anthropic-version": ANTHROPIC_VERSION} | outgoing.headers | key
+        if self._key and self._endpoint.served_by == "azure":
+            return outgoing.headers | {"api-key": self._key, "Authorization": f"Bearer {self._key}"}
+        return outgoing.headers | ({"Authorization": f"Bearer {self._key}"} if self._key else {})
+
+
+def _is_readable(protocol: ProtocolName, response: Body) -> bool:
+    try:
+        PROTOCOLS[protocol].read(response)
+    except (LookupError, TypeError, AttributeError, ValueError):
+        return False
+    return True

@@ -1,0 +1,98 @@
+"""Sends a provider's reasoning and signatures back as they came.
+
+A message's `opaque` holds the whole response that it was read from. When the message comes up in a later
+request, that response's turn is put in its place, with whatever changes the agent made to its text and calls.
+"""
+
+import json
+import re
+import secrets
+from collections import OrderedDict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import cast
+
+from coadapt.core.chat import Message, ToolCall
+from coadapt.core.original import Body, ProtocolName
+from coadapt.core.reasoning import split_reasoning
+from coadapt.core.record import digest
+from coadapt.models.hosted.protocols import PROTOCOLS
+
+_MOST_BYTES = 128 * 2**20
+
+
+def with_opaque(message: Message, protocol: ProtocolName, response: Body) -> Message:
+    """Attach the response. Each call gets an id that belongs to it alone, by which `Recall` finds it."""
+    name = digest(response)[:20]
+    calls = tuple(call.but(id=f"call_{name}_{place}") for place, call in enumerate(message.calls))
+    return message.but(calls=calls, opaque={protocol: response})
+
+
+def is_recallable(call: ToolCall) -> bool:
+    """Whether the call's id came from `with_opaque`, and should be kept for a later request."""
+    return bool(re.fullmatch(r"call_[0-9a-f]{20}_\d+", call.id))
+
+
+class Recall:
+    """Remembers opaque parts for harnesses and clients, which hand back only a message's text and calls."""
+
+    def __init__(self) -> None:
+        self._known: OrderedDict[str, str] = OrderedDict()
+        self._bytes = 0
+
+    def remember(self, message: Message) -> None:
+        if not message.opaque:
+            return
+        key, text = _key(message), json.dumps(message.opaque)
+        self._bytes += len(text) - len(self._known.pop(key, ""))
+        self._known[key] = text
+        while self._bytes > _MOST_BYTES:
+            self._bytes -= len(self._known.popitem(last=False)[1])
+
+    def restore(self, messages: Sequence[Message]) -> tuple[Message, ...]:
+        return tuple(map(self._restored, messages)) if self._known else tuple(messages)
+
+    def _restored(self, message: Message) -> Message:
+        if message.role != "assistant" or message.opaque or (key := _key(message)) not in self._known:
+            return message
+        self._known.move_to_end(key)
+        return message.but(opaque=json.loads(self._known[key]))
+
+
+@dataclass
+class Turns:
+    """Holds the places of a chat's opaque turns while the library writes the rest of the request."""
+
+    protocol: ProtocolName
+    _responses: dict[str, Body] = field(default_factory=dict)
+
+    def __bool__(self) -> bool:
+        return bool(self._responses)
+
+    def set_aside(self, messages: Sequence[Message]) -> tuple[Message, ...]:
+        """Return the chat with a marker as the text of each such turn, and the provider's own call ids."""
+        protocol, chat = PROTOCOLS[self.protocol], []
+        ids: dict[str, str] = {}
+        for message in messages:
+            if response := cast(Body | None, message.opaque.get(self.protocol)):
+                came = protocol.read(response).message
+                ids |= {new.id: old.id for old, new in zip(came.calls, message.calls, strict=False) if old.id}
+                calls = tuple(call.but(id=ids.get(call.id, call.id)) for call in message.calls)
+                is_same = message.content.strip() == split_reasoning(came.content)[1].strip()
+                now = came.but(content=came.content if is_same else message.content, calls=calls)
+                self._responses[marker := secrets.token_hex(16)] = protocol.with_message(response, now)
+                message = message.but(content=marker, calls=calls)
+            chat.append(message.but(call_id=ids[message.call_id]) if message.call_id in ids else message)
+        return tuple(chat)
+
+    def put_back(self, body: Body) -> Body:
+        for marker, response in self._responses.items():
+            body = PROTOCOLS[self.protocol].with_turn(body, marker, response)
+        return body
+
+
+def _key(message: Message) -> str:
+    """What the ids of a message's calls have in common, so that it is found with any of them, or its text."""
+    if message.calls:
+        return message.calls[0].id.rpartition("_")[0]
+    return digest(message.content.strip())

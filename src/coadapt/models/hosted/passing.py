@@ -1,0 +1,71 @@
+"""Prepares a client's request for a provider of the same protocol, with as few changes as metering allows."""
+
+from coadapt.core.chat import Request
+from coadapt.core.original import Body, Original
+from coadapt.models.hosted.adapting import Call
+from coadapt.models.hosted.connection import Outgoing
+from coadapt.models.hosted.endpoint import Endpoint
+from coadapt.models.hosted.prices import Prices
+from coadapt.models.hosted.protocols import PROTOCOLS
+from coadapt.models.hosted.protocols.bodies import merged, placed
+from coadapt.models.hosted.streams import Listener
+from coadapt.models.relay import SideRequest
+
+_USUAL_CONTEXT = 200_000
+_KEPT_BY_THE_PROVIDER = ("previous_response_id", "conversation", "prompt", "container")
+
+
+def passed_on(
+    request: Request, original: Original, call: Call, endpoint: Endpoint, is_capped: bool
+) -> Outgoing:
+    protocol = PROTOCOLS[original.protocol]
+    body = merged(placed(endpoint.extra, protocol.OPTIONS), original.body) | {"model": endpoint.name}
+    call.ours = set()
+    # An overlay's `call_first` is applied here, where it can be taken back if the model refuses it.
+    if request.tool_choice == "required" and "tool_choice" not in request.given:
+        body = protocol.with_call_required(body)
+        call.ours.add("tool_choice")
+    if is_capped and not any(body.get(name) is not None for name in protocol.LIMITS):
+        # A reply with no limit has no worst case to reserve.
+        call.room = endpoint.reasoning_tokens if call.room is None else call.room
+        is_openai = original.protocol != "openai" or endpoint.served_by in ("openai", "azure")
+        body[protocol.LIMITS[0 if is_openai else 1]] = request.max_tokens + call.room
+    else:
+        call.room = 0
+    listener = Listener(original.on_events)
+    if original.protocol == "openai" and body.get("stream") and not _asks_for_usage(body):
+        body = merged(body, {"stream_options": {"include_usage": True}})
+        listener.hides_usage = True
+        call.ours.add("stream_options")
+    return Outgoing(original.protocol, body, dict(original.headers), listener=listener)
+
+
+def relayed(request: SideRequest, endpoint: Endpoint, prices: Prices | None) -> Outgoing:
+    """Prepare a side request. Embeddings keep the name of their own model, which is not the chat model's."""
+    original, body = request.original, request.original.body
+    if request.route != "/embeddings":
+        body = body | {"model": endpoint.name}
+    elif body.get("model") != endpoint.name and not (prices and prices.of_tokens(1, 0) == 0):
+        prices = Prices.listed(str(body.get("model")), endpoint.url, endpoint.served_by) or prices
+    return Outgoing(
+        original.protocol,
+        body,
+        dict(original.headers),
+        request.route,
+        prices=None if request.counted else prices,
+        unseen_tokens=_USUAL_CONTEXT if request.route == "/responses/compact" else 0,
+        from_client=True,
+    )
+
+
+def unseen_tokens(request: Request, body: Body, prices: Prices | None) -> int:
+    """A whole context if the prompt takes in what the body only points to, and otherwise none."""
+    is_linked = any(media.url for message in request.messages for media in message.media)
+    is_open = request.original is not None and bool(request.original.untranslatable)
+    if is_linked or is_open or any(map(body.get, _KEPT_BY_THE_PROVIDER)):
+        return (prices and prices.model.context_window) or _USUAL_CONTEXT
+    return 0
+
+
+def _asks_for_usage(body: Body) -> bool:
+    return bool((body.get("stream_options") or {}).get("include_usage"))
