@@ -3,40 +3,26 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import asynccontextmanager
 from pathlib import Path
 
 import pytest
-from pydantic import ValidationError
-from support.endpoint import DROP, Raw, mock_endpoint, refusal
+from support.endpoint import DROP, Raw, refusal
+from support.hosting import HELLO, PRICES, completion, hosted, in_turn
 
 from coadapt.core.chat import Message, Request, Tool, ToolCall
-from coadapt.core.errors import BadInput, BadRequest, ContextOverflow, Outage, ProviderRefused, RunFailed
-from coadapt.models.hosted import CostLimit, CostLimitReached, Endpoint, HostedModel
+from coadapt.core.errors import (
+    BadInput,
+    BadRequest,
+    ContextOverflow,
+    InputFlagged,
+    Outage,
+    ProviderRefused,
+    RunFailed,
+)
+from coadapt.models.hosted import CostLimit, CostLimitReached, HostedModel
 
-HELLO = Request(messages=[Message(role="user", content="Hello")])
-PRICES = {"usd_per_million_input": 10, "usd_per_million_output": 1000}
 KEY = "sk-test-0123456789"
 both_protocols = pytest.mark.parametrize("protocol", ["openai", "anthropic"])
-
-
-@pytest.fixture(autouse=True)
-def quick_and_keyless(monkeypatch):
-    monkeypatch.setattr("coadapt.models.hosted.retry._FIRST_WAIT_S", 0.005)
-    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
-    monkeypatch.delenv("ANTHROPIC_API_KEY", raising=False)
-
-
-@asynccontextmanager
-async def hosted(respond, cost_limit=None, **settings):
-    with mock_endpoint(respond) as mock:
-        async with HostedModel(Endpoint(name="m", url=mock.url, **settings), cost_limit) as backend:
-            yield backend, mock
-
-
-def in_turn(*answers):
-    remaining = iter(answers)
-    return lambda body: next(remaining)
 
 
 @both_protocols
@@ -109,7 +95,18 @@ async def test_malformed_arguments_stay_text(arguments):
 
 @pytest.mark.parametrize(
     "failure",
-    [429, 500, 529, DROP, Raw("<html>"), Raw('{"choices": ['), Raw({"choices": []}), Raw("[" * 9999)],
+    [
+        429,
+        500,
+        529,
+        refusal(403, "Rate limit exceeded."),
+        Raw({"error": {"message": "Down.", "code": 502}}),
+        DROP,
+        Raw("<html>"),
+        Raw('{"choices": ['),
+        Raw({"choices": []}),
+        Raw("[" * 9999),
+    ],
 )
 async def test_a_passing_failure_is_retried_counted_and_noticed_once(failure, caplog):
     async with hosted(in_turn(failure, failure, "ok")) as (backend, _):
@@ -177,6 +174,12 @@ async def test_a_failure_that_outlasts_patience_is_an_outage(failure):
         (401, RunFailed),
         (403, RunFailed),
         (Raw({"error": {"message": "No more.", "code": "insufficient_quota"}}, 429), RunFailed),
+        (refusal(403, 'm requires moderation. Your input was flagged for "harassment".'), InputFlagged),
+        (Raw({"error": {"message": "No.", "metadata": {"reasons": ["hate"]}}}, 403), InputFlagged),
+        (Raw({"error": {"message": "Filtered.", "code": "content_filter"}}, 400), InputFlagged),
+        (completion("content_filter", content=""), InputFlagged),
+        (Raw({"error": {"message": "The context length is 8.", "code": 400}}), ContextOverflow),
+        (Raw('[{"error": {"code": 400, "message": "API key not valid."}}]', 400), RunFailed),
         (404, BadInput),
         (Raw("", 307, {"Location": "/v1/chat/completions"}), BadInput),
         (refusal(400, "This model's maximum context length is 8 tokens."), ContextOverflow),
@@ -263,29 +266,6 @@ async def test_what_a_hosted_model_cannot_do_is_refused():
             backend.model(Path("adapter.safetensors"))
         with pytest.raises(BadRequest, match="grammar"):
             await backend.model()(HELLO.but(grammar='start: "a"'))
-
-
-@pytest.mark.parametrize(
-    ("url", "protocol", "chat_url"),
-    [
-        ("http://localhost:8000", "openai", "http://localhost:8000/v1/chat/completions"),
-        ("http://localhost/api/v1/", "openai", "http://localhost/api/v1/chat/completions"),
-        ("http://localhost/v1/chat/completions?v=2", "openai", "http://localhost/v1/chat/completions?v=2"),
-        ("http://localhost/anthropic", "anthropic", "http://localhost/anthropic/v1/messages"),
-        ("http://localhost/v1/messages", "anthropic", "http://localhost/v1/messages"),
-    ],
-)
-def test_a_url_is_understood_however_much_of_it_is_given(url, protocol, chat_url):
-    endpoint = Endpoint(name="m", url=url)
-    assert (endpoint.protocol, endpoint.chat_url) == (protocol, chat_url)
-
-
-@pytest.mark.parametrize(
-    "url", ["localhost:8000", "http://", "http://localhost:port", "http://a:b@localhost"]
-)
-def test_a_malformed_url_is_refused(url):
-    with pytest.raises(ValidationError):
-        Endpoint(name="m", url=url)
 
 
 def test_hosted_models_need_no_torch():

@@ -17,6 +17,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from coadapt.core.chat import ToolCall
 
 DROP = object()
+_RAW_ROUTES = ("/responses", "/embeddings", "/count_tokens")
+"""These routes are answered only with `Raw`."""
 
 
 @dataclass
@@ -59,7 +61,7 @@ def mock_endpoint(respond):
                 endpoint.requests.append(body)
                 endpoint.headers.append({name.lower(): value for name, value in self.headers.items()})
             shape = {"/v1/chat/completions": _completion, "/v1/messages": _message}.get(self.path)
-            answer = respond(body) if shape else 404
+            answer = respond(body) if shape or self.path.endswith(_RAW_ROUTES) else 404
             if answer is DROP:
                 self.close_connection = True
                 return

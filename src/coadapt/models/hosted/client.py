@@ -104,7 +104,7 @@ class HostedModel:
                 if not outgoing.listener.has_heard and self._habits.learn(refusal, outgoing, call):
                     continue
                 raise self._blamed(refusal, is_clients=outgoing.from_client) from None
-            require_whole_prompt(request, call.bill.latest.prompt_tokens, self.endpoint)
+            require_whole_prompt(request, response, call.bill.latest.prompt_tokens, self.endpoint)
             reply = _read(outgoing, response).but(usage=call.bill.usage)
             if original:
                 return reply.but(original=response)
