@@ -5,11 +5,14 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
+from urllib.parse import parse_qsl, urlsplit
 
 from coadapt_kernel.redaction import secret_values
 from coadapt_kernel.wire import Json, Malformed
 
 MAX_DOTENV_BYTES = 1 << 20
+MIN_UNNAMED_CHARS = 20
+"""In an address or a header, a shorter word is more likely the name of a project than a token."""
 
 _PAIR = re.compile(r"\s*(?:export\s+)?(\w+)\s*=\s*([\"']?)([^\0]*?)\2\s*")
 _DOTENV_PAIR = re.compile(r"""(?m)^[ \t]*(?:export +)?(\w+) *= *(?:"([^"]*)"|'([^']*)'|(.*?)(?: +#.*)?$)""")
@@ -42,7 +45,9 @@ def dotenv_secrets(folder: Path, named: list[str]) -> Iterator[str]:
 
 
 def server_secrets(server: Json, project: Path, named: list[str]) -> Iterator[str]:
-    """The secrets in an MCP server's command and `env`. In `env`, whatever looks like a token is one."""
+    """The secrets in an MCP server's settings. In `env`, whatever looks like a token is one."""
+    if "url" in server:
+        yield from _remote_secrets(server["url"], server["headers"])
     yield from secret_values(server["env"], named)
     for value in server["env"].values():
         if _OPAQUE.fullmatch(value) and not (len(value) < 256 and (project / value).exists()):
@@ -50,3 +55,18 @@ def server_secrets(server: Json, project: Path, named: list[str]) -> Iterator[st
     for flag, word in pairwise(server["command"]):
         name = flag.replace("-", "_") if flag.startswith("--") and "=" not in flag else ""
         yield from secret_values({name: word})
+
+
+def _remote_secrets(url: str, headers: dict[str, str]) -> Iterator[str]:
+    """The values of headers and query parameters whose names say so, and whatever looks like a token."""
+    parts = urlsplit(url)
+    yield from secret_values({"url": url})
+    for name, value in [
+        *headers.items(),
+        *parse_qsl(parts.query),
+        *(("", one) for one in parts.path.split("/")),
+    ]:
+        token = value.rpartition(" ")[2]  # Without a scheme such as `Bearer`.
+        yield from secret_values({name.replace("-", "_"): token})
+        if len(token) >= MIN_UNNAMED_CHARS and _OPAQUE.fullmatch(token.replace(".", "")):
+            yield token

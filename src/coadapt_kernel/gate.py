@@ -20,7 +20,7 @@ from coadapt_kernel.redaction import Secrets
 from coadapt_kernel.rules import Rules
 from coadapt_kernel.tool_state import ToolState
 from coadapt_kernel.tools import DECLARED
-from coadapt_kernel.wire import Halted, Json, Malformed, compact, digest
+from coadapt_kernel.wire import LOST, UNSENT, Halted, Json, Malformed, compact, digest
 
 UNKNOWN = "This call may have taken effect before an interruption, so it is not run again."
 POLL_S = 0.05
@@ -171,9 +171,10 @@ class Gate:
             return "denied", decision.reason + (
                 f" Its ticket is {decision.ticket}." if decision.ticket else ""
             )
-        if decision.effect:
+        if decision.effect and status not in (UNSENT, LOST):
             episode.made[self._call_id(call)] += 1
-        episode.history.add(call, status, output)
+        if status != UNSENT:
+            episode.history.add(call, status, output)
         return status, output
 
     async def _run(self, episode: Episode, call: Call, decision: Decision) -> tuple[str, str]:
@@ -181,6 +182,6 @@ class Gate:
             return "ok", "Recorded."
         status, output = await episode.tool_state.run(call.tool, decision.arguments)
         # The output is kept only where a second attempt must be given it in place of running again.
-        kept = {"effect": decision.effect, "output": output} if decision.effect else {}
+        kept = {"effect": decision.effect, "output": output} if decision.effect and status != LOST else {}
         self._log.append("result", call=decision.place.index, status=status, digest=digest(output), **kept)
         return status, output

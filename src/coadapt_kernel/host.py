@@ -19,6 +19,7 @@ from coadapt_kernel.credentials import dotenv_secrets, read_credentials, server_
 from coadapt_kernel.echo import Echo
 from coadapt_kernel.redaction import Secrets, secret_values
 from coadapt_kernel.sandbox.mask import NOTICE, Mask
+from coadapt_kernel.servers import resolve_server
 from coadapt_kernel.stopwatch import in_time
 from coadapt_kernel.tools import DECLARED, GROUPS, Tool, nearest
 from coadapt_kernel.wire import MAX_MESSAGE_BYTES, Json, Malformed, Rejection, frame, maybe, parse, take
@@ -31,6 +32,7 @@ UNMASKED = (
     "This machine gives tools no mount namespace: an audit hook keeps their Python code from the protected "
     "core, but a program or an MCP server that they start can reach it."
 )
+REMOTE = "The MCP server `{}` is reached by URL: episodes share its data, and nothing resets it."
 
 
 class Host:
@@ -40,6 +42,8 @@ class Host:
     """
 
     stateful: bool
+    remote: dict[str, str]
+    """The name of the MCP server of each tool that is reached by URL."""
 
     def __init__(self, config: Config, secrets: Secrets, acting: bool = True) -> None:
         self.deadline_s, self.secrets, self._config = config.tool_deadline_s, secrets, config
@@ -56,6 +60,8 @@ class Host:
             except subprocess.SubprocessError:
                 self._mask, self._process = None, self._start(theirs, None)
         self.isolation = MASKED if self._mask else UNMASKED
+        for name, server in source["servers"].items():
+            self.isolation += f" {REMOTE.format(name)}" if "url" in server else ""
         # What does not exist cannot be covered, and a tool must not create it either.
         absent = [path for path in core.paths if path.is_relative_to(config.project) and not path.exists()]
         fenced = absent if self._mask else core.paths if acting else []
@@ -67,12 +73,18 @@ class Host:
         hello, marks = self._hello(), self._config.marks
         if "error" in hello:
             raise Malformed(self.secrets.redact(take(hello, "error", str)))
-        self.stateful = take(hello, "stateful", bool)
+        self.stateful, self.remote = take(hello, "stateful", bool), take(hello, "remote", dict)
         names = [tool["name"] for tool in hello["tools"]]
         for name in marks.keys() - names:
             raise Malformed(f"The settings name a tool `{name}` that does not exist. {nearest(name, names)}")
         for name in {*GROUPS.values(), DECLARED.name}.intersection(names):
             raise Malformed(f"A tool cannot be named `{name}`, which rules use for a group. Rename it.")
+        for name in marks.keys() & self.remote:
+            if marks[name].get("effects") == "state":
+                raise Malformed(
+                    f'`{name}` cannot have effects = "state": its server is reached by URL, so what it '
+                    'changes outlasts the episode. Write "outside", or "none" if it only reads.'
+                )
         tools = [Tool(**tool).without(self.secrets) for tool in hello["tools"]]
         return [tool.marked(marks.get(tool.name, {})) for tool in tools]
 
@@ -123,9 +135,15 @@ class Host:
         self.secrets.add([*credentials.values(), *secret_values(credentials)])
         for folder in {Path(project), *([Path(source["file"]).parent] if source["file"] else [])}:
             self.secrets.add(dotenv_secrets(folder, named))
-        for server in source["servers"].values():
+        variables = os.environ | credentials
+        servers = {name: resolve_server(name, one, variables) for name, one in source["servers"].items()}
+        for server in servers.values():
             self.secrets.add(server_secrets(server, Path(project), named))
-        return source | {"credentials": credentials, "modules": self._modules(source["file"])}
+        return source | {
+            "credentials": credentials,
+            "servers": servers,
+            "modules": self._modules(source["file"]),
+        }
 
     def _modules(self, tools: str | None) -> dict[str, str]:
         found = {}

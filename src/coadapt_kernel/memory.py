@@ -9,7 +9,7 @@ from coadapt_kernel.lineage import Lineage
 from coadapt_kernel.log import Log, Place
 from coadapt_kernel.orders import Approvals, KillSwitch, now_ms, process_orders, proof
 from coadapt_kernel.standing import Governance
-from coadapt_kernel.wire import Json, Refusal
+from coadapt_kernel.wire import UNSENT, Json, Refusal
 
 
 class Calls:
@@ -22,7 +22,9 @@ class Calls:
 
     def read(self, entry: Json, place: Place) -> None:
         ran = entry["kind"] == "call" and entry["verdict"] == "run"
-        if (ran or entry["kind"] in ("claim", "result")) and entry.get("effect"):
+        if entry["kind"] == "result" and entry["status"] == UNSENT:
+            self.effects.pop(entry.get("effect", ""), None)  # It had no effect, so it may yet run.
+        elif (ran or entry["kind"] in ("claim", "result")) and entry.get("effect"):
             self.effects[entry["effect"]] = place if entry["kind"] == "result" else None
         if ran:
             self._times[entry["tool"]].append(entry["time_ms"])

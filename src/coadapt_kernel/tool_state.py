@@ -1,14 +1,19 @@
 """Runs one episode's tools in its worker process, and redacts what they return."""
 
+import asyncio
+import contextlib
+import time
 from dataclasses import dataclass, field
 
 from coadapt_kernel.host import LOAD_DEADLINE_S, Host
 from coadapt_kernel.sandbox.run import Sandbox
 from coadapt_kernel.tools import Tool
-from coadapt_kernel.wire import Json, Malformed, Rejection, compact, maybe, take
+from coadapt_kernel.wire import LOST, UNSENT, Json, Malformed, Rejection, compact, maybe, take
 from coadapt_kernel.worker import Worker, WorkerLost
 
 MAX_OUTPUT_CHARS = 1 << 20
+FIRST_RETRY_S = 0.25
+DISCONNECT_S = 5.0
 
 
 @dataclass
@@ -35,6 +40,8 @@ class ToolState:
     async def run(self, tool: Tool, arguments: str) -> tuple[str, str]:
         """The status and output of one call."""
         call = {"op": "call", "name": tool.name, "arguments": arguments}
+        if tool.name in self.host.remote:
+            return await self._run_remote(tool, call)
         await self.open()
         try:
             # Each episode starts its own MCP server, and that is not the tool's time.
@@ -53,14 +60,41 @@ class ToolState:
         if self._worker is None and not self.host.stateful:
             return None
         await self.open()
-        return self.host.secrets.redact_json(
-            (await self._ask_or_raise({"op": "end"}, "final_state")).get("state")
-        )
+        state = (await self._ask_or_raise({"op": "end"}, "final_state")).get("state")
+        if self.host.remote:
+            with contextlib.suppress(WorkerLost):
+                await self._ask({"op": "disconnect"}, DISCONNECT_S)
+        return self.host.secrets.redact_json(state)
 
     def abandon(self) -> None:
         """Kill the worker, and refuse any further call."""
         self._abandoned = True
         self._drop()
+
+    async def _run_remote(self, tool: Tool, call: Json) -> tuple[str, str]:
+        """After a passing failure, try again until the deadline, unless the call may have had an effect."""
+        until, wait_s = time.monotonic() + self.host.deadline_s, FIRST_RETRY_S
+        while (answer := await self._try_remote(call))["status"] in (UNSENT, LOST):
+            is_safe = answer["status"] == UNSENT or tool.effects == "none"
+            wait_s = max(wait_s, answer.get("retry_s") or 0)
+            if not is_safe or answer.get("retry_s") is None or time.monotonic() + wait_s > until:
+                server, reason = self.host.remote[tool.name], self._text(answer, "output").rstrip(".")
+                note = "" if is_safe else " The call may have taken effect, so it will not be sent again."
+                return answer["status"], f"The MCP server `{server}` failed on {tool.name}: {reason}.{note}"
+            await asyncio.sleep(wait_s)
+            wait_s *= 2
+        return take(answer, "status", str), self._text(answer, "output")
+
+    async def _try_remote(self, call: Json) -> Json:
+        await self.open()
+        status = UNSENT
+        try:
+            if "status" in (failure := await self._ask(call | {"op": "connect"}, self.host.deadline_s)):
+                return failure | {"status": UNSENT}
+            status = LOST
+            return await self._ask(call, self.host.deadline_s)
+        except WorkerLost as error:
+            return {"status": status, "output": str(error)}
 
     async def _run_program(self, tool: Tool, command: list[str], stdin: str) -> tuple[str, str]:
         try:

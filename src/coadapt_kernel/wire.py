@@ -12,6 +12,9 @@ MAX_MESSAGE_BYTES = 64 << 20
 MAX_ARGUMENT_BYTES = 1 << 20
 MAX_DEPTH = 64
 
+UNSENT, LOST = "unsent", "lost"
+"""The statuses of a call that a remote server did not answer: it did not run, or it may have."""
+
 
 class Rejection(Exception):
     """A request that the kernel answers with a reason in place of a result."""

@@ -9,7 +9,7 @@ from pydantic import JsonValue, ValidationError
 
 from coadapt.core.candidate import Candidate
 from coadapt.core.chat import Tool, ToolCall
-from coadapt.core.errors import RunFailed
+from coadapt.core.errors import Outage, RunFailed
 from coadapt.core.kernel import Opening, Outcome, Receipt, Ticket
 from coadapt.core.record import JsonObject, Record, digest
 from coadapt.core.task import Task
@@ -17,7 +17,7 @@ from coadapt.guard.checks import Checks
 from coadapt.guard.layout import Layout
 from coadapt.guard.link import UNREADABLE, Link, plain_errors
 from coadapt_kernel.notes import PrivateKey, PublicKey, statement
-from coadapt_kernel.wire import MAX_ARGUMENT_BYTES, Json, compact
+from coadapt_kernel.wire import LOST, MAX_ARGUMENT_BYTES, UNSENT, Json, compact
 
 R = TypeVar("R", bound=Record)
 
@@ -80,7 +80,10 @@ class KernelClient:
             # The reviewer's outage is logged as a denial, but it stops the run: it is not the agent's fault.
             await self._ask("act", message | {"objections": ["a check could not be made"]})
             raise
-        outcome = self._read(Outcome, await self._act(message | {"objections": objections}))
+        reply = await self._act(message | {"objections": objections})
+        if reply.get("status") in (UNSENT, LOST):
+            raise Outage(str(reply.get("output")))
+        outcome = self._read(Outcome, reply)
         self._checks.observe(episode, call, outcome, bool(objections))
         return outcome
 
@@ -149,7 +152,7 @@ class KernelClient:
             if claim := reply.get("claim"):
                 clearance = await self._head.claim(claim)
                 reply = await self._ask("act", message | {"clearance": clearance})
-                if clearance["earlier"] is None and reply["status"] != "denied":
+                if clearance["earlier"] is None and reply["status"] not in ("denied", LOST):
                     await self._head.settle(claim["effect"], {k: reply[k] for k in ("status", "output")})
             return reply
 

@@ -1,6 +1,5 @@
 """Where a kernel's files are, and the configuration that follows from them."""
 
-import json
 import os
 import tomllib
 from collections.abc import Iterator
@@ -8,11 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-from pydantic import BaseModel, Field
-
 from coadapt.core.errors import BadInput
 from coadapt.core.part import validate
 from coadapt.guard import copies, keys
+from coadapt.guard.servers import parse_servers
 from coadapt.guard.settings import KernelSettings
 from coadapt_kernel.config import Config
 from coadapt_kernel.files import Folder
@@ -21,16 +19,6 @@ from coadapt_kernel.wire import Json
 PROJECT_FILE, STORE = "coadapt.toml", ".coadapt"
 BUILT_IN_RULES = '@id("any tool") permit (principal, action, resource);'
 MAX_FILE_BYTES = 4 << 20
-
-
-class _Server(BaseModel):
-    command: str
-    args: list[str] = Field(default=[])
-    env: dict[str, str] = Field(default={})
-
-
-class _Servers(BaseModel):
-    servers: dict[str, _Server] = Field(alias="mcpServers", min_length=1)
 
 
 @dataclass(frozen=True)
@@ -124,12 +112,14 @@ class Layout:
         if not files:
             return None
         credentials = self.path(self.settings.credentials)
+        servers: dict[str, Json] = {}
+        for path in files:
+            if path.suffix == ".json":
+                servers |= parse_servers(read_text(path, "MCP servers"), path, self.project)
         return {
             "project": str(self.project),
             "file": next((str(path) for path in files if path.suffix != ".json"), None),
-            "servers": {
-                name: one for path in files if path.suffix == ".json" for name, one in _servers(path)
-            },
+            "servers": servers,
             "credentials": credentials and str(credentials),
         }
 
@@ -189,14 +179,3 @@ def named_files(value: object, project: Path) -> Iterator[str]:
         names = (value, source, f"{source.replace('.', '/')}.py")
         paths = (project / os.path.expanduser(name) for name in names)  # noqa: PTH111
         yield from map(str, filter(os.path.isfile, paths))
-
-
-def _servers(path: Path) -> Iterator[tuple[str, Json]]:
-    try:
-        listed = json.loads(read_text(path, "MCP servers"))
-    except (ValueError, RecursionError) as error:
-        raise BadInput(f"{path} is not JSON: {error}. Mend it.") from None
-    for name, server in validate(
-        _Servers, listed, f"{path} (servers are started by command)"
-    ).servers.items():
-        yield name, {"command": [server.command, *server.args], "env": server.env}

@@ -27,7 +27,8 @@ def main(control: socket.socket) -> None:
     except Unusable as error:
         link.send({"error": str(error)})
         return
-    link.send({"tools": tools.tools, "stateful": bool(tools.toolbox and tools.toolbox.stateful)})
+    stateful = bool(tools.toolbox and tools.toolbox.stateful)
+    link.send({"tools": tools.tools, "stateful": stateful, "remote": tools.remote_tools})
     gc.freeze()  # Garbage collection in a worker would otherwise copy every page that holds an object.
     workers: dict[bytes, int] = {}
     try:

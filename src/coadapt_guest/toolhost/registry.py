@@ -18,23 +18,33 @@ class ToolRegistry:
         os.chdir(source["project"])
         os.environ.update(source["credentials"])
         Fence(source["fenced"], source["notice"]).install()
+        # First, so that no module beside the tools file hides one that the HTTP library imports.
+        servers = [Server(name, settings) for name, settings in source["servers"].items()]
+        self._remote = [server for server in servers if server.remote]
+        listed: dict[Toolbox | Server, list[Json]] = {server: server.describe() for server in self._remote}
         modules = {path: bytes.fromhex(text) for path, text in source.pop("modules").items()}
         with importable(modules):
             self.toolbox = Toolbox(Path(source["file"]), modules[source["file"]]) if source["file"] else None
-        servers = [Server(name, settings) for name, settings in source["servers"].items()]
         self.tools: list[Json] = []
         self._owners: dict[str, Toolbox | Server] = {}
         owners: list[Toolbox | Server] = [self.toolbox, *servers] if self.toolbox else [*servers]
         for owner in owners:
-            for tool in owner.describe():
+            for tool in listed[owner] if owner in listed else owner.describe():
                 if self._owners.setdefault(tool["name"], owner) is not owner:
                     raise Unusable(f"Two sources offer a tool named `{tool['name']}`. Rename or remove one.")
                 self.tools.append(tool)
+        self.remote_tools = {tool["name"]: one.name for one in self._remote for tool in listed[one]}
+        """The name of the server of each tool that is reached by URL."""
 
     def connect(self, name: str) -> None:
-        """Start the MCP server that offers this tool, unless it is already running."""
+        """Start or connect to the MCP server that offers this tool, unless that has been done."""
         if isinstance(owner := self._owners[name], Server):
-            owner.connect()
+            owner.transport.connect()
+
+    def disconnect(self) -> None:
+        """End the sessions with remote servers, which killing the worker would not."""
+        for server in self._remote:
+            server.transport.close()
 
     def call(self, name: str, arguments: Json) -> Json:
         return self._owners[name].call(name, arguments)

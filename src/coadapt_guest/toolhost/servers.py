@@ -1,117 +1,57 @@
-"""A client for MCP servers that speak over standard input and output.
+"""A client for the tools of MCP servers.
 
-The official client needs an event loop and gives each server a session of its own. A worker has to be forked,
-interrupted by a signal and killed with all that it started. So this client blocks, and keeps the server in
-the worker's process group.
+The official client needs an event loop, and takes several times as long to import as the tool host takes to
+start. A worker has to be forked, interrupted by a signal and killed with all that it started, and the kernel
+has to know whether a failed call can have reached the server. So this client is our own, and it blocks.
 """
 
-import contextlib
-import itertools
-import json
-import os
-import subprocess
-from typing import Any
-
+from coadapt_guest.toolhost.results import result_text
 from coadapt_guest.toolhost.signature import Json, Unusable, inline
+from coadapt_guest.toolhost.stdio import Stdio
+from coadapt_guest.toolhost.transport import ServerError, Transport, Unavailable
 
-PROTOCOL = "2025-06-18"
-MAX_LINE_BYTES = 32 << 20
 MAX_PAGES = 1_000
 
 
-class ServerError(Exception):
-    """The server refused a request, or has exited."""
-
-
 class Server:
-    """One MCP server. It starts on first use in each episode, and again after a request goes unanswered."""
+    """One MCP server. Each episode starts its own copy, or opens its own connection if it is `remote`."""
 
     def __init__(self, name: str, settings: Json) -> None:
-        self.name, self._settings = name, settings
-        self._process: subprocess.Popen[bytes] | None = None
-        self._request_ids = itertools.count()
+        self.name, self.remote = name, "url" in settings
+        self.transport = _transport(settings)
 
     def describe(self) -> list[Json]:
         listed: list[Json] = []
+        failure = f"The MCP server `{self.name}` gave no tools"
         try:
             cursor: Json = {}
             for _ in range(MAX_PAGES):
-                page = self._request("tools/list", cursor)
+                page = self.transport.request("tools/list", cursor)
                 listed += page["tools"]
                 if not page.get("nextCursor"):
                     break
                 cursor = {"cursor": page["nextCursor"]}
             return [_describe(tool) for tool in listed]
-        except (ServerError, OSError, KeyError, TypeError) as error:
-            command = " ".join(self._settings["command"])
-            raise Unusable(
-                f"The MCP server `{self.name}` gave no tools: {error}. Try `{command}` alone."
-            ) from None
+        except Unavailable as error:
+            raise Unusable(f"{failure}: {error}.") from None
+        except (ServerError, OSError, KeyError, TypeError, ValueError, AttributeError) as error:
+            raise Unusable(f"{failure}: {error}. {self.transport.advice}") from None
         finally:
-            self._close()
-
-    def connect(self) -> None:
-        try:
-            if self._process is None:
-                self._start()
-        except BaseException:
-            self._close()
-            raise
+            self.transport.close()
 
     def call(self, name: str, arguments: Json) -> Json:
-        result = self._request("tools/call", {"name": name, "arguments": arguments})
-        parts = [_text(part) for part in result.get("content", ())]
-        output = "\n".join(parts) if parts else json.dumps(result.get("structuredContent"))
-        return {"status": "error" if result.get("isError") else "ok", "output": output}
+        result = self.transport.request("tools/call", {"name": name, "arguments": arguments})
+        if result.get("resultType") == "input_required":
+            raise ServerError("the server asked for further input, which this client cannot give")
+        return {"status": "error" if result.get("isError") else "ok", "output": result_text(result)}
 
-    def _request(self, method: str, parameters: Json) -> Json:
-        self.connect()
-        try:
-            answer = self._exchange(method, parameters)
-        except BaseException:
-            self._close()
-            raise
-        if "error" in answer:
-            raise ServerError(answer["error"].get("message"))
-        result: Json = answer["result"]
-        return result
 
-    def _start(self) -> None:
-        env = os.environ | self._settings.get("env", {})
-        self._process = subprocess.Popen(
-            self._settings["command"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=env
-        )
-        client = {"name": "coadapt", "version": "1"}
-        self._exchange("initialize", {"protocolVersion": PROTOCOL, "capabilities": {}, "clientInfo": client})
-        self._send(method="notifications/initialized")
+def _transport(settings: Json) -> Transport:
+    if "url" not in settings:
+        return Stdio(settings["command"], settings["env"])
+    from coadapt_guest.toolhost.remote import StreamableHttp  # Most projects need no HTTP library.
 
-    def _exchange(self, method: str, parameters: Json) -> Json:
-        self._send(id=(request_id := next(self._request_ids)), method=method, params=parameters)
-        while (
-            self._process and self._process.stdout and (line := self._process.stdout.readline(MAX_LINE_BYTES))
-        ):
-            try:
-                message: Json = dict(json.loads(line))
-            except (ValueError, TypeError):
-                continue  # Servers print banners.
-            if "method" not in message and message.get("id") == request_id:
-                return message
-            if message.get("method") == "ping":
-                self._send(id=message.get("id"), result={})
-            elif "method" in message and "id" in message:
-                self._send(id=message["id"], error={"code": -32601, "message": "Only tools are used."})
-        raise ServerError("it ended without an answer")
-
-    def _send(self, **message: Any) -> None:
-        if self._process and self._process.stdin:
-            self._process.stdin.write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
-            self._process.stdin.flush()
-
-    def _close(self) -> None:
-        if process := self._process:
-            self._process = None
-            with contextlib.suppress(OSError), process:
-                process.kill()
+    return StreamableHttp(settings["url"], settings["headers"])
 
 
 def _describe(tool: Json) -> Json:
@@ -125,7 +65,3 @@ def _describe(tool: Json) -> Json:
         "effects": "none" if hints.get("readOnlyHint") is True else "outside",
         "untrusted": hints.get("openWorldHint") is not False,
     }
-
-
-def _text(part: Json) -> str:
-    return str(part.get("text", part.get("resource", {}).get("text", f"[{part.get('type')} left out]")))

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from coadapt_guest.toolhost.registry import ToolRegistry
 from coadapt_guest.toolhost.signature import Json
+from coadapt_guest.toolhost.transport import Unavailable
 
 MAX_SENT_CHARS = 2 << 20
 """The longest text sent. It is more than the kernel keeps, because the kernel redacts before it truncates."""
@@ -64,10 +65,19 @@ def _answer(request: Json, tools: ToolRegistry) -> Json:
             return _perform(request, tools)
         finally:
             signal.signal(signal.SIGALRM, lambda *_: None)
+    except Unavailable as error:
+        return {
+            "status": "unsent" if error.unsent else "lost",
+            "output": str(error),
+            "retry_s": error.retry_s,
+        }
     except BaseException as error:  # A tool may raise anything, or call exit().
-        if "name" not in request and tools.toolbox:
-            return {"error": tools.toolbox.describe_error(error)}
+        if "name" not in request:
+            return {"error": tools.toolbox.describe_error(error) if tools.toolbox else str(error)}
         overdue = isinstance(error, Overdue)
+        if overdue and request["name"] in tools.remote_tools:
+            slow = f"it gave no answer within {request['deadline_s']:g} s"
+            return {"status": "lost", "output": f"{slow}. If it needs longer, raise `tool_deadline_s`"}
         output = f"{request['name']} failed: {error}." if overdue else f"{type(error).__name__}: {error}"
         return {"status": "error", "output": output}
 
@@ -79,6 +89,8 @@ def _perform(request: Json, tools: ToolRegistry) -> Json:
         return {"state": tools.end()}
     if request["op"] == "begin":
         tools.begin(json.loads(request["setup"]))
+    elif request["op"] == "disconnect":
+        tools.disconnect()
     else:
         tools.connect(request["name"])
     return {}
