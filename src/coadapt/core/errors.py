@@ -40,7 +40,7 @@ class RunFailed(CoadaptError):
 
 
 class Outage(RunFailed):
-    """A model could not be reached, even after retries. This never counts against the agent's score."""
+    """A model or a remote MCP server could not be reached. This never counts against the agent's score."""
 
 
 class ProviderRefused(RunFailed):

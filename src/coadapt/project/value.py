@@ -14,6 +14,7 @@ from coadapt.core.errors import BadInput
 from coadapt.core.record import digest
 from coadapt.core.task import Task
 from coadapt.guard.layout import STORE, Layout, named_files
+from coadapt.guard.servers import server_variables
 from coadapt.models.hosted import Endpoint
 from coadapt.project import arguments
 from coadapt.project.arguments import ALL
@@ -283,6 +284,8 @@ class Project:
         optional = {"decoding": decoding.version(self.root)} if decoding.named else {}
         if isinstance(model, LocalModel) and model.server:
             optional["server"] = digest(model.server.kind)
+        if variables := server_variables(source) if (source := self.layout().source()) else {}:
+            optional["server_variables"] = digest(variables)
         if self.settings.open_book:
             optional["open_book"] = digest(self.settings.open_book)
         if kernel.checks or decoding.guide:
