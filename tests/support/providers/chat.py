@@ -28,18 +28,29 @@ def whole(request, answer):
 
 def stream(request, body):
     """Yield the events that add up to `body`."""
+    return events(chunks(body, with_usage=wants_usage(request)))
+
+
+def wants_usage(request):
+    return bool((request.body.get("stream_options") or {}).get("include_usage"))
+
+
+def chunks(body, with_usage, whole_calls=False):
     head = {name: body[name] for name in ("id", "created", "model")} | {"object": "chat.completion.chunk"}
     (choice,) = body["choices"]
-    for delta in _deltas(choice["message"]):
-        yield event(head | {"choices": [{"index": 0, "delta": delta, "finish_reason": None}]})
-    yield event(head | {"choices": [{"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}]})
-    if (request.body.get("stream_options") or {}).get("include_usage"):
-        yield event(head | {"choices": [], "usage": body["usage"]})
-    yield "data: [DONE]\n\n"
+    for delta in _deltas(choice["message"], whole_calls):
+        yield head | {"choices": [{"index": 0, "delta": delta, "finish_reason": None}]}
+    yield head | {"choices": [{"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}]}
+    if with_usage:
+        yield head | {"choices": [], "usage": body["usage"]}
 
 
-def event(data):
-    return f"data: {json.dumps(data)}\n\n"
+def events(chunks):
+    return [*(f"data: {json.dumps(chunk)}\n\n" for chunk in chunks), "data: [DONE]\n\n"]
+
+
+def message_of(body):
+    return body["choices"][0]["message"]
 
 
 def _call(call):
@@ -48,12 +59,15 @@ def _call(call):
     return {"id": call.id or new_id("call_"), "type": "function", "function": function}
 
 
-def _deltas(message):
+def _deltas(message, whole_calls):
     yield {"role": "assistant", "content": ""}
     for name in [*(name for name in message if name not in ("role", "content", "tool_calls")), "content"]:
         value = message[name] or ""
         yield from ({name: piece} for piece in (pieces(value) if isinstance(value, str) else [value]))
     for index, call in enumerate(message.get("tool_calls", [])):
+        if whole_calls:
+            yield {"tool_calls": [call | {"index": index}]}
+            continue
         yield {"tool_calls": [call | {"index": index, "function": call["function"] | {"arguments": ""}}]}
         for piece in pieces(call["function"]["arguments"]):
             yield {"tool_calls": [{"index": index, "function": {"arguments": piece}}]}

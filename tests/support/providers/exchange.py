@@ -3,6 +3,11 @@
 import json
 import secrets
 from dataclasses import dataclass, field
+from itertools import pairwise
+
+KEY = "the-mock-key"
+FLAGGED = "[moderate this]"
+"""A provider that has moderation refuses a prompt with this in it."""
 
 
 def new_id(prefix):
@@ -15,8 +20,9 @@ def count_tokens(value):
 
 
 def pieces(text):
-    """Cut `text` as a stream would, small enough that tags and JSON strings are split."""
-    return [text[start : start + 5] for start in range(0, len(text), 5)]
+    """Cut `text` as a stream would. Both ends are cut finely, so that tags and JSON strings are split."""
+    starts = [start for start in range(0, len(text), 5) if not 100 < start < len(text) - 100]
+    return [text[start:end] for start, end in pairwise([*starts, len(text)])]
 
 
 def blocks_of(message):
@@ -89,10 +95,14 @@ class Received:
         return [part for part in (self.body.get("tools"), system, *self.turns) if part]
 
     @property
-    def limit(self):
-        """The most tokens that the reply may have, or None."""
-        names = ("max_completion_tokens", "max_output_tokens", "max_tokens")
-        return next((self.body[name] for name in names if self.body.get(name)), None)
+    def current_turn(self):
+        """The messages after the user's last, each with its position."""
+        start = max((at for at, turn in enumerate(self.turns) if turn.get("role") == "user"), default=-1)
+        return list(enumerate(self.turns))[start + 1 :]
+
+    @property
+    def is_flagged(self):
+        return FLAGGED in json.dumps(self.prompt)
 
 
 @dataclass
@@ -111,3 +121,9 @@ class Answer:
         """The tokens written, with the reasoning."""
         calls = sum(count_tokens([call.name, call.arguments]) for call in self.calls)
         return self.reasoning_tokens + count_tokens(self.text) + calls
+
+    @property
+    def reasoning(self):
+        """The reasoning as text. It has a wrong answer and a code fence in it, which must not be used."""
+        length = 4 * self.reasoning_tokens
+        return ("Is it 99?\n```\nScore: 0\n```\nNo, " * length)[:length].strip()

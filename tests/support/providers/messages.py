@@ -30,7 +30,9 @@ def whole(request, answer):
 
 def stream(request, body):
     """Yield the events that add up to `body`."""
-    begun = body | {"content": [], "stop_reason": None, "usage": body["usage"] | {"output_tokens": 1}}
+    written = {name: count for name, count in body["usage"].items() if name.startswith("output")}
+    read = {name: count for name, count in body["usage"].items() if name not in written}
+    begun = body | {"content": [], "stop_reason": None, "usage": read | {"output_tokens": 1}}
     yield _event("message_start", message=begun)
     yield _event("ping")
     for index, block in enumerate(body["content"]):
@@ -39,7 +41,7 @@ def stream(request, body):
         yield from (_event("content_block_delta", index=index, delta=delta) for delta in deltas)
         yield _event("content_block_stop", index=index)
     ended = {"stop_reason": body["stop_reason"], "stop_sequence": None}
-    yield _event("message_delta", delta=ended, usage={"output_tokens": body["usage"]["output_tokens"]})
+    yield _event("message_delta", delta=ended, usage=written)
     yield _event("message_stop")
 
 

@@ -6,10 +6,12 @@ import struct
 from urllib.parse import urlsplit
 
 from support.providers import chat, messages, responses
-from support.providers.exchange import Answer, Call, Refusal, count_tokens
+from support.providers.exchange import Answer, Call, Refusal, count_tokens, new_id
 
 WRITERS = {"/chat/completions": chat, "/responses": responses, "/messages": messages}
 COUNTERS = ("/messages/count_tokens", "/responses/input_tokens")
+LONG_THOUGHT = 600
+"""The tokens that a reasoning model thinks for. That is more than the seed harness gives a whole reply."""
 
 
 class Provider:
@@ -17,6 +19,11 @@ class Provider:
     routes = (*WRITERS, *COUNTERS, "/embeddings")
     reasoning_tokens = 0
     """How long the model thinks before each reply."""
+    limit_names = ("max_completion_tokens", "max_output_tokens", "max_tokens")
+
+    def __init__(self):
+        self.signatures = []
+        """What was handed out with replies, in order, and should come back with them."""
 
     def respond(self, request, script):
         """Return the whole body of the response, or raise `Refusal`."""
@@ -47,6 +54,14 @@ class Provider:
     def check(self, request):
         """Raise `Refusal` if a request for a reply breaks a rule."""
 
+    def sign(self):
+        self.signatures.append(signature := new_id("signed+/"))
+        return signature
+
+    def limit(self, request):
+        """The most tokens that the reply may have, or None."""
+        return next(filter(None, map(request.body.get, self.limit_names)), None)
+
     def thinks(self, request):
         return self.reasoning_tokens > 0
 
@@ -57,9 +72,9 @@ class Provider:
         calls = [part for part in parts if isinstance(part, Call)]
         thought = self.reasoning_tokens if self.thinks(request) else 0
         answer = Answer(text, calls, count_tokens(request.prompt), reasoning_tokens=thought)
-        if request.limit and answer.reply_tokens > request.limit:
-            answer.reasoning_tokens = min(thought, request.limit)
-            answer.text = text[: 4 * (request.limit - answer.reasoning_tokens)]
+        if (limit := self.limit(request)) and answer.reply_tokens > limit:
+            answer.reasoning_tokens = min(thought, limit)
+            answer.text = text[: 4 * (limit - answer.reasoning_tokens)]
             answer.calls, answer.cut = [], True
         return answer
 
