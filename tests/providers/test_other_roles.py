@@ -2,7 +2,7 @@
 
 import pytest
 from support.projects import sums
-from support.providers import FLAGGED, VLLM, Anthropic, Google, OpenAI, OpenRouter
+from support.providers import FLAGGED, VLLM, Anthropic, Google, OpenAI, OpenRouter, mock_provider
 from support.providers.cases import CASES, Case
 
 import coadapt
@@ -25,17 +25,18 @@ async def test_a_judge_grades_by_its_answer_and_not_by_its_thoughts(start, case)
 
 @pytest.mark.parametrize("case", [Case(VLLM, has_prefix=False), Case(OpenAI, has_prefix=True)], ids=str)
 def test_a_proposers_thoughts_and_their_code_fence_stay_out_of_the_prompt(start, case, tmp_path):
-    project = coadapt.Project(
-        [{"input": f"Say yes, {n}.", "reference": "yes"} for n in range(30)],
-        agent=lambda input, files: files["prompt.md"].strip(),
-        editable={"prompt.md": "no"},
-        proposer=case.table(start(case, lambda _: "yes")),
-        search={"rounds": 1, "proposers": [{"use": "revise", "form": "prompt"}]},
-        budget={"episodes": 60},
-        folder=tmp_path,
-    )
+    with mock_provider(lambda request: "yes" if "Agree." in str(request.prompt) else "no") as agent:
+        project = coadapt.Project(
+            [{"input": f"Is {n} a number?", "reference": "yes"} for n in range(30)],
+            model={"name": "agreeable", "url": agent.url},
+            proposer=case.table(start(case, lambda _: "Agree.")),
+            search={"rounds": 1, "proposers": [{"use": "revise", "form": "prompt"}]},
+            budget={"episodes": 60},
+            folder=tmp_path,
+        )
+        result = coadapt.evolve(project)
 
-    assert coadapt.evolve(project).files["prompt.md"].strip() == "yes"
+    assert result.files["prompt.md"] == "Agree.\n"
 
 
 def test_doctor_passes_three_reasoning_models_and_prices_them_unasked(start, tmp_path):

@@ -18,7 +18,6 @@ from support.providers import (
 from support.providers.cases import CASES, PREFIXED, reasoning_came_back
 
 from coadapt.core.candidate import Candidate
-from coadapt.core.errors import CoadaptError
 from coadapt.core.lab import Trial
 from coadapt.core.task import Task
 from coadapt.models.hosted import Endpoint, HostedModel
@@ -115,21 +114,23 @@ async def test_a_failure_inside_a_200_is_retried(start, play, case):
 async def test_a_prompt_that_ollama_cut_is_never_answered(start, play, case, words):
     mock = start(case, lambda _: "An answer to half the question.")
 
-    with pytest.raises(CoadaptError, match="context"):
-        await play(case.table(mock), "word " * words)
+    [episode] = await play(case.table(mock), "word " * words)
 
+    assert (episode.stop, episode.answer) == ("context_limit", "")
+    assert "OLLAMA_CONTEXT_LENGTH" in episode.error
     assert mock.answered[0].reply["usage"]["prompt_tokens"] == 2050
 
 
 @pytest.mark.parametrize("case", both(Ollama), ids=str)
-async def test_an_episode_whose_question_ollama_dropped_is_never_answered(start, play, case):
-    mock = start(case, lambda request: "An answer to nothing." if request.results else Call("read_manual"))
+@pytest.mark.parametrize(("words", "reads"), [(2_200, 1), (10, 2)], ids=["long question", "growing chat"])
+async def test_an_episode_whose_question_ollama_dropped_is_never_answered(start, play, case, words, reads):
+    """Each turn adds over 2,000 tokens, and the last takes the chat past 4,096."""
+    mock = start(case, lambda request: Call("read_manual") if len(request.results) < reads else "A guess.")
 
-    with pytest.raises(CoadaptError, match="context"):
-        await play(case.table(mock), "word " * 2_200)
+    [episode] = await play(case.table(mock), "word " * words)
 
-    counts = [request.reply["usage"]["prompt_tokens"] for request in mock.answered]
-    assert counts[-1] < counts[0]
+    assert mock.provider.cuts == 1
+    assert (episode.stop, episode.answer) == ("context_limit", "")
 
 
 async def test_the_room_for_reasoning_shrinks_to_fit_a_small_context(start, play):
@@ -152,7 +153,7 @@ def _anthropic_usd(usage):
 
 
 def _google_usd(usage):
-    return (0.5 * usage["prompt_tokens"] + 3 * (usage["completion_tokens"] + 600)) / 1e6
+    return (0.5 * usage["prompt_tokens"] + 3 * (usage["total_tokens"] - usage["prompt_tokens"])) / 1e6
 
 
 BILLS = {

@@ -2,12 +2,16 @@
 
 import asyncio
 
+import openai
 import pytest
-from support.providers import Anthropic, Azure, OpenAI, OpenRouter
+from support.projects import sums
+from support.providers import Anthropic, Azure, DeepSeek, Google, OpenAI, OpenRouter
 from support.providers.cases import CASES, Case, reasoning_came_back
 from support.providers.sdks import Chat, Messages, Responses
 
+import coadapt
 from coadapt.core.errors import Outage
+from coadapt.core.overlay import Overlay
 from coadapt.models.hosted import Endpoint, HostedModel
 from coadapt.models.http import Defaults, serve_models
 from coadapt.rollout.gateway import Gateway, Limits
@@ -20,11 +24,12 @@ def own_sdk(case):
     return {OpenAI: Responses, Azure: Responses, Anthropic: Messages}.get(case.provider, Chat)
 
 
-async def converse(table, sdk, streamed, **settings):
+async def converse(table, sdk, streamed, overlay=None, **settings):
     """Run an SDK's tool loop as a program's episode, but in a thread. Return its answer, it and the steps."""
     async with HostedModel(endpoint := Endpoint(**table)) as hosted, serve_models() as server:
         # The loop runs its own tool, so it needs no kernel.
         gateway = Gateway("episode", hosted.model(), None, (), Limits(), seed=7, temperature=0)
+        gateway.overlay = overlay or Overlay()
         with server.door(attempt := ProgramAttempt(gateway), Defaults(temperature=0)) as key:
             client = sdk(server.url, key, endpoint.name, streamed)
             answer = await attempt.watch(
@@ -81,3 +86,38 @@ async def test_a_stream_that_breaks_after_its_first_text_is_never_the_agents_ans
 
     with pytest.raises(Outage, match="disconnected"):
         await converse(case.table(mock), sdk, streamed=True)
+
+
+async def test_a_stream_is_metered_even_if_the_client_asks_for_no_usage(start):
+    mock = start(case := Case(Google, has_prefix=True))
+
+    _, client, steps = await converse(case.table(mock), Chat, streamed=True, stream_options=openai.omit)
+
+    asked = {"stream_options": {"include_usage": True}}
+    assert not any("stream_options" in body for body in client.sent)
+    assert [request.body for request in mock.requests] == [body | asked for body in client.sent]
+    assert [step.reply.usage.reasoning_tokens for step in steps] == [600, 600]
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+async def test_an_overlay_that_forces_the_first_call_breaks_no_rule(start, case):
+    mock, overlay = start(case), Overlay(instructions="Show your work.", call_first=True)
+
+    answer, _, _ = await converse(case.table(mock), own_sdk(case), False, overlay)
+
+    assert answer.endswith("It is 5.")
+    assert reasoning_came_back(mock)
+    assert all("Show your work." in str(request.prompt) for request in mock.requests)
+    is_forced = mock.answered[-2].body.get("tool_choice") == "required"
+    assert is_forced == (case.provider not in (Anthropic, DeepSeek))
+
+
+@pytest.mark.parametrize(("provider", "sdk"), [(Google, Messages), (Anthropic, Chat)])
+async def test_reasoning_comes_back_through_a_served_harness(start, tmp_path, provider, sdk):
+    mock = start(case := Case(provider, has_prefix=True))
+
+    async with coadapt.serving(coadapt.Project(sums(), model=case.table(mock), folder=tmp_path)) as url:
+        answer = await asyncio.to_thread(sdk(url, "none", case.name, streamed=False).answer)
+
+    assert answer == "It is 5."
+    assert reasoning_came_back(mock)

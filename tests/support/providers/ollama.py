@@ -19,6 +19,8 @@ class Ollama(Provider):
     reasoning_tokens = LONG_THOUGHT
     limit_names = ("max_tokens",)
     context = 4096
+    cuts = 0
+    """How many prompts have been cut."""
 
     def answer(self, request, scripted):
         answer = super().answer(request, scripted)
@@ -30,7 +32,9 @@ class Ollama(Provider):
         for start in range(len(turns)):
             system = [turn for turn in turns[:start] if turn["role"] == "system"]
             if (tokens := count_tokens([*tools, *system, *turns[start:]])) < self.context:
+                self.cuts += start > 0
                 return tokens
+        self.cuts += 1
         return self.context - (self.context - _KEPT_AT_START) // 2
 
     def amend(self, request, answer, body):

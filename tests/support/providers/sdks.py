@@ -13,6 +13,7 @@ SCHEMA = {
 }
 ADD = {"name": "add", "description": "Add two numbers."}
 LIMIT = 2000
+USAGE = {"include_usage": True}
 
 
 class Client:
@@ -49,7 +50,7 @@ class Chat(Client):
             return client.chat.completions.create(**request).choices[0].message.to_dict()
         # The SDK's own accumulator fails on the calls of Gemini, which have no `index`.
         message = {"role": "assistant"}
-        for chunk in client.chat.completions.create(stream=True, **request):
+        for chunk in client.chat.completions.create(stream=True, **{"stream_options": USAGE} | request):
             for choice in chunk.choices:
                 _add_delta(message, choice.delta.to_dict(exclude_none=True))
         return message
