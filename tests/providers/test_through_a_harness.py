@@ -133,13 +133,17 @@ async def test_an_episode_whose_question_ollama_dropped_is_never_answered(start,
     assert (episode.stop, episode.answer) == ("context_limit", "")
 
 
-async def test_the_room_for_reasoning_shrinks_to_fit_a_small_context(start, play):
+@pytest.mark.parametrize(
+    ("words", "stop", "answer"),
+    [(4_000, "answered", "It is 5."), (5_850, "context_limit", ""), (7_000, "context_limit", "")],
+    ids=["room to think", "room for the answer alone", "no room"],
+)
+async def test_the_room_for_reasoning_shrinks_to_fit_a_small_context(start, play, words, stop, answer):
     [case] = both(VLLM)
 
-    long, too_long = await play(case.table(start(case)), "word " * 5_000, "word " * 7_000)
+    [episode] = await play(case.table(start(case)), "word " * words)
 
-    assert (long.error, long.answer) == ("", "It is 5.")
-    assert too_long.stop == "context_limit"
+    assert (episode.stop, episode.answer) == (stop, answer)
 
 
 def _openai_usd(usage):
