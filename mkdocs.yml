@@ -59,6 +59,7 @@ nav:
           - guides/cluster.md
   - Models:
       - models/hosted.md
+      - models/providers.md
       - models/local.md
       - models/served.md
       - models/chat-templates.md

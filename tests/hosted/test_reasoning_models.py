@@ -32,7 +32,7 @@ async def test_a_model_that_is_seen_to_reason_gets_room_from_then_on():
 async def test_the_room_shrinks_to_what_the_server_takes():
     async with hosted(thinker(needs=3000, most=5000)) as (model, mock):
         assert (await model(HELLO)).message.content == "4"
-    assert [body["max_tokens"] - 256 for body in mock.requests] == [0, 16_384, 8192, 4096]
+    assert [body["max_tokens"] for body in mock.requests] == [256, 16_640, 8320, 4160]
 
 
 @pytest.mark.parametrize(

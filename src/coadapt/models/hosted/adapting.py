@@ -9,12 +9,13 @@ from coadapt.models.hosted.connection import Bill, Outgoing
 from coadapt.models.hosted.endpoint import Endpoint
 from coadapt.models.hosted.failures import OVERFLOW, UNSUPPORTED, Refusal
 from coadapt.models.hosted.protocols import PROTOCOLS
+from coadapt.models.hosted.reply_limit import ReplyLimit
 
 logger = logging.getLogger(__name__)
 
 CACHE = "cache_control"
 _SHAPING = ("temperature", "top_p", "tool_choice")
-_LEAST_ROOM = 1024
+_CONTEXT = re.compile(r"(?:maximum context length is |max_total_tokens=)(\d{1,9})")
 _ASKS_FOR_RESPONSES = re.compile(r"v1/responses|responses (api|endpoint)", re.I)
 _ABOUT_THE_LIMIT = re.compile(r"max_(completion_|output_)?tokens|maxOutputTokens", re.I)
 _CUT_OFF = re.compile(r"could not finish the message", re.I)
@@ -27,8 +28,9 @@ _ALIASES = {"tool_choice": r"tool.choice|forced tool", "include": r"\binclude\b|
 class Call:
     """One call to the model, as it changes from one request to the next."""
 
-    room: int | None = None
-    """The tokens that are added for reasoning. None until the model is known to reason."""
+    limit: ReplyLimit = field(default_factory=ReplyLimit)
+    overflowed: bool = False
+    """Whether the limit had to be lowered to fit the context."""
     needs_responses: bool = False
     renamed_limit: bool = False
     sends_opaque: bool = True
@@ -48,6 +50,8 @@ class Habits:
     left_out: set[str] = field(default_factory=set)
     limit_name: str | None = None
     """`max_tokens` or `max_completion_tokens`, once it has refused the other."""
+    context: int | None = None
+    """The tokens that the prompt and the limit must fit in together, once a refusal has said so."""
     _noticed: set[str] = field(default_factory=set)
 
     def applied(self, outgoing: Outgoing, call: Call) -> Body:
@@ -83,17 +87,19 @@ class Habits:
         if call.has_opaque and _ABOUT_OPAQUE.search(message):
             call.sends_opaque = False
             return True
-        if call.room and (_ABOUT_THE_LIMIT.search(message) or OVERFLOW.search(message)):
-            call.room = call.room // 2 if call.room > _LEAST_ROOM else 0
+        if (_ABOUT_THE_LIMIT.search(message) or OVERFLOW.search(message)) and call.limit.halve():
+            if found := _CONTEXT.search(message):
+                self.context = int(found[1])
+            call.overflowed = bool(OVERFLOW.search(message))
             return True
         return bool(_CUT_OFF.search(message)) and self.make_room(call)
 
     def make_room(self, call: Call) -> bool:
         """Note that the model reasons. Return whether `call` now has room for that which it lacked."""
-        self.reasons, lacked = True, call.room is None
+        self.reasons, lacked = True, call.limit.room is None
         if lacked:
-            call.room = self.endpoint.reasoning_tokens
-        return lacked and bool(call.room)
+            call.limit.room = self.endpoint.reasoning_tokens
+        return lacked and bool(call.limit.room)
 
     def notice(self, name: str) -> None:
         """Say once that a field is left out, if it is one that changes what the model writes."""

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Self
 
 from coadapt.core.chat import Ability, Model, Reply, Request
-from coadapt.core.errors import BadInput, BadRequest, ProviderRefused, Unsupported
+from coadapt.core.errors import BadInput, BadRequest, ContextOverflow, ProviderRefused, Unsupported
 from coadapt.core.original import Body, Original
 from coadapt.core.reasoning import split_reasoning
 from coadapt.models.hosted import failures
@@ -17,7 +17,7 @@ from coadapt.models.hosted.failures import Refusal
 from coadapt.models.hosted.passing import passed_on, relayed, unseen_tokens
 from coadapt.models.hosted.protocols import PROTOCOLS
 from coadapt.models.hosted.translating import Translator
-from coadapt.models.hosted.truncation import require_whole_prompt
+from coadapt.models.hosted.truncation import PromptCounts
 from coadapt.models.relay import SideReply, SideRequest
 
 
@@ -61,6 +61,7 @@ class HostedModel:
         self._connection = Connection(endpoint, self.cost_limit)
         self._habits = Habits(endpoint)
         self._translator = Translator(self._habits)
+        self._counts = PromptCounts(endpoint)
 
     async def __aenter__(self) -> Self:
         self._connection.open()
@@ -104,11 +105,15 @@ class HostedModel:
                 if not outgoing.listener.has_heard and self._habits.learn(refusal, outgoing, call):
                     continue
                 raise self._blamed(refusal, is_clients=outgoing.from_client) from None
-            require_whole_prompt(request, response, call.bill.latest.prompt_tokens, self.endpoint)
+            self._counts.require_whole(request, response, call.bill.latest.prompt_tokens)
             reply = _read(outgoing, response).but(usage=call.bill.usage)
             if original:
                 return reply.but(original=response)
             failures.require_unfiltered(response, str(self.endpoint))
+            if call.overflowed and _is_silent(reply):
+                raise ContextOverflow(
+                    f"The prompt leaves {self.endpoint} too little room to reason.", by_provider=True
+                )
             gained_room = _shows_reasoning(reply) and self._habits.make_room(call)
             if not (gained_room and reply.finish == "length") or outgoing.listener.has_heard:
                 return self._translator.finished(reply, request, outgoing, response)
@@ -174,7 +179,9 @@ def _read(outgoing: Outgoing, response: Body) -> Reply:
 
 
 def _shows_reasoning(reply: Reply) -> bool:
-    """A reply that ran out of tokens before it said anything has spent them on reasoning that is hidden."""
-    message = reply.message
-    is_silent = reply.finish == "length" and not (message.content.strip() or message.calls)
-    return bool(reply.usage.reasoning_tokens or message.reasoning or is_silent)
+    return bool(reply.usage.reasoning_tokens or reply.message.reasoning or _is_silent(reply))
+
+
+def _is_silent(reply: Reply) -> bool:
+    """A reply that ran out of tokens before it said anything has spent them on reasoning, hidden or not."""
+    return reply.finish == "length" and not (reply.message.content.strip() or reply.message.calls)

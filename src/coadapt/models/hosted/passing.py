@@ -27,11 +27,11 @@ def passed_on(
         call.ours.add("tool_choice")
     if is_capped and not any(body.get(name) is not None for name in protocol.LIMITS):
         # A reply with no limit has no worst case to reserve.
-        call.room = endpoint.reasoning_tokens if call.room is None else call.room
+        call.limit.room = endpoint.reasoning_tokens
         is_openai = original.protocol != "openai" or endpoint.served_by in ("openai", "azure")
-        body[protocol.LIMITS[0 if is_openai else 1]] = request.max_tokens + call.room
+        body[protocol.LIMITS[0 if is_openai else 1]] = call.limit.choose(request, None)
     else:
-        call.room = 0
+        call.limit.room = 0
     listener = Listener(original.on_events)
     if original.protocol == "openai" and body.get("stream") and not _asks_for_usage(body):
         body = merged(body, {"stream_options": {"include_usage": True}})

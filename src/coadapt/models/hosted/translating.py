@@ -41,15 +41,13 @@ class Translator:
         writer, paths = self.writer(protocol), PROTOCOLS[protocol].OPTIONS
         request.require_options(paths, str(self._endpoint))
         options = {name: value for name, value in request.options.items() if name in paths}
-        if "max_tokens" in request.given:
-            call.room = 0
-        elif habits.reasons or writer.reasons or _TURNS_ON_REASONING & {*options, *self._endpoint.extra}:
+        if habits.reasons or writer.reasons or _TURNS_ON_REASONING & {*options, *self._endpoint.extra}:
             habits.make_room(call)
 
         sent = with_legal_names(request.but(messages=self._recall.restore(request.messages)))[0]
         turns = Turns(protocol)
         messages = turns.set_aside(sent.messages) if call.sends_opaque else sent.messages
-        sent = sent.but(messages=messages, max_tokens=request.max_tokens + (call.room or 0))
+        sent = sent.but(messages=messages, max_tokens=call.limit.choose(request, habits.context))
         marks_cache = CACHE not in habits.left_out
         body, headers = await writer.write(sent, marks_cache)
         for name in _not_taken(request, body):
