@@ -128,7 +128,7 @@ REFUSED = {
                         for land, city in [("Peru", "Lima"), ("Mali", "Bamako")]], "should see 'land'"),
     "template": ({"prompt": "Capital of {land}?", "land": "Peru", "answer": "Lima"}, "should see 'land'"),
     "labelled_reply": ({"prompt": Q, "response": FACT, "label": "safe"}, "should see 'response'"),
-    "picture": ({"question": Q, "image_url": "door.png", "answer": "red"}, "'image_url' holds files or media"),
+    "picture": ({"question": Q, "image_url": "door.png", "answer": "red"}, "'door.png' is no file"),
     "object_as_input": ({"input": {"door": 1, "wall": 2}, "answer": "red"}, "'input' holds neither text nor a chat"),
     "object_as_fact": ({"question": Q, "context": {"door": 1}, "answer": "red"}, "'context' holds neither text"),
     "object_in_a_chat": ({"messages": [USER | {"content": [{"image": {"format": "png"}}]}]}, "holds 'image'"),

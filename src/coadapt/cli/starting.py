@@ -69,10 +69,14 @@ def tasks(
     columns = _columns(column)
     found = coadapt.tasks(file, references=references, columns=columns)
     if as_json:
-        say_json([task.model_dump(mode="json", include={"id", "input", "reference"}) for task in found])
+        say_json(
+            [task.model_dump(mode="json", include={"id", "input", "media", "reference"}) for task in found]
+        )
         return
     for task in found[:10]:
         say(f"{task.id}\n  input:     {_shortened(task.input)}\n  reference: {_shortened(task.reference)}")
+        for item in task.all_media:
+            say(f"  media:     {_shortened(item.label)}")
     more = " --json lists them all." if len(found) > 10 else ""
     say(f"{len(found):,} tasks, which suit the scorer {scorer_for(found, columns)!r}.{more}")
 

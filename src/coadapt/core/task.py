@@ -40,6 +40,11 @@ class Task(Record):
     extra: JsonObject = Field(default={})
     """The other columns of the task's row. The scorer sees them, and the agent never does."""
 
+    @property
+    def all_media(self) -> tuple[Media, ...]:
+        """The media of `context`, and then `media`."""
+        return (*(item for message in self.context for item in message.media), *self.media)
+
 
 class Score(Record):
     """A scorer's judgement of one episode.

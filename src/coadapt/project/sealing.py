@@ -4,7 +4,7 @@ A file that quotes test tasks is hidden from the agent. If the agent needs that 
 are moved to training. If that leaves too few for a test, the run does not start.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,8 +13,9 @@ from coadapt.core.overlay import EDITABLE
 from coadapt.core.task import Task
 from coadapt.project.agents import kind_of
 from coadapt.project.inventory import Inventory
+from coadapt.project.task_media import media_paths
 from coadapt.project.value import Project
-from coadapt.store.listing import matches
+from coadapt.store.listing import is_within, matches
 from coadapt.taskset import Splits
 from coadapt.taskset.quotes import TABLES, Quotes
 from coadapt.taskset.reading import answers_beside
@@ -30,15 +31,19 @@ class TestExposed(BadInput):
 
 def seal(project: Project) -> tuple[Project, Splits]:
     """Return the project with the files to hide from its agent, and splits whose test it cannot look up."""
-    splits, inventory = project.splits(), Inventory(project)
-    quotes = Quotes(splits, project.settings.columns)
+    splits = project.splits()
+    project = _withholding(splits.tasks, project)
+    inventory, quotes = Inventory(project), Quotes(splits, project.settings.columns)
     needed = {
         name.removeprefix(EDITABLE): found
         for name, text in kind_of(project).start().files.items()
         if (found := quotes.in_text(text, with_short=True))
     }
+    needed |= _quoting_media(splits, quotes)
     hidden = {}
     for name, path in _within_reach(inventory):
+        if quotes.is_test_media(path):
+            hidden[name] = path.resolve()
         if name in needed or not (found := quotes.in_file(path)):
             continue
         source, are_few = inventory.agent_source, len(found) <= FEW * len(splits.test)
@@ -65,6 +70,7 @@ def unsealed_tasks(project: Project, given: object) -> Unsealed:
     tasks = project.load(source)
     if isinstance(source, Path):
         project = project.but(withheld=(source, *filter(None, [answers_beside(source)])))
+    project = _withholding(tasks, project)
     try:
         project, splits = seal(project)
     except TooFewTasks:  # There is no test to keep sealed.
@@ -75,6 +81,27 @@ def unsealed_tasks(project: Project, given: object) -> Unsealed:
     left_out = len(tasks) - len(kept)
     notes = [f"{left_out} of the given tasks are in the sealed test, and were left out."] if left_out else []
     return Unsealed(project, kept, [*splits.tasks, *kept], notes)
+
+
+def _withholding(tasks: Sequence[Task], project: Project) -> Project:
+    """Hide the tasks' media files, as the task files are. An agent gets its own task's media with the task.
+
+    Raises:
+        BadInput: The tasks have media, and the agent is a function.
+    """
+    if "agent" in project.functions and (count := sum(bool(task.all_media) for task in tasks)):
+        raise BadInput(
+            f"{count} tasks have images or files, and a function as `agent` gets only text. Use a harness, "
+            'or a program, which finds them in COADAPT_TASK. If it needs none, give columns={"media": ""}.'
+        )
+    return project.but(withheld=(*project.withheld, *media_paths(tasks, project.root)))
+
+
+def _quoting_media(splits: Splits, quotes: Quotes) -> dict[str, set[str]]:
+    """The test tasks that the text files of the other tasks quote, by the file's name."""
+    files = {item.key: item for task in (*splits.train, *splits.validation) for item in task.all_media}
+    texts = (item for item in files.values() if item.text)
+    return {item.label: found for item in texts if (found := quotes.in_text(item.text))}
 
 
 def _within_reach(inventory: Inventory) -> Iterator[tuple[str, Path]]:
@@ -93,9 +120,9 @@ def _within_reach(inventory: Inventory) -> Iterator[tuple[str, Path]]:
         beside = (path for folder in folders if not folder.is_relative_to(root) for path in folder.iterdir())
         files |= {str(path): path for path in sorted(beside) if path.suffix in TABLES and path.is_file()}
     excused = (*settings.open_book, *(settings.agent.hidden if settings.agent else ()))
-    apart = [*project.secrets(), *([project.harness_folder.resolve()] if project.harness_folder else [])]
+    apart = {*project.secrets(), *([project.harness_folder.resolve()] if project.harness_folder else [])}
     for name, path in files.items():
-        is_apart = any(map(path.resolve().is_relative_to, apart)) and path not in tool_files
+        is_apart = is_within(path.resolve(), apart) and path not in tool_files
         if not (is_apart or matches(name, excused)):
             yield name, path
 

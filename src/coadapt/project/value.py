@@ -21,6 +21,7 @@ from coadapt.project.arguments import ALL
 from coadapt.project.functions import Dependencies
 from coadapt.project.harness_folder import read_harness
 from coadapt.project.settings import LocalModel, Settings, TaskFiles, parse_settings, read_settings
+from coadapt.project.task_media import check_media
 from coadapt.tailor.remedies.blocks import seed_harness
 from coadapt.taskset import Splits, read_tasks, split_tasks
 from coadapt.taskset.objects import tasks_of_objects
@@ -81,7 +82,7 @@ class Project:
     concurrency: int
     is_in_memory: bool
     withheld: tuple[Path, ...] = ()
-    """Files that give away test tasks, as `seal` finds them."""
+    """The tasks' media, and files that give away test tasks, as `seal` finds them."""
 
     def __init__(
         self,
@@ -265,10 +266,17 @@ class Project:
 
     def load(self, source: Path | tuple[Task, ...]) -> list[Task]:
         """The tasks of a source that `locate` gave."""
-        if not isinstance(source, Path):
-            return list(source)
-        settings, references = self.settings, self._named("references", self.settings.references)
-        return read_tasks(source, references, settings.columns, own_scorer=settings.has_own_scorer)
+        if isinstance(source, Path):
+            settings, references = self.settings, self._named("references", self.settings.references)
+            tasks = read_tasks(source, references, settings.columns, own_scorer=settings.has_own_scorer)
+        else:
+            tasks = list(source)
+        if any(task.all_media for task in tasks):
+            protected = set(self.but(withheld=()).layout().protected())
+            # A protected folder that holds the task file may hold its media too.
+            around = source.resolve().parents if isinstance(source, Path) else ()
+            check_media(tasks, protected.difference(around), self.redactor())
+        return tasks
 
     def harness(self) -> Harness:
         """The harness to start from: the project's own folder, or else the seed, with `editable` over it."""

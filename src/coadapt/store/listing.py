@@ -1,7 +1,7 @@
 """Lists the files of a project, as a program that runs in its folder would find them."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -59,6 +59,11 @@ def matches(name: str, patterns: Iterable[str]) -> bool:
         name == pattern or fnmatch(name, pattern) or name.startswith(f"{pattern}/")
         for pattern in map(os.path.normpath, patterns)
     )
+
+
+def is_within(path: Path, places: Collection[Path]) -> bool:
+    """Whether a path is one of `places` or lies in one. All must be resolved."""
+    return path in places or any(folder in places for folder in path.parents)
 
 
 def _walk(folder: Path, prefix: str, above: tuple[Path, ...], leave_out: LeaveOut) -> Iterator[FolderEntry]:

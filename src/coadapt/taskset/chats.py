@@ -6,8 +6,10 @@ from pydantic import JsonValue
 
 from coadapt.core.chat import Message
 from coadapt.core.errors import BadInput
+from coadapt.core.media import Media
 from coadapt.core.record import JsonObject
 from coadapt.taskset.documents import embedded
+from coadapt.taskset.media_cells import is_media_part
 from coadapt.taskset.messages import ROLES, messages_of, speaker_of
 from coadapt.taskset.ratings import RATINGS
 from coadapt.taskset.row import plain_name
@@ -20,6 +22,8 @@ class Chat(NamedTuple):
     """Everything after the last user message."""
     ratings: JsonObject
     """Any rating that the log puts on the reply's own message."""
+    media: tuple[Media, ...] = ()
+    """The media that goes with the input. Files that it names have not been read yet."""
 
 
 def is_chat(cell: JsonValue) -> bool:
@@ -31,12 +35,17 @@ def is_chat(cell: JsonValue) -> bool:
 
 
 def turns_in(cell: JsonValue, where: str = "A cell") -> list[JsonValue]:
-    """Return the turns of the chat in a cell, which may be JSON text. Other cells give no turns."""
+    """Return the turns of the chat in a cell, which may be JSON text. Other cells give no turns.
+
+    Content parts with media among them are one turn of the user's.
+    """
     if isinstance(cell, str) and "{" not in cell:
         return []
     value = embedded(cell, where)
     turns: list[JsonValue] = value if isinstance(value, list) else [cell]
-    return turns if is_chat(turns) else []
+    if is_chat(turns):
+        return turns
+    return [{"role": "user", "content": turns}] if any(map(is_media_part, turns)) else []
 
 
 def is_reply(turn: JsonValue) -> bool:
@@ -64,7 +73,7 @@ def read_chat(turns: list[Any], where: str) -> Chat:
     last = asked[-1]
     reply = tuple(messages[last + 1 :])
     ratings = {key: value for key, value in turns[-1].items() if plain_name(key) in RATINGS and reply}
-    return Chat(tuple(messages[:last]), messages[last].content, reply, ratings)
+    return Chat(tuple(messages[:last]), messages[last].content, reply, ratings, messages[last].media)
 
 
 def read_reply(turns: list[JsonValue], where: str) -> tuple[Message, ...]:

@@ -34,6 +34,8 @@ class Columns(Record):
     """The column with the task's group. Tasks of one group are kept in the same split."""
     options: str | tuple[str, ...] | None = None
     """The column that lists a multiple-choice question's options, or one column for each option."""
+    media: str | tuple[str, ...] | None = None
+    """The columns with the images and files that go with the input, as paths, URLs or bytes."""
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -64,7 +66,8 @@ class UnclearColumns(BadInput):
     def __init__(self, problem: str, fixes: Mapping[str, Columns]) -> None:
         self.problem, self.fixes = problem, fixes
         steps = (
-            f"{aim}: in coadapt.toml under [columns], write {fix.toml()[0]}." for aim, fix in fixes.items()
+            f"{aim}: in coadapt.toml under [columns], write {' and '.join(fix.toml())}."
+            for aim, fix in fixes.items()
         )
         super().__init__(" ".join([problem, *steps]))
 

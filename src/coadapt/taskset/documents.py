@@ -1,6 +1,8 @@
 """Reads rows from JSON: a list, one value on each line, or a list inside an object."""
 
 import ast
+import base64
+import io
 import itertools
 import json
 import math
@@ -12,6 +14,7 @@ from typing import Any
 from pydantic import JsonValue
 
 from coadapt.core.errors import BadInput
+from coadapt.core.media import Media, type_of
 from coadapt.core.record import JsonObject
 from coadapt.taskset.limits import MAX_DEPTH, MAX_ROWS, MAX_VALUES, check_size, too_many
 from coadapt.taskset.row import Row, plain_name
@@ -60,7 +63,10 @@ def json_rows(text: str, path: Path) -> list[Row]:
 
 
 def json_value(value: object, where: str, depth: int = 0) -> JsonValue:
-    """Convert `value` to JSON data. NaN becomes None, because pandas uses it for an empty cell."""
+    """Convert `value` to JSON data. NaN becomes None, because pandas uses it for an empty cell.
+
+    An image, a recording or a PDF becomes a data URL.
+    """
     if depth > MAX_DEPTH:
         raise _too_deep(where)
     match value:
@@ -75,14 +81,28 @@ def json_value(value: object, where: str, depth: int = 0) -> JsonValue:
         case list() | tuple():
             return [json_value(item, where, depth + 1) for item in value]
         case bytes():
-            return value.decode("utf-8", "replace")
+            return _data_url(value, kind) if (kind := type_of(value)) else value.decode("utf-8", "replace")
+        case Media():
+            return value.url or {"bytes": _data_url(value.data, value.type), "path": value.name}
         case set() | frozenset():
             return sorted((json_value(item, where, depth + 1) for item in value), key=str)
     if hasattr(value, "tolist"):  # An array or a scalar of NumPy or torch.
         return json_value(value.tolist(), where, depth + 1)
+    if hasattr(value, "getbands"):  # An image of Pillow.
+        return _data_url(_png(value), "image/png")
     if " at 0x" in str(value):  # Its text is only its address in memory.
         raise BadInput(f"{where} holds a {type(value).__name__}. Turn it into text, or drop its column.")
     return str(value)
+
+
+def _data_url(data: bytes, kind: str) -> str:
+    return f"data:{kind};base64,{base64.b64encode(data).decode()}"
+
+
+def _png(image: Any) -> bytes:
+    file = io.BytesIO()
+    (image if image.mode in ("1", "L", "P", "RGB", "RGBA") else image.convert("RGBA")).save(file, "PNG")
+    return file.getvalue()
 
 
 def embedded(cell: JsonValue, where: str) -> JsonValue:

@@ -7,9 +7,18 @@ from coadapt.core.record import digest
 from coadapt.core.task import Task
 
 
+def beside_input(task: Task) -> list[object]:
+    """All that the agent is given beside the input's text. Media counts by its content, and not its name."""
+    context = [
+        message.but(media=tuple(item.but(name="") for item in message.media)) if message.media else message
+        for message in task.context
+    ]
+    return [context, task.tools, task.setup, *(item.key for item in task.media)]
+
+
 def with_unique_ids(tasks: Sequence[Task]) -> list[Task]:
     """Give each task a unique id. A missing one is a hash of what the agent sees; duplicates get a suffix."""
-    named = [t if t.id else t.but(id=digest([t.input, t.context, t.tools, t.setup])[:12]) for t in tasks]
+    named = [t if t.id else t.but(id=digest([t.input, *beside_input(t)])[:12]) for t in tasks]
     uses = Counter(task.id for task in named)
     copies: Counter[str] = Counter()
     unique = []

@@ -9,6 +9,7 @@ from coadapt.core.errors import BadInput
 from coadapt.taskset.assertions import assertion_columns
 from coadapt.taskset.chats import has_reply, turns_in
 from coadapt.taskset.columns import Columns, UnclearColumns, find_column, listed, quoted, usual_columns
+from coadapt.taskset.media_columns import media_columns
 from coadapt.taskset.names import CLASSES, DOCUMENTS, FACTS, HISTORIES, REPLIES, USUAL, envelope_of, key
 from coadapt.taskset.options import option_columns
 from coadapt.taskset.row import Row, plain_name
@@ -33,7 +34,7 @@ class ColumnRoles:
         return (*inputs, *material) if key(inputs[0]) == "instruction" else (*material, *inputs)
 
 
-def find_layout(given: Columns, rows: list[Row], path: Path | str) -> ColumnRoles:
+def find_layout(given: Columns, rows: list[Row], path: Path | str, own_scorer: bool = False) -> ColumnRoles:
     """Guess the columns that `given` leaves out. If the user named the input, no material is added to it."""
     present = column_names(rows)
     named = {plain_name(name) for name in given.names}
@@ -56,6 +57,7 @@ def find_layout(given: Columns, rows: list[Row], path: Path | str) -> ColumnRole
     options = (
         take(*option_columns(free)) if given.options is None else spelled("options", listed(given.options))
     )
+    media = spelled("media", listed(given.media))
     if given.reference is None:
         reference = _guess_reference(free, inputs, rows, path)
     else:
@@ -64,7 +66,11 @@ def find_layout(given: Columns, rows: list[Row], path: Path | str) -> ColumnRole
     history = next((name for name in free if _is_history(name, rows)), None)
     take(history)
     facts = () if given.inputs else take(*_guess_facts(free, inputs, rows, reference is not None))
-    columns = Columns(input=inputs, reference=reference, options=options, **single)
+    if given.media is None and not given.inputs:
+        media = take(*media_columns({name: filled(name, rows) for name in free}, path, own_scorer))
+    columns = Columns(
+        input=inputs, reference=reference, options=options, media=media or given.media, **single
+    )
     return ColumnRoles(columns, facts, history, tuple(free))
 
 

@@ -11,6 +11,10 @@ MAX_COLUMNS = 2_000
 MAX_VALUES = 5_000_000
 """The limit on the number of cells, counting the items of any lists and objects in them."""
 MAX_DEPTH = 64
+MAX_MEDIA_BYTES = 20 * 2**20
+"""The limit on the media of one task. Providers take requests of about this size."""
+MAX_MEDIA_FILE_BYTES = 2 * 2**30
+"""The limit on all the media files that one task file names, since they are held in memory."""
 
 
 def check_size(

@@ -7,8 +7,10 @@ from pydantic import JsonValue
 
 from coadapt.core.chat import Message, ToolCall
 from coadapt.core.errors import BadInput
+from coadapt.core.media import Media
 from coadapt.core.record import JsonObject
 from coadapt.taskset.documents import embedded
+from coadapt.taskset.media_cells import media_of_part
 from coadapt.taskset.references import plain_call
 from coadapt.taskset.row import plain_name
 
@@ -49,9 +51,12 @@ def messages_of(turn: JsonValue, where: str) -> list[Message]:
     texts = [part for part in found if isinstance(part, str)]
     results = [part for part in found if isinstance(part, Message)]
     calls += [part for part in found if isinstance(part, ToolCall)]
+    media = tuple(part for part in found if isinstance(part, Media))
+    if media and role != "user":
+        raise BadInput(f"{where}: the {role}'s message holds media. Move it to a user message.")
     call_id = str(turn.get("tool_call_id") or "")
-    message = Message(role=role, content="\n".join(texts), calls=tuple(calls), call_id=call_id)
-    return results if results and not texts else [*results, message]
+    message = Message(role=role, content="\n".join(texts), calls=tuple(calls), call_id=call_id, media=media)
+    return results if results and not (texts or media) else [*results, message]
 
 
 def _bare(turn: JsonObject) -> JsonObject:
@@ -64,8 +69,8 @@ def _bare(turn: JsonObject) -> JsonObject:
     return turn
 
 
-def _part(part: JsonValue, role: str, where: str) -> str | ToolCall | Message | None:
-    """Read a content part as text, a tool call or a tool's result. The model's reasoning gives None."""
+def _part(part: JsonValue, role: str, where: str) -> str | ToolCall | Message | Media | None:
+    """Read a content part as text, media, a tool call or a tool's result. Reasoning gives None."""
     if isinstance(part, dict) and role != "tool":  # Parquet gives each part the keys of all parts.
         part = {name: value for name, value in part.items() if value is not None}
     match part:
@@ -80,7 +85,7 @@ def _part(part: JsonValue, role: str, where: str) -> str | ToolCall | Message | 
         case {"toolUse": dict(call)}:
             return _call({**call, "id": call.get("toolUseId")}, where)
         case {"type": "tool_result"} if isinstance(part, dict):
-            return _result(part.get("content"), part.get("tool_use_id"))
+            return _result_with_images(part.get("content"), part.get("tool_use_id"), where)
         case {"type": "tool_call_response"} if isinstance(part, dict):
             return _result(part.get("response", part.get("result")), part.get("id"))
         case {"functionResponse": dict(result)} | {"function_response": dict(result)}:
@@ -91,10 +96,12 @@ def _part(part: JsonValue, role: str, where: str) -> str | ToolCall | Message | 
             return _result(result.get("content"), result.get("toolUseId"))
         case _ if role == "tool" or not isinstance(part, dict | list):
             return _output(part)
+        case _ if media := media_of_part(part, where):
+            return media
         case {"text": str(text)} | {"type": "text", "content": str(text)}:
             return text
     kind = (part.get("type") or next(iter(part), "")) if isinstance(part, dict) else "a list"
-    raise BadInput(f"{where}: a message holds {kind!r}, but only text is read. Remove the row.")
+    raise BadInput(f"{where}: a message holds {kind!r}, which is neither text nor media. Remove the row.")
 
 
 def _call(item: JsonValue, where: str) -> ToolCall:
@@ -105,6 +112,16 @@ def _call(item: JsonValue, where: str) -> ToolCall:
 
 def _result(content: JsonValue, call_id: JsonValue) -> Message:
     return Message(role="tool", content=_output(content), call_id=str(call_id or ""))
+
+
+def _result_with_images(content: JsonValue, call_id: JsonValue, where: str) -> Message:
+    """Read one of Anthropic's tool results, which may hold screenshots."""
+    parts = content if isinstance(content, list) else []
+    images = [p for p in parts if isinstance(p, dict) and p.get("type") == "image" and p.get("source")]
+    if not images:
+        return _result(content, call_id)
+    media = tuple(filter(None, (media_of_part(image, where) for image in images)))
+    return _result([part for part in parts if part not in images] or None, call_id).but(media=media)
 
 
 def _output(content: JsonValue) -> str:

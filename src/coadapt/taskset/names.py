@@ -97,7 +97,9 @@ _ANSWER_HEADS = _names(
 )
 _ANSWER_STARTS = _names("answer solution expected actual gold correct incorrect target cot must response")
 _EVIDENCE = _names("supporting_facts reference_contexts test_list")
-_MEDIA = re.compile(r"(image|img|figure|photo|audio|video|attachment)s?\d*|files")
+_MEDIA = _names("image img figure photo audio video attachment")
+_MAYBE_MEDIA = _names("file filename filepath pdf picture screenshot media")
+_FORMS = _names("url urls path paths file files name base b bytes data decoded")
 _ENVELOPE = re.compile(rf"(?:(?:{'|'.join(ENVELOPES)})\.)+(?=\S)", re.IGNORECASE)
 
 
@@ -129,8 +131,15 @@ def is_about_the_answer(column: str) -> bool:
 
 
 def is_media(column: str) -> bool:
-    words = [word for word in _words(column) if word not in {"url", "path", "file", "name", "base"}]
-    return len(words) == 1 and _MEDIA.fullmatch(words[0]) is not None
+    return media_word(column) in _MEDIA
+
+
+def media_word(column: str) -> str:
+    """`image` for `images`, `image_url` or `image_2`, `file` for `file_name`, and nothing for other names."""
+    words = _words(column)
+    rest = [word for word in words if word not in _FORMS] or words[:1]
+    word = rest[0].removesuffix("s") if len(rest) == 1 else ""
+    return word if word in _MEDIA | _MAYBE_MEDIA else ""
 
 
 def _words(column: str) -> list[str]:

@@ -11,7 +11,7 @@ from coadapt.core.task import Task
 from coadapt.taskset.columns import Columns, UnclearColumns
 from coadapt.taskset.documents import json_value
 from coadapt.taskset.ids import with_unique_ids
-from coadapt.taskset.limits import MAX_ROWS, check_size
+from coadapt.taskset.limits import MAX_MEDIA_BYTES, MAX_ROWS, check_size
 from coadapt.taskset.reading import tasks_of_rows
 from coadapt.taskset.row import Row
 
@@ -45,6 +45,8 @@ def _items(data: Any, name: str) -> Iterable[Any]:
             raise BadInput(f"`{name}` has two columns named {data.columns[data.columns.duplicated()][0]!r}.")
         return _records(data)
     if isinstance(features := getattr(data, "features", None), Mapping):  # datasets
+        if "decode=True" in repr(features):  # Decoding an image would lose its own bytes.
+            data = (row for table in data.with_format("arrow").iter(64) for row in table.to_pylist())
         return ({column: _named(cell, features.get(column)) for column, cell in row.items()} for row in data)
     if convert := getattr(data, "to_dicts", None) or getattr(data, "to_pylist", None):  # Polars, Arrow
         return list(convert())
@@ -65,11 +67,17 @@ def _records(frame: Any) -> list[dict[str, Any]]:
 
 
 def _named(cell: Any, feature: object) -> Any:
-    """A `ClassLabel`'s name in place of its number. A row that has no label holds -1."""
+    """A `ClassLabel`'s name in place of its number. A row that has no label holds -1.
+
+    An image that the data set keeps in a file gets its bytes, as it does when `datasets` decodes it.
+    """
     if isinstance(cell, list):
         return [_named(item, getattr(feature, "feature", None)) for item in cell]
     if (names := getattr(feature, "names", None)) and isinstance(cell, int):
         return names[cell] if cell >= 0 else None
+    if getattr(feature, "decode", False) and cell and not cell["bytes"] and Path(cell["path"]).is_file():
+        with Path(cell["path"]).open("rb") as file:
+            return cell | {"bytes": file.read(MAX_MEDIA_BYTES + 1)}
     return cell
 
 

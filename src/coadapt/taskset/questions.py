@@ -126,8 +126,8 @@ def _shuffled(question: ChoiceQuestion) -> Task:
     task, wrong, _ = question
     if not wrong or task.reference is None:
         return task
-    right = spelled(task.reference)
-    texts = sorted({right, *(option.text for option in wrong)}, key=lambda text: digest([task.input, text]))
+    right, asked = spelled(task.reference), [task.input, *(item.key for item in task.media)]
+    texts = sorted({right, *(option.text for option in wrong)}, key=lambda text: digest([*asked, text]))
     return _lettered(task, texts, texts.index(right))
 
 

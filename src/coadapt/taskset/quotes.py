@@ -3,11 +3,13 @@
 import bz2
 import codecs
 import gzip
+import hashlib
 import logging
 import lzma
 import re
 import zipfile
 import zlib
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -69,9 +71,25 @@ class Quotes:
             for chunk in _chunks(path):
                 found |= self.in_text(chunk)
         if len(found) < len(self._inputs) and {*map(str.lower, path.suffixes)}.intersection(TABLES):
-            rows = {(_tokens(task.input), repr(task.reference)) for task in self._as_tasks(path)}
-            found |= {t.id for t in self._splits.test if (self._inputs[t.id], repr(t.reference)) in rows}
+            rows = set(map(_row, self._as_tasks(path)))
+            found |= {task.id for task in self._splits.test if _row(task) in rows}
         return found
+
+    def is_test_media(self, path: Path) -> bool:
+        """Whether a file has the content of an image or a file that only test tasks have."""
+        if not (hashes := self._test_media.get(path.stat().st_size)):
+            return False
+        return hashlib.sha256(path.read_bytes()).hexdigest() in hashes
+
+    @cached_property
+    def _test_media(self) -> dict[int, set[str]]:
+        """The hashes of the media that only test tasks have, by its size."""
+        splits, by_size = self._splits, defaultdict(set)
+        known = {item.key for task in (*splits.train, *splits.validation) for item in task.all_media}
+        for item in (item for task in splits.test for item in task.all_media):
+            if item.data and item.key not in known:
+                by_size[len(item.data)].add(item.sha256)
+        return by_size
 
     @cached_property
     def _others(self) -> set[str]:
@@ -93,6 +111,10 @@ class Quotes:
             return []
         finally:
             reader.setLevel(level)
+
+
+def _row(task: Task) -> tuple[str, ...]:
+    return _tokens(task.input), repr(task.reference), *(item.key for item in task.media)
 
 
 def _tokens(text: str) -> str:

@@ -13,8 +13,10 @@ from coadapt.taskset.cells import as_text
 from coadapt.taskset.chats import is_chat, read_reply, reference_of
 from coadapt.taskset.columns import Columns, find_column, listed
 from coadapt.taskset.ids import with_unique_ids
-from coadapt.taskset.layout import ColumnRoles, column_names, find_layout
+from coadapt.taskset.layout import ColumnRoles, column_names, filled, find_layout
 from coadapt.taskset.limits import check_size, out_of_memory
+from coadapt.taskset.media_columns import may_hold_media
+from coadapt.taskset.media_files import MediaFiles
 from coadapt.taskset.names import FACTS, USUAL_NAMES, key
 from coadapt.taskset.nesting import flattened
 from coadapt.taskset.questions import with_options
@@ -53,7 +55,7 @@ def tasks_of_rows(
     beside = answers_beside(path) if isinstance(path, Path) and not references else None
     is_absent = given.reference and plain_name(given.reference) not in map(plain_name, column_names(rows))
     layout = find_layout(
-        given.but(reference="") if references or (beside and is_absent) else given, rows, path
+        given.but(reference="") if references or (beside and is_absent) else given, rows, path, own_scorer
     )
     tasks, rows = _tasks(rows, layout, given, path)
     has_references = any(task.reference is not None for task in tasks)
@@ -69,6 +71,8 @@ def tasks_of_rows(
         if not own_scorer:
             raise doubt
         logger.warning(str(doubt))
+    if given.media is None:
+        _note_hidden_media(layout, rows, path)
     if references:
         tasks = _joined(tasks, path, references, given)
     if options := listed(layout.columns.options):
@@ -85,7 +89,8 @@ def _tasks(
 ) -> tuple[list[Task], list[Row]]:
     """The tasks, and the row of each."""
     reference = layout.columns.reference
-    read = TaskReader(layout, bool(given.inputs), bool(reference and holds_assertions(reference, rows)))
+    has_assertions = bool(reference and holds_assertions(reference, rows))
+    read = TaskReader(layout, bool(given.inputs), has_assertions, MediaFiles(path))
     tasks, kept, size = [], [], 0
     for row in rows:
         if task := read(row):
@@ -106,6 +111,15 @@ def _note_hidden_facts(layout: ColumnRoles, path: Path | str) -> None:
             logger.warning(
                 f"{path}: the agent will not see the column {name!r}. If it should, name it in the input: "
                 f"input = {json.dumps(layout.shown(name))}."
+            )
+
+
+def _note_hidden_media(layout: ColumnRoles, rows: list[Row], path: Path | str) -> None:
+    for name in layout.unused:
+        if may_hold_media(name, filled(name, rows), path):
+            logger.warning(
+                f"{path}: the agent will not see the column {name!r}. If it holds images or files for the "
+                f'agent, write media = {json.dumps(name)} under [columns], and otherwise media = "".'
             )
 
 

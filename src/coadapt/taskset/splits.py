@@ -7,7 +7,7 @@ from typing import NamedTuple
 from coadapt.core.errors import BadInput
 from coadapt.core.record import Record, digest
 from coadapt.core.task import Task
-from coadapt.taskset.ids import with_unique_ids
+from coadapt.taskset.ids import beside_input, with_unique_ids
 from coadapt.taskset.scorers.text import folded
 
 MIN_TEST = 6
@@ -171,10 +171,10 @@ def question_of(task: Task) -> str:
 
 def _question(task: Task) -> str:
     """A hash of all that the agent is given."""
-    return digest([task.input.strip(), task.context, task.tools, task.setup])
+    return digest([task.input.strip(), *beside_input(task)])
 
 
 def _loosely(task: Task) -> str:
     """A hash that ignores the input's case and spacing, but includes the reference."""
     text = folded(task.input)
-    return digest([text, task.context, task.tools, task.setup, task.reference])
+    return digest([text, *beside_input(task), task.reference])

@@ -9,6 +9,7 @@ from pydantic import JsonValue
 
 from coadapt.core.chat import Message
 from coadapt.core.errors import BadInput
+from coadapt.core.media import Media
 from coadapt.core.record import JsonObject
 from coadapt.core.task import Task
 from coadapt.taskset.assertions import read_assertion
@@ -23,9 +24,11 @@ from coadapt.taskset.chats import (
     system_text,
     turns_in,
 )
-from coadapt.taskset.columns import Columns, UnclearColumns
+from coadapt.taskset.columns import Columns, UnclearColumns, listed
 from coadapt.taskset.documents import embedded
 from coadapt.taskset.layout import ColumnRoles
+from coadapt.taskset.media_cells import is_inline, media_of_cell
+from coadapt.taskset.media_files import MediaFiles
 from coadapt.taskset.names import key
 from coadapt.taskset.references import ANY_CALL
 from coadapt.taskset.row import Row
@@ -43,14 +46,16 @@ class TaskReader:
     input_is_named: bool
     """Whether the user named the input's columns. If so, an object in one is given to the agent as JSON."""
     has_assertions: bool
+    files: MediaFiles
 
     def __call__(self, row: Row) -> Task | None:
-        """The task, before its options are added. None if its input is empty."""
+        """The task, before its options are added. None if its input is empty and has no media."""
         columns = self.layout.columns
         if not any(name in row.cells for name in columns.inputs):
             raise BadInput(f"{row.where}: this row has no {columns.inputs[0]!r}. Add it or remove the row.")
         chat = self._chat(row)
-        if not chat.input.strip():
+        attached = [m for name in listed(columns.media) for m in media_of_cell(_cell(row, name), row.where)]
+        if not (chat.input.strip() or chat.media or attached):
             logger.warning(f"{row.where}: the input is empty, so the row was left out.")
             return None
         tools = read_tools(_cell(row, columns.tools), row.where)
@@ -60,34 +65,45 @@ class TaskReader:
         reference, set_aside = self._reference(row, chat, declared=bool(tools))
         if reference is None and re.match(r"(live_)?(ir)?relevance_\d", name):  # BFCL gives these no answers.
             reference = [] if "irrelevance" in name else ANY_CALL
-        extra = {column: cell for column, cell in row.cells.items() if column not in self._own_fields}
-        return Task(
+        task = Task(
             id=name,
             input=self._with_facts(chat, row),
+            media=chat.media,
             reference=reference,
             context=(Message(role="system", content=system), *context) if system else context,
             tools=tools,
             setup=embedded(_cell(row, columns.setup), row.where),
             group=as_text(_cell(row, columns.group)),
-            extra=extra | chat.ratings | set_aside,
+            extra=self._extra(row) | chat.ratings | set_aside,
         )
+        return self.files.complete(task, attached, row.where) if attached or task.all_media else task
+
+    def _extra(self, row: Row) -> JsonObject:
+        """The paths of media stay here, so that a scorer can open them."""
+        media = listed(self.layout.columns.media)
+        return {
+            column: cell
+            for column, cell in row.cells.items()
+            if column not in self._own_fields and not (column in media and is_inline(cell))
+        }
 
     @cached_property
     def _own_fields(self) -> set[str]:
         """The columns that a task has a field for. A scorer finds the others in `extra`."""
-        return set(self.layout.columns.but(options=None).names)
+        return set(self.layout.columns.but(options=None, media=None).names)
 
     def _chat(self, row: Row) -> Chat:
-        chat, texts = Chat((), "", (), {}), []
+        chat, texts, media = Chat((), "", (), {}), [], list[Media]()
         for column in self.layout.columns.inputs:
             if turns := turns_in(cell := _cell(row, column), row.where):
                 chat = read_chat(turns, row.where)
                 texts.append(chat.input)
+                media += chat.media
             elif (text := as_text(cell) if self.input_is_named else input_text(cell)) is None:
                 raise self._not_text(row, column)
             else:
                 texts.append(text)
-        return chat._replace(input="\n\n".join(filter(None, texts)))
+        return chat._replace(input="\n\n".join(filter(None, texts)), media=tuple(media))
 
     def _with_facts(self, chat: Chat, row: Row) -> str:
         if not self.layout.facts:

@@ -8,8 +8,9 @@ from pydantic import JsonValue
 
 from coadapt.taskset.assertions import assertion_columns
 from coadapt.taskset.chats import turns_in
-from coadapt.taskset.columns import Columns, UnclearColumns, quoted
+from coadapt.taskset.columns import Columns, UnclearColumns, listed, quoted
 from coadapt.taskset.layout import ColumnRoles, filled, restates
+from coadapt.taskset.media_columns import holds_bytes
 from coadapt.taskset.names import (
     CLASSES,
     PROMPTFOO_NOTES,
@@ -18,7 +19,6 @@ from coadapt.taskset.names import (
     USUAL,
     envelope_of,
     is_about_the_answer,
-    is_media,
     is_metadata,
     key,
 )
@@ -51,12 +51,16 @@ def doubt_of_input(layout: ColumnRoles, rows: list[Row], path: Path | str) -> Un
     """Return an error if the input was guessed, and the agent may need one of the unused columns."""
     unused = [name for name in layout.unused if filled(name, rows)]
     hidden = layout.shown()
-    fixes = {"If the agent does without": Columns(input=hidden[0] if len(hidden) == 1 else hidden)}
-    if media := [name for name in unused if is_media(name)]:
-        return UnclearColumns(f"{path}: {quoted(media)} holds files or media, but only text is read.", fixes)
-    if not (needed := [name for name in unused if _may_be_needed(name, layout, rows)]):
+    # Naming the input ends the guessing of media, so a fix that does so names that too.
+    without = Columns(input=hidden[0] if len(hidden) == 1 else hidden, media=layout.columns.media)
+    needed = [name for name in unused if not is_metadata(name) and holds_bytes(name, filled(name, rows))]
+    if needed and layout.columns.media is None:
+        fix = Columns(media=tuple(needed))
+    elif needed := [name for name in unused if _may_be_needed(name, layout, rows)]:
+        fix = without.but(input=layout.shown(*needed))
+    else:
         return None
-    fixes = {"If the agent needs that": Columns(input=layout.shown(*needed))} | fixes
+    fixes = {"If the agent needs that": fix, "If the agent does without": without}
     return UnclearColumns(f"{path}: cannot tell whether the agent should see {quoted(needed)}.", fixes)
 
 
@@ -91,6 +95,7 @@ def _repeats(name: str, layout: ColumnRoles, rows: list[Row]) -> bool:
 def _input_is_not_enough(layout: ColumnRoles, rows: list[Row]) -> bool:
     """Whether equal inputs often have different references, which means that another column matters."""
     seen = (*layout.shown(), *(layout.columns.options or ()), layout.columns.system, layout.columns.setup)
+    seen += listed(layout.columns.media)
     asked = [repr([row.cells.get(name) for name in seen if name]) for row in rows[:_SAMPLE]]
     references = [repr(row.cells.get(layout.columns.reference or "")) for row in rows[:_SAMPLE]]
     return 4 * len(set(asked)) <= 3 * len(set(zip(asked, references, strict=True)))

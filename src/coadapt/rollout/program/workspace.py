@@ -13,7 +13,7 @@ from coadapt.core.errors import BadInput
 from coadapt.core.overlay import EDITABLE
 from coadapt.core.record import digest
 from coadapt.rollout.program.settings import Program
-from coadapt.store.listing import FolderEntry, matches, walk
+from coadapt.store.listing import FolderEntry, is_within, matches, walk
 
 MAX_FILES, MAX_BYTES = 5000, 2**30
 MAX_EDITABLE_BYTES = 2**20
@@ -109,7 +109,11 @@ class Workspace:
         return project
 
     def _is_hidden(self, name: str, path: Path) -> bool:
-        return matches(name, self.program.hidden) or any(map(path.resolve().is_relative_to, self.secrets))
+        return matches(name, self.program.hidden) or is_within(path.resolve(), self._secret_set)
+
+    @cached_property
+    def _secret_set(self) -> frozenset[Path]:
+        return frozenset(self.secrets)
 
     def _resolve(self, command: tuple[str, ...]) -> tuple[str, ...]:
         first, *rest = (word.removeprefix(f"{self.root}/") for word in command)
