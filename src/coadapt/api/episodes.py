@@ -48,6 +48,6 @@ def episodes(
                 line = trace_of(episode, task, shown.header.model, labels, clock_s)
                 clock_s += episode.duration_s
             else:
-                known = task.model_dump(mode="json", include={"input", "reference"})
+                known = task.model_dump(mode="json", include={"input", "media", "reference"})
                 line = {"format": FORMAT, **labels, **known, **episode.model_dump(mode="json")}
             yield json.dumps(line)

@@ -29,7 +29,7 @@ class Pruned(Record):
 
 
 def prune(folder: ProjectLike = ".", *, dry_run: bool = False) -> Pruned:
-    """Remove old adapters and optimiser states. Episodes, harnesses and the log all stay.
+    """Remove old adapters and optimiser states. Episodes, their media, harnesses and the log all stay.
 
     Every run keeps its start and its winner, and an unfinished one keeps whatever it may need to go on.
 
@@ -65,6 +65,7 @@ def _needed(store: Store) -> Iterator[str | None]:
     files = store.files()
     weights = {candidate: its for candidate, (_, its) in files.items()}
     yield from (harness for harness, _ in files.values())
+    yield from store.media()
     for run in store.runs():
         yield from (store.candidate(agent).weights for agent in kept_agents(run))
         # A recipe may name an adapter, as its teacher or its reference.

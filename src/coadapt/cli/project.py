@@ -57,6 +57,11 @@ def run(
     """Run the current agent once, behind the kernel. Its calls go to standard error."""
     folder, text = _folder_and_text(words or [], has_task=task is not None)
     episode = coadapt.run(folder, text, setup=_parsed(setup), task=task, agent=agent, run=run)
+    sent = (message for step in episode.model_steps for message in step.request.messages)
+    for label in dict.fromkeys(item.label for message in sent for item in message.media):
+        remark(f"The model was sent {json.dumps(label[:300], ensure_ascii=False)}.")
+    if cut := sum(step.reply.finish == "length" for step in episode.model_steps):
+        remark(f"Replies cut off at the limit on tokens: {cut} of {len(episode.model_steps)}.")
     for step in episode.tool_steps:
         arguments = json.dumps(step.call.arguments, ensure_ascii=False)
         outcome = f"{step.outcome.status}: {step.outcome.output}"

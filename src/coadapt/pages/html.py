@@ -63,9 +63,11 @@ def render(template: str, **values: object) -> bytes:
 
 @cache
 def content_policy(live: bool) -> str:
-    """Allow only our style sheet. The live page may also run our script and ask its server for updates."""
+    """Allow only our style sheet and embedded images. The live page runs our script, and asks its server."""
     policy = f"default-src 'none'; base-uri 'none'; form-action 'none'; style-src {_hash('style.css')}"
-    return f"{policy}; script-src {_hash('live.js')}; connect-src 'self'" if live else policy
+    if not live:
+        return f"{policy}; img-src data:"
+    return f"{policy}; img-src 'self'; script-src {_hash('live.js')}; connect-src 'self'"
 
 
 @cache

@@ -16,7 +16,9 @@ from coadapt.core.errors import BadInput, CoadaptError
 from coadapt.core.scale import ScoreRange
 from coadapt.pages.approvals import Approvals
 from coadapt.pages.html import content_policy, render
+from coadapt.pages.images import stored_image
 from coadapt.pages.watch import RunWatcher
+from coadapt.store.blobs import Blobs
 from coadapt.store.run import TrialRow
 
 PAGE_SIZE = 100
@@ -47,7 +49,7 @@ async def serve(folder: Path, port: int) -> AsyncIterator[str]:
     with closing(RunWatcher(folder)) as watch:
         with watch.view():
             pass  # A project with no run is refused before anything listens.
-        application = _application(Pages(watch, Approvals(folder)), token)
+        application = _application(Pages(watch, Approvals(folder), Blobs(folder / "blobs")), token)
         runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)
         await runner.setup()
         try:
@@ -66,8 +68,8 @@ async def serve(folder: Path, port: int) -> AsyncIterator[str]:
 class Pages:
     """The request handlers. None awaits while it holds a view, so no two use the view at once."""
 
-    def __init__(self, watch: RunWatcher, approvals: Approvals) -> None:
-        self._watch, self._approvals = watch, approvals
+    def __init__(self, watch: RunWatcher, approvals: Approvals, blobs: Blobs) -> None:
+        self._watch, self._approvals, self._blobs = watch, approvals, blobs
         self._approvals_lock = asyncio.Lock()
 
     async def report(self, request: web.Request) -> web.Response:
@@ -103,6 +105,12 @@ class Pages:
                 return _page("episode.html", view=view, rows=rows)
         raise web.HTTPNotFound(text="This run has no such episode to show.")
 
+    async def image(self, request: web.Request) -> web.Response:
+        """A stored image. No page gives the hash of a sealed one, so only who has it can ask for it."""
+        if image := await asyncio.to_thread(stored_image, self._blobs, request.match_info["hash"]):
+            return web.Response(body=image.data, content_type=image.type)
+        raise web.HTTPNotFound(text="There is no such image.")
+
     async def waiting(self, request: web.Request) -> web.Response:
         async with self._approvals_lock:
             return _page("approvals.html", waiting=await asyncio.to_thread(self._approvals.waiting))
@@ -124,6 +132,7 @@ def _application(pages: Pages, token: str) -> web.Application:
             web.get("/episodes", pages.episodes),
             web.get("/episodes/{episode}", pages.transcripts),
             web.get("/episodes/{before}/{after}", pages.transcripts),
+            web.get("/images/{hash}", pages.image),
             web.get("/approvals", pages.waiting),
             web.post("/approvals/{ticket}", pages.approve),
         ]

@@ -8,11 +8,13 @@ from coadapt.core.episode import Episode, ToolStep
 from coadapt.core.errors import CoadaptError
 from coadapt.core.explanation import JOURNAL_KEY, Explanation
 from coadapt.core.history import Noted, Rejected
+from coadapt.core.media import Media
 from coadapt.core.result import Effect
 from coadapt.pages.charts import Axis, axis
 from coadapt.pages.curves import spend_curve, training_curves, validation_curve
 from coadapt.pages.faults import faults
 from coadapt.pages.gain import shares
+from coadapt.pages.images import Images
 from coadapt.pages.lineage import lineage
 from coadapt.pages.tally import Pair, Tally, TaskChanges
 from coadapt.store.database import Store
@@ -28,8 +30,9 @@ class Denial(NamedTuple):
 class View:
     """The data for a run's pages. Episodes and tasks are read on demand, and only if `Tally` shows them."""
 
-    def __init__(self, store: Store, run: Run) -> None:
+    def __init__(self, store: Store, run: Run, live: bool = False) -> None:
         self._store, self._run = store, run
+        self.images = Images(store.blobs, live)
         self.header = run.header
         self.scale = run.header.score_range
         self.result = run.result()
@@ -66,6 +69,11 @@ class View:
         """What the task behind a trial asked."""
         task = self._run.task(row.task)
         return task.input if task else ""
+
+    def media(self, row: TrialRow) -> tuple[Media, ...]:
+        """The images and files of the task behind a trial."""
+        task = self._run.task(row.task)
+        return task.all_media if task else ()
 
     def test_changes(self) -> TaskChanges:
         """The tasks that the result names as fixed and broken, with both attempts at each."""

@@ -44,6 +44,6 @@ class RunWatcher:
         runs = store.runs()
         if not runs:
             raise BadInput(f"There is no run in {self._folder.parent}. Start one with `coadapt evolve`.")
-        view = View(store, runs[-1])
+        view = View(store, runs[-1], live=True)
         self._expires = time.monotonic() + CACHE_FACTOR * (time.thread_time() - began)
         return view

@@ -15,9 +15,10 @@ from coadapt.core.candidate import Candidate, Harness
 from coadapt.core.episode import Episode, Grade
 from coadapt.core.errors import BadInput, RunFailed
 from coadapt.core.privacy import make_private
+from coadapt.core.task import Task
 from coadapt.store.blobs import Blobs, no_room
 from coadapt.store.connection import check, connect, is_current, no_run, raise_format, transaction
-from coadapt.store.episodes import decode, encode
+from coadapt.store.episodes import decode, encode, media_in
 from coadapt.store.rows import Damaged, pack, unpack
 from coadapt.store.run import Header, Progress, Run
 
@@ -72,6 +73,16 @@ class Store:
         rows = self._database.execute("SELECT id, body FROM candidates")
         parts = ((name, json.loads(unpack(body))) for name, body in rows)
         return {name: (its["harness"], its["weights"]) for name, its in parts}
+
+    def media(self) -> set[str]:
+        """Return the hashes of the media that stored episodes and tasks name."""
+        named = set[str]()
+        for (body,) in self._database.execute("SELECT body FROM episodes"):
+            named |= media_in(body)
+        for (body,) in self._database.execute("SELECT body FROM tasks"):
+            with suppress(Damaged):
+                named.update(item.sha256 for item in Task.model_validate_json(unpack(body)).all_media)
+        return named - {""}
 
     def transaction(self) -> AbstractContextManager[None]:
         return transaction(self._database)

@@ -12,6 +12,7 @@ from typing import Any
 
 from coadapt.core.chat import Message
 from coadapt.core.episode import Episode, ModelStep, ToolStep
+from coadapt.core.media import Media
 from coadapt.core.record import digest
 from coadapt.core.task import Task
 
@@ -47,7 +48,9 @@ def _agent(episode: Episode, task: Task, labels: Mapping[str, object]) -> Json:
         "gen_ai.provider.name": "coadapt",
         "gen_ai.agent.id": episode.candidate,
         "gen_ai.conversation.id": episode.id,
-        "gen_ai.input.messages": json.dumps([_message(Message(role="user", content=task.input))]),
+        "gen_ai.input.messages": json.dumps(
+            [_message(Message(role="user", content=task.input, media=task.media))]
+        ),
         "gen_ai.output.messages": json.dumps([answer]),
         "gen_ai.evaluation.score.value": episode.score and episode.score.range.score(episode.value or 0.0),
         "gen_ai.evaluation.explanation": episode.score and episode.score.feedback,
@@ -99,12 +102,25 @@ def _tool(step: ToolStep) -> Json:
 
 
 def _message(message: Message) -> Json:
+    media = list(map(_media, message.media))
     if message.role == "tool":
         result = {"type": "tool_call_response", "id": message.call_id, "response": message.content}
-        return {"role": "tool", "parts": [result]}
+        return {"role": "tool", "parts": [result, *media]}
+    thoughts = [{"type": "reasoning", "content": message.reasoning}] if message.reasoning else []
     texts = [{"type": "text", "content": message.content}] if message.content else []
     calls = [{"type": "tool_call", **call.model_dump(mode="json")} for call in message.calls]
-    return {"role": message.role, "parts": [*texts, *calls]}
+    return {"role": message.role, "parts": [*thoughts, *texts, *media, *calls]}
+
+
+def _media(item: Media) -> Json:
+    """A part that refers to the content, which a span has no room for."""
+    family = item.type.partition("/")[0]
+    known = {
+        "modality": family if family in ("image", "audio", "video") else "document",
+        "mime_type": item.type,
+    }
+    place = {"type": "file", "file_id": item.sha256} if item.sha256 else {"type": "uri", "uri": item.url}
+    return place | known | ({"name": item.name} if item.name else {})
 
 
 def _span(name: str, kind: int, attributes: Json, error: str | None) -> Json:
