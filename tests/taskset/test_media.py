@@ -200,8 +200,10 @@ def test_a_program_gets_no_media_file_and_no_copy_of_a_tests(tmp_path):
     assert sealed.test == splits.test
 
 
-def test_a_function_agent_is_refused_rather_than_scored_blind(tmp_path):
+def test_an_agent_that_reads_only_text_is_refused_rather_than_scored_blind(tmp_path):
     rows = [{"input": Q, "image": png(n), "reference": n} for n in range(20)]
     project = coadapt.Project(rows, agent=lambda input, files: "1", folder=tmp_path)
     with pytest.raises(BadInput, match="20 tasks have images or files, and a function"):
         coadapt.evaluate(project)
+    with pytest.raises(BadInput, match="and a local model reads only text"):
+        coadapt.evaluate(coadapt.Project(rows, model={"name": str(tmp_path)}, folder=tmp_path))

@@ -14,6 +14,7 @@ from coadapt.cluster.driver import DriverService, DriverState
 from coadapt.core.episode import Episode
 from coadapt.core.errors import CoadaptError, KernelLost
 from coadapt.core.lab import Trial
+from coadapt.store.episodes import hashes_in
 
 
 class WorkerLost(Exception):
@@ -41,6 +42,7 @@ class WorkerHandle:
         self.name, self.load = secrets.token_hex(8), 0
         self.started = self.gone = False
         self._actor, self._turns = actor, asyncio.Semaphore(at_once)
+        self._blobs = driver.blobs
         self._service = DriverService(driver, self.name, lambda: on_ready(self))
 
     async def attend(self, config: object) -> None:
@@ -71,6 +73,7 @@ class WorkerHandle:
             self.load -= 1
         episode, requests = done
         self._service.count(requests)
+        await self._fetch_media(trial, episode)
         return episode
 
     async def dismiss(self, stop: str | None) -> None:
@@ -80,6 +83,13 @@ class WorkerHandle:
     def kill(self) -> None:
         self.gone = True
         ray.kill(self._actor)
+
+    async def _fetch_media(self, trial: Trial, episode: Episode) -> None:
+        """Store the media of an episode and its task on the driver, since a worker's files are temporary."""
+        for name in hashes_in(episode).union(item.sha256 for item in trial.task.all_media if item.data):
+            is_missing = not self._blobs.path(name).exists()
+            if is_missing and (content := await outcome(self._actor.blob.remote(name))):
+                await asyncio.to_thread(self._blobs.put, content)
 
     async def _listen(self) -> None:
         try:

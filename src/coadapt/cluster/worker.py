@@ -86,6 +86,11 @@ class Worker:
         # If the scorer fails here, the driver scores the episode itself and gets the error.
         return episode.but(score=(await self._runtime.grade(trial, episode)).score), self._runtime.requests
 
+    async def blob(self, name: str) -> bytes | None:
+        """The content of media that an episode named, if this worker stored it."""
+        blobs = self._runtime.executor.blobs
+        return await asyncio.to_thread(blobs.get, name) if blobs.path(name).exists() else None
+
     async def collect(self) -> list[DriverRequest]:
         return await self._channel.collect()
 

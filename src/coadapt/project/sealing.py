@@ -13,6 +13,7 @@ from coadapt.core.overlay import EDITABLE
 from coadapt.core.task import Task
 from coadapt.project.agents import kind_of
 from coadapt.project.inventory import Inventory
+from coadapt.project.settings import LocalModel
 from coadapt.project.task_media import media_paths
 from coadapt.project.value import Project
 from coadapt.store.listing import is_within, matches
@@ -87,12 +88,19 @@ def _withholding(tasks: Sequence[Task], project: Project) -> Project:
     """Hide the tasks' media files, as the task files are. An agent gets its own task's media with the task.
 
     Raises:
-        BadInput: The tasks have media, and the agent is a function.
+        BadInput: The tasks have media that the agent cannot see, so its score would mean nothing.
     """
-    if "agent" in project.functions and (count := sum(bool(task.all_media) for task in tasks)):
+    if not (count := sum(bool(task.all_media) for task in tasks)):
+        return project
+    if "agent" in project.functions:
         raise BadInput(
             f"{count} tasks have images or files, and a function as `agent` gets only text. Use a harness, "
             'or a program, which finds them in COADAPT_TASK. If it needs none, give columns={"media": ""}.'
+        )
+    if isinstance(project.settings.model, LocalModel) and not project.has_own_agent:
+        raise BadInput(
+            f"{count} tasks have images or files, and a local model reads only text. Use a hosted model. If "
+            'the agent needs none, write media = "" under [columns].'
         )
     return project.but(withheld=(*project.withheld, *media_paths(tasks, project.root)))
 

@@ -7,6 +7,7 @@ from coadapt.core.lab import Trial
 from coadapt.core.record import JsonObject
 from coadapt.rollout.gateway import Gateway
 from coadapt.rollout.guide import guide
+from coadapt.rollout.media import as_shown
 from coadapt.rollout.sandbox import HarnessSandbox
 
 
@@ -16,7 +17,7 @@ class HarnessAgent:
     mediation: Mediation = "mediated"
 
     async def solve(self, trial: Trial, gateway: Gateway) -> str:
-        task, harness = trial.task, trial.candidate.harness
+        task, harness = as_shown(trial.task), trial.candidate.harness
         if trial.guided:
             gateway.model = await guide(self.sandbox, harness, task)
         # This is all that the agent is told about the task.
@@ -26,4 +27,6 @@ class HarnessAgent:
             "tools": [tool.model_dump(mode="json") for tool in task.tools or gateway.kernel.tools],
             "own_tools": bool(task.tools),
         }
+        if task.media:
+            brief["media"] = [item.model_dump(mode="json") for item in task.media]
         return await self.sandbox.solve(harness, brief, gateway, trial.guided)

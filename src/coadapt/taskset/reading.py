@@ -47,6 +47,15 @@ def read_tasks(
     raise out_of_memory(path)
 
 
+def text_only(tasks: list[Task], path: Path, reader: str) -> list[Task]:
+    """Return the tasks of a file, or raise `BadInput` if any has media, which `reader` cannot use."""
+    if count := sum(bool(task.all_media) for task in tasks):
+        raise BadInput(
+            f"{path}: {count} tasks have images or files, and {reader} reads only text. Remove them."
+        )
+    return tasks
+
+
 def tasks_of_rows(
     rows: list[Row], path: Path | str, references: Path | None, given: Columns, own_scorer: bool
 ) -> list[Task]:
