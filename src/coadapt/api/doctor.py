@@ -130,14 +130,20 @@ def _overlap(splits: Splits, kind: AgentKind) -> list[Finding]:
     )
     findings = [_finding("splits", f"{sizes}, with no task in two splits.")]
     findings += [_finding("splits", note, warn=True) for note in (*splits.notes, *kind.remarks(splits.tasks))]
-    seen = {frozenset(task.input.casefold().split()) for task in (*splits.train, *splits.validation)}
-    held = [frozenset(task.input.casefold().split()) for task in splits.test]
-    if near := sum(any(len(one & other) >= 0.9 * len(one | other) for other in seen) for one in held):
+    seen = set(map(_words_and_media, (*splits.train, *splits.validation)))
+    if near := sum(
+        any(media == its and len(one & other) >= 0.9 * len(one | other) for other, its in seen)
+        for one, media in map(_words_and_media, splits.test)
+    ):
         text = (
             f"{near} test tasks share nine words in ten with a task of another split, which flatters a gain."
         )
         findings.append(_finding("splits", text, warn=True))
     return findings
+
+
+def _words_and_media(task: Task) -> tuple[frozenset[str], frozenset[str]]:
+    return frozenset(task.input.casefold().split()), frozenset(item.key for item in task.all_media)
 
 
 def _power(test: Sequence[Task]) -> Finding:

@@ -11,7 +11,7 @@ from coadapt.decode.branches import Floats
 from coadapt.decode.fitted import Vectors
 from coadapt.runtime.bare_model import File, Table, open_bare_model
 from coadapt.runtime.waiting import wait_for
-from coadapt.taskset import read_tasks
+from coadapt.taskset import read_tasks, text_only
 from coadapt.taskset.text import read_text
 
 MAX_PROMPTS = 4096
@@ -104,7 +104,7 @@ def _prompts(path: Path) -> list[Request]:
             if line.strip()
         ]
     else:
-        tasks = read_tasks(path, own_scorer=True)  # A prompt needs no reference.
+        tasks = text_only(read_tasks(path, own_scorer=True), path, "`fit`")  # A prompt needs no reference.
         chats = [[*task.context, Message(role="user", content=task.input)] for task in tasks]
     if not 0 < len(chats) <= MAX_PROMPTS:
         raise BadInput(f"{path} has {len(chats)} prompts. Give from 1 to {MAX_PROMPTS}.")

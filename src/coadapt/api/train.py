@@ -30,7 +30,7 @@ from coadapt.runtime.standalone import BareExecutor, StandaloneLab
 from coadapt.runtime.waiting import wait_for
 from coadapt.store.blobs import write_whole
 from coadapt.store.database import write_store
-from coadapt.taskset import guess_scorer, is_own_scorer, open_scorer, read_tasks, solution
+from coadapt.taskset import guess_scorer, is_own_scorer, open_scorer, read_tasks, solution, text_only
 from coadapt.training.data.examples import Examples, read_examples
 from coadapt.training.recipe import TrainRecipe, load_recipe
 
@@ -148,7 +148,7 @@ def _read(path: Path, recipe: TrainRecipe, options: Options) -> Examples | list[
     if recipe.loss.scores and not (examples and examples.kind == "pairs"):
         raise BadInput(f"{path}: {method} needs pairs. Give the file `chosen` and `rejected` columns.")
     if examples is None or (examples.kind == "chats" and not imitates):
-        return read_tasks(path, own_scorer=is_own_scorer(options.scorer or ""))
+        return text_only(read_tasks(path, own_scorer=is_own_scorer(options.scorer or "")), path, "`train`")
     if paired and examples.kind != "pairs":
         raise BadInput(f"{path} holds single replies, and {method} compares pairs. Try `kto` or `rft`.")
     flags = recipe.flags

@@ -186,7 +186,7 @@ class Judged(Guide):
         async def grade(branches: Branches, reply: Reply) -> float:
             chat, message = _seen(branches, reply)
             *earlier, last = [turn.but(content=written(turn)) for turn in chat] or [Message(role="user")]
-            task = Task(id="a draft", input=last.content, context=tuple(earlier))
+            task = Task(id="a draft", input=last.content, media=last.media, context=tuple(earlier))
             episode = Episode(id="", candidate="", task=task.id, seed=0, answer=written(message))
             counted = partial(branches.ask, model=backend.model())
             try:

@@ -11,7 +11,7 @@ from coadapt.decode.branches import Branches, DecodeContext, together
 from coadapt.decode.decoder import Count, Decoder, SearchDecoder
 from coadapt.decode.picks import Best
 from coadapt.decode.texts import aside, asked, followed_by, instructed, overlap, words, written
-from coadapt.taskset import read_tasks, solution
+from coadapt.taskset import read_tasks, solution, text_only
 
 _NOTE_TOKENS = 192
 _COMPARE = """Two drafts of your next reply follow. The first was judged better. Say briefly why.
@@ -183,7 +183,7 @@ def _read_examples(path: Path) -> list[tuple[list[str], tuple[Message, Message]]
             words(task.input),
             (Message(role="user", content=task.input), Message(role="assistant", content=text)),
         )
-        for task in read_tasks(path)
+        for task in text_only(read_tasks(path), path, "a decoder's example")
         if (solved := solution(task)) and (text := solved.answer)
     ]
     if not examples:

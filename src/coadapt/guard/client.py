@@ -57,6 +57,7 @@ class KernelClient:
         self._link, self._layout, self._checks, self._head = link, layout, checks, head
         self._episode_locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._key = PublicKey.parse(hello.key)
+        self._sealed_media: dict[str, Task] = {}
         self._longest_s = hello.longest_s
         self._acting = [
             tool for tool, about in zip(self.tools, hello.tools, strict=True) if about["effects"] != "none"
@@ -108,10 +109,13 @@ class KernelClient:
 
     async def seal(self, tasks: Sequence[Task]) -> Receipt:
         plain = [task.model_dump(mode="json", exclude_defaults=True) for task in tasks]
+        # The kernel seals the hashes of media. The content waits here, in the tasks that have it.
+        self._sealed_media |= {digest(task): task for task in tasks if task.all_media}
         return self._read(Receipt, await self._ask_signed("seal", tasks=plain))
 
     async def unseal(self, winner: str, run: str) -> Opening:
-        return self._read(Opening, await self._ask_signed("unseal", winner=winner, run=run))
+        opening = self._read(Opening, await self._ask_signed("unseal", winner=winner, run=run))
+        return opening.but(tasks=tuple(self._sealed_media.get(digest(task), task) for task in opening.tasks))
 
     async def tighten(self, rules: str) -> Receipt:
         """Add `forbid` rules, which hold until the operator removes them."""

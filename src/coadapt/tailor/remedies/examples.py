@@ -70,12 +70,14 @@ async def collect(
     parent: Candidate, attempts: Sequence[tuple[Task, Episode]], lab: ExampleLab
 ) -> list[WorkedExample]:
     """Worked examples: the successes in `attempts`, other tasks' references, then those the parent has."""
-    examples = [_from_episode(task, episode) for task, episode in attempts if _succeeded(episode)]
+    # An example holds only text. Without its image, it would teach the model to guess.
+    successes = [(task, episode) for task, episode in attempts if _succeeded(episode) and not task.all_media]
+    examples = [_from_episode(task, episode) for task, episode in successes]
     known = {example.task for example in examples}
     # An example with real tool results costs an episode, so those of earlier rounds are kept.
     kept = [example for example in _stored(parent) if example.task not in known] if lab.tools else []
     known |= {example.task for example in kept}
-    solvable = [task for task in lab.tasks if task.id not in known and not task.context]
+    solvable = [task for task in lab.tasks if task.id not in known and not (task.context or task.media)]
     must_run, room = [], POOL_CHARACTERS
     for count, task in enumerate(random.Random(lab.seed("examples")).sample(solvable, len(solvable))):
         if count >= MAX_EXAMPLES and (lab.tools or task.tools or room <= 0):

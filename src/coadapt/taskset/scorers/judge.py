@@ -62,7 +62,7 @@ class Judge:
             return Score(value=1.0)
         chat = [
             Message(role="system", content=INSTRUCTIONS.format(rubric=self.rubric.strip())),
-            Message(role="user", content=_record(task, episode)),
+            Message(role="user", content=_record(task, episode), media=task.all_media),
         ]
         max_tokens, grammar = _TOKENS, _GRAMMAR if self.constrained else None
         for _ in range(2):

@@ -10,8 +10,10 @@ from pydantic import JsonValue
 
 from coadapt.core.chat import Message, Tool
 from coadapt.core.errors import BadInput
-from coadapt.taskset.chats import is_chat, read_chat
+from coadapt.taskset.chats import is_chat, read_chat, turns_in
 from coadapt.taskset.documents import embedded
+from coadapt.taskset.layout import column_names, filled
+from coadapt.taskset.media_columns import media_columns
 from coadapt.taskset.row import Row, plain_name
 from coadapt.taskset.rows import read_rows
 from coadapt.taskset.schemas import read_tools
@@ -78,6 +80,8 @@ def read_examples(path: Path) -> Examples | None:
     kind = _kind(columns | _cells(rows[0]), rows[0].where)
     if kind is None:
         return None
+    if media := media_columns({name: filled(name, rows) for name in column_names(rows)}, path, True):
+        raise BadInput(f"{path}: {media[0]!r} holds images or files, and `train` reads only text. Remove it.")
     examples = [_example(kind, _cells(row), row.where) for row in rows]
     differing = [
         example for example in examples if len({side.chat for side in example.sides}) == len(example.sides)
@@ -166,12 +170,13 @@ def _as_chat(cell: JsonValue, where: str) -> Chat:
             for who, text in zip(pieces[::2], pieces[1::2], strict=True)
             if text.strip()
         ]
-    turns = embedded(cell, where)
-    if not (isinstance(turns, list) and is_chat(turns)):
+    if not (isinstance(embedded(cell, where), list) and (turns := turns_in(cell, where))):
         return ()
     if _is_reply(turns):
         return ()
     chat = read_chat(turns, where)
+    if chat.media or any(message.media for message in (*chat.context, *chat.reply)):
+        raise BadInput(f"{where}: the chat has images or files, and `train` reads only text. Remove the row.")
     return (*chat.context, Message(role="user", content=chat.input), *chat.reply)
 
 

@@ -69,9 +69,11 @@ def _prompt_file(harness: Harness, episodes: Sequence[Episode]) -> str | None:
 
 async def _examples(parent: Candidate, attempts: Attempts, lab: Lab) -> list[Worked]:
     """Worked examples in the program's own chat format: its successes, then other tasks' references."""
-    solved = [(task, episode) for task, episode in attempts if (episode.value or 0) >= 1]
+    solved = [
+        (task, episode) for task, episode in attempts if (episode.value or 0) >= 1 and not task.all_media
+    ]
     known = {task.id for task, _ in solved}
-    others = [task for task in lab.tasks if task.id not in known and solution(task)]
+    others = [task for task in lab.tasks if task.id not in known and not task.all_media and solution(task)]
     others = random.Random(lab.seed("examples")).sample(others, min(len(others), MAX_EXAMPLES))
     written = []
     if template := _template(attempts):
@@ -112,7 +114,8 @@ def _recorded(task: Task, episode: Episode) -> Worked | None:
     last = episode.model_steps[-1]
     chat = [*last.request.messages, last.delivered]
     starts = [i for i, message in enumerate(chat) if message.role == "user" and task.input in message.content]
-    if not starts:
+    # An example holds only text. Without its image, it would teach the model to guess.
+    if not starts or any(message.media for message in chat):
         return None
     # Hosted models want each call to have an id of its own, and a result.
     chat = [*chat, *(Message(role="tool", content="Done.", call_id=call.id) for call in chat[-1].calls)]
