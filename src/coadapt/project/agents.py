@@ -161,7 +161,13 @@ class ProgramKind:
         if not probe_sandbox().sufficient:
             remarks.append(f"{probe_sandbox()} The agent could read the tasks, so it is only `observed`.")
         if more := sum(bool(task.context or task.tools) for task in tasks):
-            remarks.append(f"{more} tasks have earlier messages or tools. A program gets only their input.")
+            remarks.append(
+                f"{more} tasks have earlier messages or tools. A program finds them in COADAPT_TASK."
+            )
+        if count := sum(bool(task.all_media) for task in tasks):
+            remarks.append(
+                f"{count} tasks have images or files. The program has to read them from COADAPT_TASK."
+            )
         if secrets := [entry.name for entry in self.workspace.entries if entry.kind == "secret"]:
             remarks.append(
                 f"The program's copy of the project leaves out {', '.join(secrets[:5])}, which may hold "

@@ -17,6 +17,7 @@ from coadapt.core.reasoning import split_reasoning
 from coadapt.decode import Decoders
 from coadapt.models.hosted import HostedModel
 from coadapt.rollout.gateway import Ended, Gateway, Limits
+from coadapt.rollout.media import EpisodeMedia
 from coadapt.rollout.routing import Routed
 from coadapt.rollout.script import Scripted
 from coadapt.store.blobs import Blobs
@@ -86,8 +87,12 @@ class Executor:
         # Training samples use no decoder, because a decoder's replies have no importance ratio.
         models = self.model_of(candidate.but(decoding={}) if trial.for_training else candidate)
         model: Model = Scripted(iter(trial.script), models) if trial.script else models
+        # `serve` keeps nothing that its clients send.
+        blobs, is_harness = None if self.client else self.blobs, self.agent.mediation == "mediated"
+        media = EpisodeMedia(task, blobs, attach=is_harness, secrets=self.secrets)
+        await media.keep(task.all_media)
         gateway = Gateway(
-            name, model, self.kernel, declared, self.limits, seed, trial.temperature, self.secrets
+            name, model, self.kernel, declared, self.limits, seed, trial.temperature, media, self.secrets
         )
         gateway.models, gateway.client = models, self.client
         stop: Stop = "answered"

@@ -20,6 +20,7 @@ from coadapt.models.hosted.failures import require_unfiltered
 from coadapt.models.hosted.opaque import Recall
 from coadapt.models.hosted.protocols import PROTOCOLS
 from coadapt.models.relay import SideReply, SideRequest, relay_to
+from coadapt.rollout.media import EpisodeMedia, without_data
 from coadapt.rollout.overlay import apply_overlay, repair
 from coadapt.rollout.routing import Routed
 from coadapt_kernel.redaction import Secrets
@@ -68,6 +69,7 @@ class Gateway:
     limits: Limits
     seed: int
     temperature: float
+    media: EpisodeMedia
     secrets: Secrets = field(default_factory=Secrets)
     overlay: Overlay = field(default_factory=Overlay)
     models: Routed | None = None
@@ -83,6 +85,8 @@ class Gateway:
     _recall: Recall = field(default_factory=Recall)
 
     async def ask(self, request: Request) -> Reply:
+        # This comes first, so that nothing waits between counting the calls and adding this one.
+        request = without_data(await self.media.complete(request))
         declared = {tool.name for tool in self.declared}
         if any(isinstance(step, ToolStep) and step.call.name in declared for step in self.steps):
             raise Ended("called")
@@ -90,7 +94,7 @@ class Gateway:
             raise Ended("step_limit", f"It reached the limit of {self.limits.model_calls} model calls.")
         request = self._repeats.share(_without_secrets(request, self.secrets))
         # The seed depends on the messages, so the order in which parallel calls arrive changes no reply.
-        question = digest([message.content for message in request.messages])
+        question = digest([m.content + "".join(item.key for item in m.media) for m in request.messages])
         self._asked[question] += 1
         request = self.client(request) if self.client else request
         seed = derive_seed(self.seed, question, self._asked[question])
@@ -120,7 +124,7 @@ class Gateway:
 
     async def _send(self, request: Request) -> Reply:
         earlier = (step.reply.tokens for step in self.steps if isinstance(step, ModelStep))
-        messages = self._recall.restore(request.messages)
+        messages = self._recall.restore(self.media.with_data(request).messages)
         try:
             reply = await self.model(request.but(messages=messages, earlier=tuple(filter(None, earlier))))
         except BadRequest as error:
@@ -171,9 +175,7 @@ def _without_secrets(request: Request, secrets: Secrets) -> Request:
     if secrets.redact(text) == text:
         return request
     clean = Request.model_validate(secrets.redact_json(request.model_dump()))
-    messages = (new.but(media=old.media) for old, new in zip(request.messages, clean.messages, strict=True))
     return clean.but(
-        messages=tuple(messages),
         given=request.given,
         on_text=request.on_text,
         original=original and replace(original, body=secrets.redact_json(original.body)),

@@ -57,7 +57,7 @@ class ProgramAgent:
         for left in reversed(range(ATTEMPTS)):
             attempt = ProgramAttempt(gateway)
             with self._server.door(attempt, Defaults(temperature=0)) as key:
-                job = ProgramJob(trial.task.input, files, _environment(self._program, self._server, key))
+                job = ProgramJob(trial.task, files, _environment(self._program, self._server, key))
                 running = asyncio.create_task(self._launchers[choice](job, attempt.stopwatch))
                 try:
                     finished = await attempt.watch(running, self._program.deadline_s)

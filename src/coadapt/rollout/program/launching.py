@@ -8,14 +8,17 @@ import shutil
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import ExitStack, asynccontextmanager, closing, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from importlib.resources import files
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Protocol, TypeVar
 
 from coadapt.core.errors import RunFailed
+from coadapt.core.task import Task
 from coadapt.guard import Finished, Sandbox
 from coadapt.rollout.program.settings import MAX_OUTPUT_BYTES, Program
+from coadapt.rollout.program.task_file import write_task
 from coadapt_kernel.processes import find_below
 from coadapt_kernel.stopwatch import TICK_S, Stopwatch, in_time
 
@@ -33,7 +36,7 @@ Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 class ProgramJob:
     """The inputs of one episode. `files` replace those in the copy of the project."""
 
-    input: str
+    task: Task
     files: Mapping[str, str]
     environment: Mapping[str, str] = field(repr=False)
 
@@ -56,39 +59,26 @@ class Cold:
     command: tuple[str, ...]
 
     async def __call__(self, job: ProgramJob, stopwatch: Stopwatch, /) -> Finished:
-        async with self._copy(job.files) as folder:
+        copy = partial(self._copy, job.files)
+        async with _filled(copy) as (folder, _), _filled(partial(write_task, job.task)) as (own, variables):
             sandbox = replace(
                 self.sandbox,
                 cwd=folder,
+                read=[*self.sandbox.read, own],
                 write=[*self.sandbox.write, folder],
                 on_start=lambda pid: stopwatch.watch_below(pid, relay=pid),
             )
             return await sandbox.run(
-                self.command, stdin=job.input, env=job.environment, deadline_s=_NO_DEADLINE_S
+                self.command,
+                stdin=job.task.input,
+                env={**job.environment, **variables},
+                deadline_s=_NO_DEADLINE_S,
             )
 
-    @asynccontextmanager
-    async def _copy(self, edited: Mapping[str, str]) -> AsyncIterator[Path]:
-        """Copy the project for one episode. A thread does this, so as not to block the event loop."""
-
-        def fill() -> Path:
-            folder = Path(
-                stack.enter_context(TemporaryDirectory(prefix="coadapt-", ignore_cleanup_errors=True))
-            )
-            shutil.copytree(self.project, folder, symlinks=True, dirs_exist_ok=True)
-            for name, text in edited.items():
-                (folder / name).write_bytes(text.encode())
-            return folder
-
-        stack = ExitStack()
-        try:
-            try:
-                folder = await _in_thread(fill)
-            except OSError as error:
-                raise _not_copied(str(error)[:500]) from None
-            yield folder
-        finally:
-            await _in_thread(stack.close)
+    def _copy(self, edited: Mapping[str, str], folder: Path) -> None:
+        shutil.copytree(self.project, folder, symlinks=True, dirs_exist_ok=True)
+        for name, text in edited.items():
+            (folder / name).write_bytes(text.encode())
 
 
 class Warm:
@@ -100,6 +90,7 @@ class Warm:
         supervisor: asyncio.Future[int],
         connections: asyncio.Queue[Streams],
         job_settings: dict[str, object],
+        tasks: Path,
     ) -> None:
         self._host, self._supervisor, self._connections, self._job_settings = (
             host,
@@ -107,11 +98,19 @@ class Warm:
             connections,
             job_settings,
         )
+        self._tasks = tasks
 
     async def __call__(self, job: ProgramJob, stopwatch: Stopwatch, /) -> Finished:
+        async with _filled(partial(write_task, job.task), self._tasks) as (_, variables):
+            environment = {**job.environment, **variables}
+            return await self._run(
+                {"input": job.task.input, "files": job.files, "environment": environment}, stopwatch
+            )
+
+    async def _run(self, job: dict[str, object], stopwatch: Stopwatch) -> Finished:
         reader, writer = await self._take_connection()
         with closing(writer), suppress(ConnectionError, ValueError):
-            writer.write(json.dumps(self._job_settings | vars(job)).encode() + b"\n")
+            writer.write(json.dumps(self._job_settings | job).encode() + b"\n")
             if (fork := await _started(reader)) is None:
                 await self._await_host()
                 raise _not_started()
@@ -172,11 +171,12 @@ async def open_warm(
                 return connections.put_nowait((reader, writer))
         return writer.close()
 
-    with closing(await asyncio.start_server(greet, "127.0.0.1", 0, limit=16 * MAX_OUTPUT_BYTES)) as server:
+    server = await asyncio.start_server(greet, "127.0.0.1", 0, limit=16 * MAX_OUTPUT_BYTES)
+    with closing(server), TemporaryDirectory(prefix="coadapt-") as tasks:
         port, room = server.sockets[0].getsockname()[1], program.concurrency + 1
         shared = replace(
             sandbox,
-            read=[*sandbox.read, _HOST],
+            read=[*sandbox.read, _HOST, tasks],
             ports=[*sandbox.ports, port],
             memory_mb=sandbox.memory_mb * room,
             processes=(sandbox.processes + 1) * room,
@@ -195,12 +195,31 @@ async def open_warm(
             "memory_bytes": sandbox.memory_mb << 20,
         }
         try:
-            yield Warm(host, supervisor, connections, dict(job_settings))
+            yield Warm(host, supervisor, connections, dict(job_settings), Path(tasks))
         finally:
             host.cancel()
             await asyncio.wait([host])
             while not connections.empty():
                 connections.get_nowait()[1].close()
+
+
+@asynccontextmanager
+async def _filled(fill: Callable[[Path], T], parent: Path | None = None) -> AsyncIterator[tuple[Path, T]]:
+    """Yield a temporary folder and the result of `fill`, which a thread runs so as not to block the loop."""
+
+    def make() -> tuple[Path, T]:
+        made = TemporaryDirectory(prefix="coadapt-", dir=parent, ignore_cleanup_errors=True)
+        return (folder := Path(stack.enter_context(made))), fill(folder)
+
+    stack = ExitStack()
+    try:
+        try:
+            ready = await _in_thread(make)
+        except OSError as error:
+            raise _not_copied(str(error)[:500]) from None
+        yield ready
+    finally:
+        await _in_thread(stack.close)
 
 
 async def _started(reader: asyncio.StreamReader) -> int | None:
