@@ -18,7 +18,8 @@ from support.clustering import (
     worker_logs,
 )
 from support.endpoint import mock_endpoint
-from support.projects import COMMAND, outcome
+from support.pictures import picture_rows, seeing
+from support.projects import COMMAND, outcome, write_project
 from typer.testing import CliRunner
 
 import coadapt
@@ -167,3 +168,13 @@ def test_dollars_are_one_cap_for_all_workers(cluster, tmp_path, ledger):
         coadapt.evolve(noting_project(tmp_path, endpoint.url, ledger, PRICES, tables), ray=cluster.address)
 
     assert 0 < endpoint.reply_tokens / 1000 <= coadapt.status(tmp_path).progress.usd + 1e-9 <= 0.2
+
+
+def test_workers_get_a_tasks_media_and_the_driver_stores_it(cluster, tmp_path):
+    with mock_endpoint(seeing) as endpoint:
+        write_project(tmp_path, endpoint.url, picture_rows(tmp_path), tables="[budget]\nepisodes = 40\n")
+        result = coadapt.evolve(tmp_path, ray=cluster.address)
+
+    assert result.after == 1
+    for task in Project.read(tmp_path).splits().test:
+        assert (tmp_path / ".coadapt" / "blobs" / task.media[0].sha256).read_bytes() == task.media[0].data

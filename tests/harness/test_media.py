@@ -3,8 +3,10 @@
 import json
 
 import pytest
-from support.pictures import data_url, png
+from support.endpoint import mock_endpoint
+from support.pictures import data_url, picture_rows, png, seeing
 from support.playing import Script, open_stage
+from support.projects import write_project
 
 import coadapt
 from coadapt.core.candidate import Candidate
@@ -94,6 +96,29 @@ async def test_a_programs_file_with_a_secret_is_not_stored_and_an_edit_can_add_n
     assert [path.name for path in tmp_path.iterdir()] == [OTHER.sha256]
     with pytest.raises(BadRequest, match="not among"):
         media.with_data(Request(messages=EARLIER))
+
+
+def test_a_run_shows_a_hosted_model_each_image_up_to_the_sealed_test(tmp_path):
+    with mock_endpoint(seeing) as endpoint:
+        write_project(tmp_path, endpoint.url, picture_rows(tmp_path), tables="[budget]\nepisodes = 40\n")
+        result = coadapt.evolve(tmp_path)
+
+    assert (result.before, result.after, result.test_tasks) == (0, 1, 6)
+    assert not any("shade_" in json.dumps(body) for body in endpoint.requests)
+    assert {len(body["messages"]) for body in endpoint.requests} == {2}, "no example was made"
+    assert coadapt.report(tmp_path).read_text().count('<img src="data:image/png') >= 4
+    lines = list(coadapt.episodes(tmp_path))
+    assert all(json.loads(line)["media"][0]["sha256"] and "base64" not in line for line in lines)
+
+
+def test_a_table_reaches_anthropics_protocol_as_a_document(tmp_path):
+    rows = [{"input": "Best month?", "attachment": data_url(b"May,7", "text/csv"), "reference": "May"}]
+    with mock_endpoint(lambda body: "May") as endpoint:
+        write_project(tmp_path, endpoint.url, rows, model='protocol = "anthropic"')
+        assert coadapt.evaluate(tmp_path, tasks=rows).score == 1
+
+    document = endpoint.requests[-1]["messages"][-1]["content"][-1]
+    assert document["source"] == {"type": "text", "media_type": "text/plain", "data": "May,7"}
 
 
 async def test_the_judge_sees_the_tasks_media():

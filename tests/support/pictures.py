@@ -29,3 +29,9 @@ def picture_rows(folder, count=20):
         (folder / "photos" / f"shade_{shade}.png").write_bytes(png(shade))
     question = "How much red is in this picture?"
     return [{"question": question, "image": f"photos/shade_{n}.png", "answer": str(n)} for n in range(count)]
+
+
+def seeing(body):
+    """A model that knows each picture's shade, but buries it in words until it is told to mark the answer."""
+    shade = next(n for n in range(256) if encoded(png(n)) in str(body["messages"][-1]))
+    return f"Answer: {shade}" if "Answer:" in str(body["messages"][0]) else f"I make that {shade} in all"

@@ -152,7 +152,7 @@ def test_the_rating_of_a_product_does_not_take_away_its_label(write):
         ([{"role": "system", "content": "x"}], "no user message"),
         ([{"role": "narrator", "content": "x"}], "role 'narrator'"),
         ([{"from": "narrator", "value": "x"}], "role 'narrator'"),
-        (chat([{"type": "hologram"}]), "neither text nor media"),
+        (chat([{"type": "hologram"}]), "cannot be read as text or media"),
         ([chat("a"), chat("b")], "several turns"),
     ],
 )

@@ -78,6 +78,7 @@ def test_a_column_is_read_however_it_spells_its_image(read, column):
 def test_an_address_is_kept_and_yields_to_a_file_of_the_same_picture(read):
     row = {"input": Q, "image_url": "https://example.invalid/b%20c.jpg?w=2", "answer": "x"}
     assert read(row)[0].media == (Media(type="image/jpeg", url=row["image_url"], name="b c.jpg"),)
+    assert read(row | {"image_url": "https://example.invalid/7"})[0].media[0].type == "image/*"
     assert contents(read(row | {"image": "img/a.png"})[0].media) == [("image/png", PNG)]
 
 
@@ -207,3 +208,8 @@ def test_an_agent_that_reads_only_text_is_refused_rather_than_scored_blind(tmp_p
         coadapt.evaluate(project)
     with pytest.raises(BadInput, match="and a local model reads only text"):
         coadapt.evaluate(coadapt.Project(rows, model={"name": str(tmp_path)}, folder=tmp_path))
+    linked = [
+        {"input": Q, "attachment": f"https://example.invalid/{n}.pdf", "reference": n} for n in range(20)
+    ]
+    with pytest.raises(BadInput, match="can send only images that way"):
+        coadapt.evaluate(coadapt.Project(linked, model={"name": "m", "url": NOWHERE}, folder=tmp_path))

@@ -85,24 +85,31 @@ def unsealed_tasks(project: Project, given: object) -> Unsealed:
 
 
 def _withholding(tasks: Sequence[Task], project: Project) -> Project:
-    """Hide the tasks' media files, as the task files are. An agent gets its own task's media with the task.
+    """Hide the tasks' media files, as the task files are. An agent gets its own with its task."""
+    _require_sight([task for task in tasks if task.all_media], project)
+    return project.but(withheld=(*project.withheld, *media_paths(tasks, project.root)))
 
-    Raises:
-        BadInput: The tasks have media that the agent cannot see, so its score would mean nothing.
-    """
-    if not (count := sum(bool(task.all_media) for task in tasks)):
-        return project
+
+def _require_sight(tasks: Sequence[Task], project: Project) -> None:
+    """Raise `BadInput` if the agent cannot get the media of these tasks. Its score would mean nothing."""
+    if not tasks or project.settings.agent:
+        return
     if "agent" in project.functions:
         raise BadInput(
-            f"{count} tasks have images or files, and a function as `agent` gets only text. Use a harness, "
-            'or a program, which finds them in COADAPT_TASK. If it needs none, give columns={"media": ""}.'
+            f"{len(tasks)} tasks have images or files, and a function as `agent` gets only text. Use a "
+            'harness, or a program, which reads COADAPT_TASK. If it needs none, give columns={"media": ""}.'
         )
-    if isinstance(project.settings.model, LocalModel) and not project.has_own_agent:
+    if isinstance(project.settings.model, LocalModel):
         raise BadInput(
-            f"{count} tasks have images or files, and a local model reads only text. Use a hosted model. If "
-            'the agent needs none, write media = "" under [columns].'
+            f"{len(tasks)} tasks have images or files, and a local model reads only text. Use a hosted "
+            'model. If the agent needs none, write media = "" under [columns].'
         )
-    return project.but(withheld=(*project.withheld, *media_paths(tasks, project.root)))
+    for task in tasks:
+        if any(item.url and not item.type.startswith("image/") for item in task.all_media):
+            raise BadInput(
+                f"Task {task.id[:60]!r} gives a file by its URL, and a harness can send only images that "
+                "way. Download the file, and give its path."
+            )
 
 
 def _quoting_media(splits: Splits, quotes: Quotes) -> dict[str, set[str]]:

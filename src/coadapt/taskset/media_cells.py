@@ -45,12 +45,11 @@ def media_of_part(part: JsonValue, where: str) -> Media | None:
         return None
     if {name for name, value in part.items() if value is not None} <= {"type", "index"}:
         return PLACEHOLDER
-    media = _media(part, where)
-    return media.but(type="image/*") if media.type == "*/*" and "image" in str(part.get("type")) else media
+    return _called(_media(part, where), str(part.get("type")))
 
 
-def media_of_cell(cell: JsonValue, where: str) -> list[Media]:
-    return [_media(item, where) for item in items_of(cell, where)]
+def media_of_cell(cell: JsonValue, column: str, where: str) -> list[Media]:
+    return [_called(_media(item, where), column) for item in items_of(cell, where)]
 
 
 def items_of(cell: JsonValue, where: str = "A cell") -> list[JsonValue]:
@@ -78,6 +77,12 @@ def is_address(text: str) -> bool:
 def path_of(text: str) -> Path:
     """The path that a cell spells, perhaps as Windows does or as a `file:` URL."""
     return Path((unquote(text[7:]) if text.startswith("file://") else text).replace("\\", "/"))
+
+
+def _called(media: Media, word: str) -> Media:
+    """Take a URL for an image's if its part or its column says so, since its suffix may not."""
+    is_image = re.search("image|img|photo|picture|figure|screenshot", word, re.IGNORECASE)
+    return media.but(type="image/*") if is_image and media.url and "image/" not in media.type else media
 
 
 def _media(value: JsonValue, where: str, name: str = "", declared: str = "") -> Media:

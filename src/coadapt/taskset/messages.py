@@ -101,7 +101,9 @@ def _part(part: JsonValue, role: str, where: str) -> str | ToolCall | Message | 
         case {"text": str(text)} | {"type": "text", "content": str(text)}:
             return text
     kind = (part.get("type") or next(iter(part), "")) if isinstance(part, dict) else "a list"
-    raise BadInput(f"{where}: a message holds {kind!r}, which is neither text nor media. Remove the row.")
+    raise BadInput(
+        f"{where}: a message holds {kind!r}, which cannot be read as text or media. Remove the row."
+    )
 
 
 def _call(item: JsonValue, where: str) -> ToolCall:

@@ -54,7 +54,7 @@ class TaskReader:
         if not any(name in row.cells for name in columns.inputs):
             raise BadInput(f"{row.where}: this row has no {columns.inputs[0]!r}. Add it or remove the row.")
         chat = self._chat(row)
-        attached = [m for name in listed(columns.media) for m in media_of_cell(_cell(row, name), row.where)]
+        attached = [m for c in listed(columns.media) for m in media_of_cell(_cell(row, c), c, row.where)]
         if not (chat.input.strip() or chat.media or attached):
             logger.warning(f"{row.where}: the input is empty, so the row was left out.")
             return None

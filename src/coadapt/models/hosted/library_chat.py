@@ -57,7 +57,8 @@ def _told(message: Message, is_marked: bool) -> their.ModelRequestPart:
 
 def _media(media: Media) -> their.UserContent:
     if not media.url:
-        return their.BinaryContent(media.data, media_type=media.type, identifier=media.name or None)
+        kind = "text/plain" if media.type.startswith("text/") else media.type  # Anthropic takes no other.
+        return their.BinaryContent(media.data, media_type=kind, identifier=media.name or None)
     if media.type.startswith("image/"):
         return their.ImageUrl(media.url, media_type=None if "*" in media.type else media.type)
     # For some providers the library would download it, and this machine fetches nothing that an agent names.
