@@ -133,11 +133,17 @@ def _application(pages: Pages, token: str) -> web.Application:
             web.get("/episodes/{episode}", pages.transcripts),
             web.get("/episodes/{before}/{after}", pages.transcripts),
             web.get("/images/{hash}", pages.image),
+            web.get("/favicon.ico", _no_icon),
             web.get("/approvals", pages.waiting),
             web.post("/approvals/{ticket}", pages.approve),
         ]
     )
     return application
+
+
+async def _no_icon(request: web.Request) -> web.Response:
+    """A browser asks for one wherever images are allowed, and logs an error if it is missing."""
+    return web.Response(status=204)
 
 
 @web.middleware
