@@ -1,6 +1,5 @@
 import asyncio
 import copy
-import io
 import json
 
 import aiohttp
@@ -12,19 +11,6 @@ from coadapt.models.hosted import Endpoint, HostedModel
 from coadapt.models.http import Defaults, Standing, serve_models
 
 HI = {"model": "m", "messages": [{"role": "user", "content": "Hi"}]}
-
-
-@pytest.fixture
-async def post():
-    async with aiohttp.ClientSession() as session:
-
-        async def post(server, key="", body=HI, route="/v1/chat/completions", **headers):
-            data = io.BytesIO(body if isinstance(body, bytes) else json.dumps(body).encode())
-            headers["Authorization"] = f"Bearer {key}"
-            async with session.post(server.url + route, data=data, headers=headers) as response:
-                return response.status, await response.text()
-
-        yield post
 
 
 async def test_a_secret_leads_to_its_own_model_and_only_while_its_door_is_open(server, model, post):
@@ -66,6 +52,47 @@ async def test_seeds_differ_by_call_and_door_but_not_by_the_order_of_calls(serve
     first, backwards, other = ({r.seed for r in model.requests[i : i + 3]} for i in (0, 3, 6))
     assert (first, len(first | other)) == (backwards, 6)
     assert {(r.temperature, r.max_tokens) for r in model.requests} == {(0.25, 9), (0.25, 3)}
+
+
+async def test_a_session_id_does_not_change_the_seeds_of_a_run_but_a_setting_does(server, model, post):
+    for extra in ({"user": "a"}, {"user": "b"}, {"model": "other"}, {"top_k": 5}, {"temperature": 0}):
+        with server.door(model) as secret:
+            await post(server, secret, HI | extra)
+
+    seeds = [request.seed for request in model.requests]
+    assert (seeds[0], len(set(seeds))) == (seeds[1], 4)
+
+
+async def test_the_fields_that_the_client_gave_can_be_told_from_the_defaults(server, model, secret, post):
+    await post(server, secret, HI | {"top_p": 0.5, "stop": None})
+
+    (request,) = model.requests
+    assert request.model_fields_set == {"messages", "model", "original", "top_p"}
+    assert (request.temperature, request.max_tokens) == (1, 4096)
+
+
+async def test_old_answers_and_chats_are_forgotten_once_they_take_too_much_room(
+    server, model, post, monkeypatch
+):
+    monkeypatch.setattr("coadapt.models.http.door._MOST_ANSWER_BYTES", 25_000)
+    monkeypatch.setattr("coadapt.models.http.door._MOST_CHAT_BYTES", 25_000)
+    model.then("a" * 10_000)
+    retry = {"x-stainless-retry-count": "1"}
+
+    with server.door(model) as secret:
+        first = [await post(server, secret, {"input": text}, "/responses") for text in "abc"]
+        kept = await post(server, secret, {"input": "b"}, "/responses", **retry)
+        assert (kept, len(model.requests)) == (first[1], 3)
+        for (_, text), status in zip(first[:2], (400, 200), strict=True):
+            more = {"input": "More", "previous_response_id": json.loads(text)["id"]}
+            assert (await post(server, secret, more, "/responses"))[0] == status
+        assert await post(server, secret, {"input": "a"}, "/responses", **retry) != first[0]
+
+
+async def test_a_retry_does_not_join_a_call_whose_body_differs(server, model, secret, post):
+    await post(server, secret, HI | {"user": "a"})
+    await post(server, secret, HI | {"user": "b"}, **{"x-stainless-retry-count": "1"})
+    assert len({request.seed for request in model.requests}) == 2
 
 
 async def test_sdk_retries_join_their_own_calls_and_deliberate_repeats_do_not(gpt, model):
@@ -129,9 +156,10 @@ async def test_256_streams_held_at_once_are_neither_lost_nor_crossed(server, mod
         (b'{"temperature": NaN}', 400, "JSON object"),
         pytest.param(b'{"a": ' + b"[" * 70 + b"]" * 70 + b"}", 400, "64 deep", id="deep"),
         pytest.param(b"[" * 10**6, 400, "64 deep", id="very deep"),
-        pytest.param(b" " * (2**24 + 1), 413, "16 MiB", id="large"),
+        pytest.param(b" " * (2**26 + 1), 413, "64 MiB", id="large"),
         ({"messages": []}, 400, "messages"),
-        ({"messages": [{"role": "boss"}]}, 400, "messages.0.role"),
+        ({"messages": [{"role": "boss"}]}, 400, "the role 'boss'"),
+        ({"messages": [{"role": 7}]}, 400, "messages.0.role"),
         (HI | {"temperature": -1}, 400, "temperature"),
         (HI | {"n": 129}, 400, "128"),
         (HI | {"top_logprobs": 2}, 400, "logprobs"),
@@ -157,25 +185,33 @@ def places(value, path=()):
 FULL = {
     "/chat/completions": {
         "messages": [
-            {"role": "assistant", "content": [{"text": "a"}], "tool_calls": [{"function": {"name": "f"}}]}
+            {"role": "assistant", "content": [{"text": "a"}], "tool_calls": [{"function": {"name": "f"}}]},
+            {"role": "user", "content": [{"type": "file", "file": {"file_data": "AA==", "filename": "a"}}]},
         ],
         "tools": [{"function": {"name": "f", "parameters": {}}}],
         "tool_choice": {"function": {"name": "f"}},
         "response_format": {"type": "json_schema", "json_schema": {"schema": {}}},
         "stream_options": {"include_usage": True},
+        "structured_outputs": {"grammar": "start: /a/"},
         "seed": 1,
     },
     "/responses": {
         "input": [
             {"role": "user", "content": "a"},
-            {"type": "function_call", "name": "f", "arguments": "{}"},
+            {"type": "function_call", "name": "f", "arguments": "{}", "namespace": "n"},
+            {"type": "reasoning", "summary": [{"text": "a"}]},
         ],
-        "tools": [{"type": "custom", "name": "f"}],
+        "tools": [{"type": "namespace", "name": "n", "tools": [{"type": "custom", "name": "f"}]}],
+        "tool_choice": {"mode": "auto", "tools": [{"type": "custom", "name": "f"}]},
+        "reasoning": {"effort": "low"},
         "text": {"format": {"type": "json_object"}},
         "previous_response_id": None,
     },
     "/messages": {
-        "messages": [{"role": "user", "content": [{"type": "tool_result", "content": [{"text": "a"}]}]}],
+        "messages": [
+            {"role": "user", "content": [{"type": "tool_result", "content": [{"text": "a"}]}]},
+            {"role": "user", "content": [{"type": "image", "source": {"type": "url", "url": "a"}}]},
+        ],
         "tools": [{"name": "f", "input_schema": {}}],
         "tool_choice": {"type": "tool", "name": "f"},
         "output_config": {"format": {"schema": {}}},
@@ -251,5 +287,5 @@ async def test_our_client_and_our_server_agree(server, model, secret, protocol, 
         with pytest.raises(ContextOverflow):
             await backend.model()(request)
 
-    assert model.requests[0].but(seed=0) == request
+    assert model.requests[0].but(seed=0, model="", original=None) == request
     assert (reply.message.content, reply.message.calls, reply.usage.tokens) == ("Again.", (call,), 18)

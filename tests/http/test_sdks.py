@@ -8,7 +8,7 @@ import openai
 import pytest
 from pydantic import BaseModel
 
-from coadapt.core.chat import Message, Piece, Tool, ToolCall
+from coadapt.core.chat import Message, Piece, Tool, ToolCall, Usage
 from coadapt.core.errors import ContextOverflow, Outage
 
 TEXT = "Let me look 🦜.\n\ndata: [DONE]\u2028" + "and again " * 20
@@ -219,13 +219,85 @@ async def test_a_free_text_tool_makes_the_round_trip(gpt, model, streamed):
     assert model.requests[1].messages[1].calls[0].arguments == {"input": "+ a\n- b"}
 
 
-async def test_what_cannot_be_served_is_refused_by_name(gpt, claude, model):
-    picture = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}]
+@streamed_and_not
+async def test_a_free_text_tool_makes_the_round_trip_in_chat_completions(
+    gpt, server, secret, model, streamed
+):
+    model.then(calls=[ToolCall(name="patch", arguments={"input": "+ a"})])
+    grammar = {"type": "grammar", "grammar": {"syntax": "regex", "definition": "[+-] a"}}
+    shared = {"model": "m", "tools": [{"type": "custom", "custom": {"name": "patch", "format": grammar}}]}
 
-    with pytest.raises(openai.BadRequestError, match="image_url"):
-        await complete(gpt, False, messages=picture)
-    with pytest.raises(openai.BadRequestError, match="patch"):
-        await complete(gpt, False, messages=HI, tools=[{"type": "custom", "custom": {"name": "patch"}}])
+    # The SDK's type for a chunk knows only calls of functions, so this client does not check types.
+    async with openai.AsyncOpenAI(base_url=server.url, api_key=secret) as lenient:
+        got = await lenient.chat.completions.create(messages=HI, stream=streamed, **shared)
+        parts = [chunk.choices[0].delta async for chunk in got] if streamed else [got.choices[0].message]
+    (call,) = (call.to_dict() for part in parts for call in part.tool_calls or ())
+    await gpt.chat.completions.create(messages=[*HI, {"role": "assistant", "tool_calls": [call]}], **shared)
+
+    assert call["custom"] == {"name": "patch", "input": "+ a"}
+    assert "[+-] a" in model.requests[0].tools[0].parameters["properties"]["input"]["description"]
+    assert model.requests[1].messages[1].calls[0].arguments == {"input": "+ a"}
+
+
+@streamed_and_not
+async def test_tools_in_a_namespace_are_flattened_and_their_calls_go_back_with_it(gpt, model, streamed):
+    def function(name):
+        return {"type": "function", "name": name, "parameters": SCHEMA, "strict": False}
+
+    space = {
+        "type": "namespace",
+        "name": "crm",
+        "description": "",
+        "tools": [function("find"), function("add")],
+    }
+    tools, names = [space, function("find")], ["find", "crm__find", "add"]
+    model.then(calls=[ToolCall(name=name) for name in names])
+
+    calls = (await respond(gpt, streamed, input="Hi", tools=tools)).output
+    await respond(gpt, streamed, input=[*HI, *calls], tools=tools)
+
+    assert [tool.name for tool in model.requests[0].tools] == names
+    assert [(call.namespace, call.name) for call in calls] == [
+        (None, "find"),
+        ("crm", "find"),
+        ("crm", "add"),
+    ]
+    assert [call.name for call in model.requests[1].messages[1].calls] == names
+
+
+@streamed_and_not
+async def test_reasoning_stays_apart_from_the_answer_there_and_back(gpt, claude, model, streamed):
+    model.then("Four.", reasoning="Two and two.")
+
+    said = (await complete(gpt, streamed, messages=HI)).choices[0].message
+    await complete(gpt, streamed, messages=[*HI, said.model_dump(), *HI])
+    response = await respond(gpt, streamed, input="Hi")
+    await respond(gpt, streamed, input=[*HI, *response.output, *HI])
+    blocks = (await message(claude, streamed, messages=HI)).content
+    thought = {"type": "thinking", "thinking": "Two and two.", "signature": "s"}
+    await message(claude, streamed, messages=[*HI, {"role": "assistant", "content": [thought, *blocks]}, *HI])
+
+    assert (said.content, said.reasoning_content) == ("Four.", "Two and two.")
+    assert (response.output_text, response.output[0].summary[0].text) == ("Four.", "Two and two.")
+    assert [block.type for block in blocks] == ["text"]
+    turn = Message(role="assistant", content="Four.", reasoning="Two and two.")
+    assert [request.messages[1:-1] for request in model.requests[1::2]] == [(turn,)] * 3
+
+
+@streamed_and_not
+async def test_usage_tells_the_cached_tokens_and_the_reasoning(gpt, claude, model, streamed):
+    model.then("a", usage=Usage(prompt_tokens=11, reply_tokens=7, cached_tokens=8, reasoning_tokens=5))
+
+    a = (await complete(gpt, streamed, messages=HI)).usage
+    b = (await respond(gpt, streamed, input="Hi")).usage
+    c = (await message(claude, streamed, messages=HI)).usage
+
+    assert (a.prompt_tokens_details.cached_tokens, a.completion_tokens_details.reasoning_tokens) == (8, 5)
+    assert (b.input_tokens_details.cached_tokens, b.output_tokens_details.reasoning_tokens) == (8, 5)
+    assert (c.input_tokens, c.cache_read_input_tokens, c.output_tokens_details.thinking_tokens) == (3, 8, 5)
+
+
+async def test_what_cannot_be_served_is_refused_by_name(gpt, claude, model):
     with pytest.raises(openai.BadRequestError, match="web_search"):
         await respond(gpt, False, input="Hi", tools=[{"type": "web_search"}])
     with pytest.raises(openai.BadRequestError, match="previous_response_id"):
@@ -264,7 +336,8 @@ async def test_an_outage_is_raised_and_not_retried_even_after_the_stream_began(
 ):
     model.then(error=Outage("out of reach"))
     if held:
-        monkeypatch.setattr("coadapt.models.http.exchange._KEEP_ALIVE_S", 0)
+        monkeypatch.setattr("coadapt.models.http.exchange._KEEP_ALIVE_S", 0.001)
+        model.delay_s = 0.05
 
     for call in (
         complete(gpt, True, messages=HI),

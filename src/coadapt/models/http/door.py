@@ -2,25 +2,23 @@
 
 import asyncio
 import hashlib
-import logging
-import secrets
-import time
-from collections import OrderedDict, deque
-from dataclasses import dataclass, field
-from typing import TypeVar
+import json
+from collections.abc import Coroutine
 
 from pydantic import Field
 
 from coadapt.core.chat import Message, Model, Reply, Request
-from coadapt.core.errors import CoadaptError
 from coadapt.core.record import Record, derive_seed, digest
-from coadapt.models.http.wire import HttpError, WireAnswer, WireRequest
-
-logger = logging.getLogger(__name__)
+from coadapt.models.http.call import Call
+from coadapt.models.http.output import Output
+from coadapt.models.http.recent import Recent
+from coadapt.models.http.side import answer_side
+from coadapt.models.http.wire import HttpError, StoredChat, WireProtocol, WireRequest
+from coadapt.models.relay import Relaying, SideRequest
 
 _MOST_RUNNING = 1024
-_REMEMBERED = 2048
-_Value = TypeVar("_Value")
+_MOST_ANSWER_BYTES = 32 * 2**20
+_MOST_CHAT_BYTES = 256 * 2**20
 
 
 class Defaults(Record):
@@ -38,26 +36,6 @@ class Defaults(Record):
     """
 
 
-@dataclass(eq=False)
-class PendingCall:
-    """One call to the model. A client's retries of the same request all wait for this one call."""
-
-    task: asyncio.Task[WireAnswer]
-    attempt: int
-    listeners: int = 0
-    delivered: bool = False
-
-    @property
-    def failed(self) -> bool:
-        return self.task.done() and (self.task.cancelled() or self.task.exception() is not None)
-
-
-@dataclass
-class _Repeats:
-    count: int = 0
-    calls: deque[PendingCall] = field(default_factory=lambda: deque(maxlen=_MOST_RUNNING))
-
-
 class Door:
     """Answers the requests that carry one API key.
 
@@ -65,85 +43,135 @@ class Door:
     """
 
     def __init__(self, model: Model, defaults: Defaults) -> None:
-        self.running: set[asyncio.Task[WireAnswer]] = set()
+        self.running: dict[asyncio.Task[None], Call] = {}
         self._model = model
+        self._relaying = isinstance(model, Relaying)
         self._defaults = defaults
-        self._repeats: OrderedDict[str, _Repeats] = OrderedDict()
-        self._chats: OrderedDict[str, tuple[Message, ...]] = OrderedDict()
+        self._repeats: Recent[str, int] = Recent()
+        self._answered: Recent[Call, None] = Recent(_MOST_ANSWER_BYTES)
+        self._chats: Recent[str, StoredChat] = Recent(_MOST_CHAT_BYTES)
         self._open = True
 
-    def call(self, ask: WireRequest, attempt: int) -> PendingCall:
-        """Start a model call. If `attempt` says that this is a retry, return the earlier call instead."""
-        if not self._open:
-            raise HttpError(401, "The episode of this key is over.", "invalid_api_key")
-        key = hashlib.sha256(f"{ask.choices} {ask.request.model_dump_json()}".encode()).hexdigest()
-        repeats = _remember(self._repeats, key, self._repeats.get(key) or _Repeats())
-        if earlier := [
-            call for call in reversed(repeats.calls) if call.attempt < attempt and not call.failed
-        ]:
-            # Among identical calls, the one retried is most likely one whose client stopped waiting.
-            call = min(earlier, key=lambda call: (call.delivered, call.listeners))
+    def retried(self, fingerprint: str, attempt: int) -> Call | None:
+        """The earlier call that a request joins, if `attempt` says that it is a retry."""
+        if not attempt:
+            return None
+        known = reversed([*self._answered, *self.running.values()])
+        earlier = [call for call in known if call.fingerprint == fingerprint and call.attempt < attempt]
+        # Among identical calls, the one retried is most likely one whose client stopped waiting.
+        if call := min(earlier, key=lambda call: (call.delivered, call.listeners), default=None):
             call.attempt = attempt
-            return call
-        if len(self.running) >= _MOST_RUNNING:
-            raise HttpError(429, f"{_MOST_RUNNING} requests are waiting already.", "rate_limit_exceeded")
-        task = asyncio.create_task(self._answer(ask, digest([self._defaults.seed, key, repeats.count])))
-        self.running.add(task)
-        task.add_done_callback(self._finished)
-        repeats.count += 1
-        repeats.calls.append(PendingCall(task, attempt))
-        return repeats.calls[-1]
+        return call
 
-    def history(self, response_id: object) -> tuple[Message, ...]:
+    def ask(self, call: Call, protocol: WireProtocol, ask: WireRequest) -> None:
+        """Start to answer a turn of a chat."""
+        self._admit()
+        self._start(call, self._answer(ask, self._label(ask, call), Output(protocol, ask, call.send)))
+
+    def relay(self, call: Call, request: SideRequest) -> None:
+        """Start to answer a request on a side route."""
+        self._admit()
+        self._start(call, self._relay(call, request))
+
+    def previous(self, response_id: object) -> StoredChat:
         """The chat that ended with a stored response."""
         if response_id is None:
-            return ()
-        if (chat := self._chats.get(str(response_id).removeprefix("resp_"))) is None:
-            message = "previous_response_id names no response that is stored under this key."
-            raise HttpError(400, message, "previous_response_not_found")
-        return chat
+            return StoredChat()
+        if chat := self._chats.get(str(response_id)):
+            return chat
+        if self._relaying:
+            return StoredChat(untranslatable=("a `previous_response_id` that is not stored under this key",))
+        message = "previous_response_id names no response that is stored under this key."
+        raise HttpError(400, message, "previous_response_not_found")
 
     def close(self) -> None:
         self._open = False
         for task in self.running:
             task.cancel()
 
-    def _finished(self, task: asyncio.Task[WireAnswer]) -> None:
-        self.running.discard(task)
-        if not task.cancelled() and (error := task.exception()) and not isinstance(error, CoadaptError):
-            logger.error("The model failed on a request.", exc_info=error)
+    def _admit(self) -> None:
+        if not self._open:
+            raise HttpError(401, "The episode of this key is over.", "invalid_api_key")
+        if len(self.running) >= _MOST_RUNNING:
+            raise HttpError(429, f"{_MOST_RUNNING} requests are waiting already.", "rate_limit_exceeded")
 
-    async def _answer(self, ask: WireRequest, label: str) -> WireAnswer:
+    def _start(self, call: Call, work: Coroutine[None, None, None]) -> None:
+        task = asyncio.create_task(work)
+        self.running[task] = call
+        task.add_done_callback(self._finished)
+
+    def _finished(self, task: asyncio.Task[None]) -> None:
+        call = self.running.pop(task)
+        call.end(task)
+        if not call.failure:
+            self._answered.put(call, None, sum(map(len, call.chunks)))
+
+    def _label(self, ask: WireRequest, call: Call) -> str:
+        """What a call's seeds and ids are derived from. No two calls under one key have the same.
+
+        The body counts only if the `Request` leaves something out. Clients put session ids and the like in
+        it, which would make every run differ.
+        """
+        rest = call.fingerprint if ask.original.untranslatable else ""
+        given = sorted(ask.request.model_fields_set)
+        key = hashlib.sha256(
+            f"{ask.choices} {rest} {given} {ask.request.model_dump_json()}".encode()
+        ).hexdigest()
+        repeats = self._repeats.get(key) or 0
+        self._repeats.put(key, repeats + 1)
+        return digest([self._defaults.seed, key, repeats])
+
+    async def _relay(self, call: Call, request: SideRequest) -> None:
+        call.send(json.dumps(await answer_side(self._model, request)).encode())
+
+    async def _answer(self, ask: WireRequest, label: str, output: Output) -> None:
+        if not self._relaying:
+            ask.request.translated()  # It raises if anything would be lost.
+        replies = []
+        if self._relaying or ask.choices == 1:
+            replies.append(await self._choose(ask, output.listening(), label, 0))
+        # A provider that is sent the request as it came makes all the choices itself.
+        if len(replies) < ask.choices and not (replies and replies[0].original is not None):
+            replies += await self._choose_all(ask, label, range(len(replies), ask.choices))
+        body = output.finish(replies)
+        if ask.kept and "id" in body:
+            chat = StoredChat((*ask.kept.messages, replies[0].message), ask.kept.untranslatable)
+            self._chats.put(str(body["id"]), chat, sum(map(_size_bytes, chat.messages)))
+
+    async def _choose_all(self, ask: WireRequest, label: str, indexes: range) -> list[Reply]:
         try:
             async with asyncio.TaskGroup() as group:
-                tasks = [group.create_task(self._choose(ask, label, index)) for index in range(ask.choices)]
+                tasks = [group.create_task(self._choose(ask, ask.request, label, i)) for i in indexes]
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
-        answer = WireAnswer(secrets.token_hex(12), int(time.time()), tuple(task.result() for task in tasks))
-        if ask.kept is not None:
-            _remember(self._chats, answer.id, (*ask.kept, answer.replies[0].message))
-        return answer
+        return [task.result() for task in tasks]
 
-    async def _choose(self, ask: WireRequest, label: str, index: int) -> Reply:
-        reply = await self._model(self._complete(ask.request, label, index))
+    async def _choose(self, ask: WireRequest, request: Request, label: str, index: int) -> Reply:
+        reply = await self._model(self._complete(request, label, index))
+        if reply.original is not None:
+            return reply
         # The client sends these ids back in its next request, whose seed would be random if they were.
         calls = tuple(
             call.but(id=call.id or f"call_{label[:16]}_{index}_{place}")
             for place, call in enumerate(reply.message.calls[: 1 if ask.one_call else None])
         )
-        return reply.but(message=reply.message.but(calls=calls), tokens=None)
+        return reply.but(message=reply.message.but(calls=calls))
 
     def _complete(self, request: Request, label: str, index: int) -> Request:
+        """Fill in the defaults. `model_fields_set` still has only the fields that the client gave."""
         given = request.model_fields_set
         filled = {name: value for name, value in self._defaults if name not in given}
         if "seed" not in given or index:
             filled["seed"] = derive_seed(request.seed if "seed" in given else label, index)
-        return request.but(**filled)
+        return Request.model_construct(set(given), **dict(request) | filled)
 
 
-def _remember(memory: OrderedDict[str, _Value], key: str, value: _Value) -> _Value:
-    memory[key] = value
-    memory.move_to_end(key)
-    if len(memory) > _REMEMBERED:
-        memory.popitem(last=False)
-    return value
+def _size_bytes(message: Message) -> int:
+    """Roughly what a stored message takes."""
+    texts = (
+        message.content,
+        message.reasoning,
+        str(message.opaque),
+        *(str(c.arguments) for c in message.calls),
+    )
+    return sum(map(len, texts)) + sum(len(media.data) for media in message.media)

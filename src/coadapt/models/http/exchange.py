@@ -1,62 +1,87 @@
 """Handles one HTTP request: reads its body, waits for the model, and writes the answer."""
 
 import asyncio
+import hashlib
+from collections.abc import Callable
 from contextlib import suppress
+from typing import TypeVar, cast, get_args
 
 from aiohttp import web
 from pydantic import ValidationError
 
-from coadapt.core.errors import BadRequest, CoadaptError, ContextOverflow, ProviderRefused
-from coadapt.models.http.door import Door, PendingCall
-from coadapt.models.http.wire import Body, HttpError, WireAnswer, WireProtocol, WireRequest
+from coadapt.core.errors import BadRequest
+from coadapt.core.original import Body, Original
+from coadapt.models.http import sse
+from coadapt.models.http.call import Call
+from coadapt.models.http.door import Door
+from coadapt.models.http.wire import HttpError, WireProtocol, WireRequest
 from coadapt.models.json_text import MAX_DEPTH, read_object
+from coadapt.models.relay import Route, SideRequest
 from coadapt_kernel.stopwatch import in_time
 
-MOST_BODY_BYTES = 16 * 2**20
+MOST_BODY_BYTES = 64 * 2**20
+_LARGE_BODY_BYTES = 2**20
 _BODY_DEADLINE_S = 60.0
 _KEEP_ALIVE_S = 2.0
+_FEATURE_HEADERS = ("anthropic-beta", "anthropic-version", "openai-beta")
+_COUNTING = ("/messages/count_tokens", "/responses/input_tokens")
 _STREAM_HEADERS = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache"}
+_Result = TypeVar("_Result")
 
 
-async def exchange(http: web.Request, protocol: WireProtocol, door: Door) -> web.StreamResponse:
-    ask = _read(await _receive(http), protocol, door)
-    attempt = http.headers.get("x-stainless-retry-count", "")
-    call = door.call(ask, int(attempt) if attempt.isdecimal() and len(attempt) < 9 else 0)
+async def exchange(http: web.Request, route: str, protocol: WireProtocol, door: Door) -> web.StreamResponse:
+    data = await _receive(http)
+    headers = {name: ",".join(http.headers.getall(name)) for name in _FEATURE_HEADERS if name in http.headers}
+    body, fingerprint = await _compute(data, lambda: (_parse(data), _fingerprint(route, headers, data)))
+    original, is_side = Original(protocol.NAME, body, headers), route in get_args(Route)
+    retries = http.headers.get("x-stainless-retry-count", "")
+    attempt = int(retries) if retries.isdecimal() and len(retries) < 9 else 0
+    if not (call := door.retried(fingerprint, attempt)):
+        call = Call(fingerprint, attempt)
+        if is_side:
+            counted = (await _read(data, original, protocol, door)).request if route in _COUNTING else None
+            read = counted.original if counted else None
+            door.relay(call, SideRequest(cast(Route, route), read or original, counted))
+        else:
+            door.ask(call, protocol, await _read(data, original, protocol, door))
     call.listeners += 1
     try:
-        # A stream's status goes out with its first byte, so wait briefly in case the call fails.
-        await asyncio.wait([call.task], timeout=_KEEP_ALIVE_S if ask.body.get("stream") else None)
-        if not call.task.done():
-            return await _stream_when_ready(http, protocol, ask, call)
-        answer = _outcome(call)
-        call.delivered = True
-        if ask.body.get("stream"):
-            return web.Response(body="".join(protocol.events(ask, answer)).encode(), headers=_STREAM_HEADERS)
-        return web.json_response(protocol.write(ask, answer))
+        return await (_stream(http, protocol, call) if body.get("stream") and not is_side else _whole(call))
     finally:
         call.listeners -= 1
 
 
-async def _stream_when_ready(
-    http: web.Request, protocol: WireProtocol, ask: WireRequest, call: PendingCall
-) -> web.StreamResponse:
-    """Keep a stream open until the model answers. That can take long while its weights are being updated."""
-    response = web.StreamResponse(headers=_STREAM_HEADERS)
+async def _whole(call: Call) -> web.Response:
+    while not call.over:
+        await call.wait(len(call.chunks), _KEEP_ALIVE_S)
+    if call.failure:
+        raise call.failure
+    call.delivered = True
+    return web.Response(body=b"".join(call.chunks), content_type="application/json", charset="utf-8")
+
+
+async def _stream(http: web.Request, protocol: WireProtocol, call: Call) -> web.StreamResponse:
+    """Send the chunks as they come. A model can be silent for long, as when its weights are being updated."""
+    # A stream's status goes out with its first byte, so wait briefly in case the call fails.
+    await call.wait(0, _KEEP_ALIVE_S)
+    if call.failure and not call.chunks:
+        raise call.failure
+    response, seen = web.StreamResponse(headers=_STREAM_HEADERS), 0
     with suppress(ConnectionError):
         await response.prepare(http)
-        while not call.task.done():
-            await response.write(b": waiting\n\n")
-            await asyncio.wait([call.task], timeout=_KEEP_ALIVE_S)
-        try:
-            events = "".join(protocol.events(ask, _outcome(call)))
-        except HttpError as error:
-            events = protocol.error_event(error)
-        await response.write_eof(events.encode())
+        while not call.over:
+            fresh, seen = call.chunks[seen:], len(call.chunks)
+            await response.write(b"".join(fresh) or b": waiting\n\n")
+            await call.wait(seen, _KEEP_ALIVE_S)
+        rest = b"".join(call.chunks[seen:])
+        if call.failure and not any(map(sse.has_error, call.chunks[-2:])):
+            rest += protocol.error_event(call.failure, sse.count_events(call.chunks)).encode()
+        await response.write_eof(rest)
         call.delivered = True
     return response
 
 
-async def _receive(http: web.Request) -> Body:
+async def _receive(http: web.Request) -> bytes:
     too_large = HttpError(
         413, f"A request may have at most {MOST_BODY_BYTES >> 20} MiB.", "request_too_large"
     )
@@ -67,40 +92,44 @@ async def _receive(http: web.Request) -> Body:
         # The stopwatch leaves out our own stalls, for which a client must not be refused.
         if not await in_time(reading, None, _BODY_DEADLINE_S):
             raise HttpError(408, f"The body did not arrive in {_BODY_DEADLINE_S:g} s.")
-        body = read_object(reading.result().decode("utf-8-sig"))
+        return reading.result()
     except web.HTTPRequestEntityTooLarge:
         raise too_large from None
-    except (UnicodeDecodeError, web.RequestPayloadError):
-        body = None
+    except web.RequestPayloadError:
+        raise HttpError(
+            400, "The body is cut off, or is not in the encoding that its headers name."
+        ) from None
     finally:
         reading.cancel()
-    if body is None:
-        raise HttpError(400, f"The body must be a JSON object in UTF-8, nested at most {MAX_DEPTH} deep.")
-    return body
 
 
-def _read(body: Body, protocol: WireProtocol, door: Door) -> WireRequest:
+async def _compute(data: bytes, work: Callable[[], _Result]) -> _Result:
+    """Work on a large body in a thread, so that other clients' streams go on meanwhile."""
+    return await asyncio.to_thread(work) if len(data) > _LARGE_BODY_BYTES else work()
+
+
+def _parse(data: bytes) -> Body:
+    with suppress(UnicodeDecodeError):
+        if (body := read_object(data.decode("utf-8-sig"))) is not None:
+            return body
+    raise HttpError(400, f"The body must be a JSON object in UTF-8, nested at most {MAX_DEPTH} deep.")
+
+
+def _fingerprint(route: str, headers: dict[str, str], data: bytes) -> str:
+    hashed = hashlib.sha256(ascii((route, headers)).encode())
+    hashed.update(data)
+    return hashed.hexdigest()
+
+
+async def _read(data: bytes, original: Original, protocol: WireProtocol, door: Door) -> WireRequest:
+    previous = door.previous(
+        original.body.get("previous_response_id") if protocol.NAME == "responses" else None
+    )
     try:
-        return protocol.read(body, door.history(body.get("previous_response_id")))
+        return await _compute(data, lambda: protocol.read(original, previous))
     except BadRequest as error:
         raise HttpError(400, str(error)) from None
     except ValidationError as error:
         first = error.errors()[0]
         got = f" (got {first['input']!r:.80})" if isinstance(first["input"], str | int | float) else ""
         raise HttpError(400, f"{'.'.join(map(str, first['loc']))}: {first['msg']}{got}") from None
-
-
-def _outcome(call: PendingCall) -> WireAnswer:
-    if call.task.cancelled():
-        raise HttpError(503, "The episode ended, or the server stopped, before the model answered.")
-    match error := call.task.exception():
-        case None:
-            return call.task.result()
-        case ContextOverflow():
-            raise HttpError(400, str(error), "context_length_exceeded")
-        case BadRequest() | ProviderRefused():
-            raise HttpError(400, str(error))
-        case CoadaptError():
-            raise HttpError(503, str(error))
-        case _:
-            raise HttpError(500, "The model failed. The server's log has the cause.")

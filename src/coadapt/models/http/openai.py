@@ -1,50 +1,63 @@
-"""What OpenAI's two protocols share: errors, the choice of tools, and formats of the reply."""
+"""What OpenAI's two protocols share: the choice of tools, formats of the reply, log-probabilities, errors."""
 
-from collections.abc import Sequence
-from typing import Literal
+from coadapt.core.chat import Piece, Reply
+from coadapt.core.original import Body
+from coadapt.models.http.reading import Reading
+from coadapt.models.http.tools import Toolset
+from coadapt.models.http.wire import HttpError
 
-from pydantic import Field
-
-from coadapt.core.chat import Tool
-from coadapt.core.errors import BadRequest
-from coadapt.core.record import JsonObject
-from coadapt.models.http.wire import Body, HttpError, Wire, choose_tools
+_LEAST_LOGP = -9999.0
 
 
-class ToolChoice(Wire):
-    """A choice that names tools. Chat Completions nests one level deeper than Responses."""
-
-    name: str | None = None
-    function: "ToolChoice | None" = None
-    mode: Literal["auto", "required"] = "required"
-    tools: tuple["ToolChoice", ...] = ()
-    allowed_tools: "ToolChoice | None" = None
-
-    def names(self) -> list[str]:
-        inner = filter(None, [self.function, self.allowed_tools, *self.tools])
-        return [self.name] if self.name else [name for choice in inner for name in choice.names()]
-
-
-Choice = Literal["auto", "none", "required"] | ToolChoice | None
+def choose(reading: Reading, tools: Toolset, choice: object) -> Body:
+    """A request's `tools` and `tool_choice`. Chat Completions nests one level deeper than Responses."""
+    match choice:
+        case None | str():
+            return tools.choose(choice)
+        case {"allowed_tools": {"mode": str(mode), "tools": list(allowed)}} | {
+            "mode": str(mode),
+            "tools": list(allowed),
+        }:
+            names = [name for one in allowed for name in _chosen(reading, tools, one)]
+            return tools.choose(mode if allowed else "none", names)
+        case _:
+            return tools.choose("required", _chosen(reading, tools, choice))
 
 
-class Format(Wire):
-    """The reply's format, which Chat Completions nests under `json_schema`."""
+def _chosen(reading: Reading, tools: Toolset, choice: object) -> list[str]:
+    match choice:
+        case {"function": {"name": str(name)}} | {"custom": {"name": str(name)}}:
+            return [name]
+        case {"name": str(name), **rest} if rest.get("type") in (None, "function", "custom"):
+            return [tools.name_of(name, rest.get("namespace"))]
+        case _:
+            reading.unknown("tool_choice", choice)
+            return []
 
-    type: Literal["text", "json_object", "json_schema"] = "text"
-    json_schema: "Format | None" = None
-    shape: JsonObject | None = Field(default=None, alias="schema")
 
-    def schema_of_reply(self) -> JsonObject | None:
-        return None if self.type == "text" else (self.json_schema or self).shape or {"type": "object"}
+def schema_of(reading: Reading, reply_format: object) -> Body | None:
+    """The schema that a format asks for. JSON mode asks for any object."""
+    match reply_format:
+        case {"type": "json_schema", "json_schema": {"schema": dict(schema)}} | {
+            "type": "json_schema",
+            "schema": dict(schema),
+        }:
+            return schema or {"type": "object"}
+        case {"type": "json_object" | "json_schema"}:
+            return {"type": "object"}
+        case _:
+            if reply_format not in (None, {}, {"type": "text"}):
+                reading.unknown("reply format", reply_format)
+            return None
 
 
-def choose(tools: Sequence[Tool], choice: Choice) -> Body:
-    if not isinstance(choice, ToolChoice):
-        return choose_tools(tools, choice or "auto")
-    if not choice.names():
-        raise BadRequest("tool_choice names no function.")
-    return choose_tools(tools, (choice.allowed_tools or choice).mode, choice.names())
+def logprobs(reply: Reply) -> list[Body]:
+    return [_entry(p) | {"top_logprobs": [_entry(other) for other in p.alternatives]} for p in reply.pieces]
+
+
+def _entry(piece: Piece) -> Body:
+    token = bytes(piece.utf8).decode(errors="backslashreplace")
+    return {"token": token, "bytes": piece.utf8, "logprob": max(_LEAST_LOGP, piece.logp)}
 
 
 def error(failure: HttpError) -> Body:

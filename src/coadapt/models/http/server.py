@@ -13,15 +13,20 @@ from aiohttp import web
 
 from coadapt.core.chat import Model
 from coadapt.core.errors import BadInput
+from coadapt.core.original import Body
 from coadapt.models.http import completions, messages, responses
 from coadapt.models.http.door import Defaults, Door
 from coadapt.models.http.exchange import MOST_BODY_BYTES, exchange
-from coadapt.models.http.wire import MODEL_NAME, Body, HttpError, WireAnswer, WireProtocol
+from coadapt.models.http.wire import MODEL_NAME, HttpError, WireProtocol
 
 _ROUTES: dict[str, WireProtocol] = {
     "/chat/completions": completions,
     "/responses": responses,
     "/messages": messages,
+    "/embeddings": completions,
+    "/messages/count_tokens": messages,
+    "/responses/input_tokens": responses,
+    "/responses/compact": responses,
 }
 _EPISODE_KEY = "coadapt-episode-"
 
@@ -41,8 +46,8 @@ class Standing:
 class ModelServer:
     """A running server, as `serve_models` yields it.
 
-    It answers `POST /v1/chat/completions`, `/v1/responses` and `/v1/messages`, and `GET /v1/models`. Every
-    route also works without `/v1`.
+    It answers `POST /v1/chat/completions`, `/v1/responses` and `/v1/messages`, and `GET /v1/models`. It
+    also has the routes for embeddings, counts of tokens and compaction. Every route works without `/v1` too.
 
     Attributes:
         url: The server's address, such as `http://127.0.0.1:8000`.
@@ -51,7 +56,7 @@ class ModelServer:
     def __init__(self, standing: Standing | None) -> None:
         self.url = ""
         self._doors: dict[bytes, Door] = {}
-        self._closing: set[asyncio.Task[WireAnswer]] = set()
+        self._closing: set[asyncio.Task[None]] = set()
         self._keyless: Door | None = None
         if standing:
             door = Door(standing.model, standing.defaults)
@@ -109,7 +114,7 @@ class ModelServer:
         try:
             door = self._authenticate(http)
             if http.method == "POST" and route in _ROUTES:
-                return await exchange(http, protocol, door)
+                return await exchange(http, route, protocol, door)
             if http.method == "GET" and route == "/models":
                 page = {"has_more": False, "first_id": MODEL_NAME, "last_id": MODEL_NAME}
                 return web.json_response({"object": "list", "data": [_model_entry(MODEL_NAME)], **page})
