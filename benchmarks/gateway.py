@@ -1,134 +1,174 @@
-"""What the HTTP server adds to a model call, and whether it loses or crosses concurrent streams.
+"""What the gateway adds to the time to a first token, and whether it holds many streams at once.
 
-    python benchmarks/gateway.py [--streams 256] [--rounds 5]
+    python benchmarks/gateway.py [--calls 200] [--streams 256]
 
-Each stream has its own door, to a model that takes a fixed time and names its door and its request in the
-reply. The same models are also called directly, and through a bare aiohttp handler that speaks no protocol.
-Client and server share one event loop, so every figure includes the client's work.
+The client, the gateway and a provider on loopback each have a process. A request takes the path of a program's
+in a run: the HTTP server, the episode's recording gateway, and the hosted model's client. Calls through the
+gateway alternate with the same calls straight to the provider.
 """
 
 import argparse
 import asyncio
 import json
+import multiprocessing
 import statistics
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import AsyncExitStack, contextmanager
+from dataclasses import dataclass
+from itertools import product
+from multiprocessing.connection import Connection
+from typing import Any, cast
 
 import aiohttp
-from aiohttp import web
 
 from coadapt.core.chat import Message, Reply, Request
-from coadapt.models.http import serve_models
+from coadapt.core.kernel import Kernel
+from coadapt.models.hosted import Endpoint, HostedModel
+from coadapt.models.http import Standing, serve_models
+from coadapt.rollout.gateway import Gateway, Limits
+from coadapt.rollout.program.attempt import ProgramAttempt
 
-MODEL_S = 1.0
-SYSTEM = "You answer questions about orders. " * 120
-FILLER = " and so on" * 40
-Caller = Callable[[int, str], Awaitable[str]]
-
-
-class Echoes:
-    """One model for each door, and a count of how many are at work."""
-
-    def __init__(self) -> None:
-        self.delay_s = 0.0
-        self.busy = self.peak = 0
-
-    async def answer(self, door: int, request: Request) -> Reply:
-        self.busy += 1
-        self.peak = max(self.peak, self.busy)
-        await asyncio.sleep(self.delay_s)
-        self.busy -= 1
-        return Reply(message=Message(role="assistant", content=expected(door, request.messages[-1].content)))
-
-    async def direct(self, door: int, question: str) -> str:
-        chat = (Message(role="system", content=SYSTEM), Message(role="user", content=question))
-        return (await self.answer(door, Request(messages=chat))).message.content
-
-    async def bare(self, http: web.Request) -> web.Response:
-        body = await http.json()
-        return web.Response(text=await self.direct(body["door"], body["question"]))
+ROUTES = {"openai": "/v1/chat/completions", "responses": "/v1/responses", "anthropic": "/v1/messages"}
+SIZES = {"short": (1, 0, 0), "agent": (300, 20, 20)}
+"""The sentences of the system prompt, the tools, and the earlier exchanges."""
+PAUSE_S = 0.02
+"""The provider's pause after its first token. A gateway that waited for the whole reply would add this."""
+HOLD_DEADLINE_S = 120
+WARM_UP_CALLS = 10
 
 
-def expected(door: int, question: str) -> str:
-    return f"door {door} got {question}{FILLER}"
+async def provide(parent: Connection, streams: int) -> None:
+    """A provider that echoes the question. It finishes no `held` stream until all of them are open."""
+    all_open = asyncio.Barrier(streams)
+
+    async def echo(request: Request) -> Reply:
+        question = request.messages[-1].content
+        if request.on_text:
+            request.on_text(question[:4])
+        async with asyncio.timeout(HOLD_DEADLINE_S):
+            await (all_open.wait() if question.startswith("held") else asyncio.sleep(PAUSE_S))
+        return Reply(message=Message(role="assistant", content=question))
+
+    async with serve_models(standing=Standing(echo)) as server:
+        parent.send(server.url)
+        await asyncio.to_thread(parent.recv)
+
+
+async def mediate(parent: Connection, provider: str, protocol: Any, streams: int) -> None:
+    """A gateway with an episode, and so a key, for each stream."""
+    async with AsyncExitStack() as stack:
+        endpoint = Endpoint(name="echo", url=f"{provider}/v1", protocol=protocol, concurrency=streams)
+        model = (await stack.enter_async_context(HostedModel(endpoint))).model()
+        server = await stack.enter_async_context(serve_models())
+        no_kernel, limits = cast(Kernel, None), Limits(model_calls=10**6)  # A program runs its own tools.
+        gateways = (Gateway(str(n), model, no_kernel, (), limits, n, 0.0) for n in range(streams))
+        keys = [stack.enter_context(server.door(ProgramAttempt(gateway))) for gateway in gateways]
+        parent.send((server.url, keys))
+        await asyncio.to_thread(parent.recv)
+
+
+def run(serve: Callable[..., Coroutine[None, None, None]], *arguments: Any) -> None:
+    asyncio.run(serve(*arguments))
+
+
+@contextmanager
+def in_process(serve: Callable[..., Coroutine[None, None, None]], *arguments: Any) -> Iterator[Any]:
+    """Run `serve` in a process of its own, and yield what it sends once it is ready."""
+    ours, theirs = multiprocessing.Pipe()
+    process = multiprocessing.get_context("spawn").Process(target=run, args=(serve, theirs, *arguments))
+    process.start()
+    theirs.close()
+    ready = ours.recv()
+    try:
+        yield ready
+    finally:
+        ours.send(None)
+        process.join()
+
+
+def body_of(protocol: str, size: str, question: str) -> bytes:
+    sentences, tools, exchanges = SIZES[size]
+    chat = [{"role": "system", "content": "You answer questions about orders. " * sentences}]
+    for number in range(exchanges):
+        chat.append({"role": "user", "content": f"This is line {number} of a long file.\n" * 60})
+        chat.append({"role": "assistant", "content": f"I have read part {number}. " * 10})
+    chat.append({"role": "user", "content": question})
+    fields = {f"field_{n}": {"type": "string", "description": "One of the arguments."} for n in range(5)}
+    schema = {"type": "object", "properties": fields}
+    specs = [{"name": f"tool_{n}", "description": "It looks an order up. " * 15} for n in range(tools)]
+    functions = [spec | {"parameters": schema} for spec in specs]
+    body: dict[str, Any] = {
+        "openai": {"messages": chat, "tools": [{"type": "function", "function": f} for f in functions]},
+        "responses": {"input": chat, "tools": [{"type": "function", **f} for f in functions]},
+        "anthropic": {
+            "system": chat[0]["content"],
+            "messages": chat[1:],
+            "tools": [spec | {"input_schema": schema} for spec in specs],
+            "max_tokens": 256,
+        },
+    }[protocol]
+    return json.dumps({"model": "echo", "stream": True, **body}).encode()
 
 
 def text_of(event: Any) -> str:
     """The text that one event adds, in any of the three protocols."""
-    delta = event["choices"][0]["delta"] if "choices" in event else event.get("delta", "")
+    delta = event["choices"][0]["delta"] if event.get("choices") else event.get("delta", "")
     return delta if isinstance(delta, str) else delta.get("content") or delta.get("text") or ""
 
 
-async def stream(session: aiohttp.ClientSession, url: str, keys: list[str], door: int, question: str) -> str:
-    chat = [{"role": "system", "content": SYSTEM}, {"role": "user", "content": question}]
-    body = {"input" if url.endswith("responses") else "messages": chat, "max_tokens": 256, "stream": True}
-    async with session.post(url, json=body, headers={"x-api-key": keys[door]}) as response:
-        lines = (await response.text()).splitlines()
-    return "".join(text_of(json.loads(line[6:])) for line in lines if line.startswith("data: {"))
+@dataclass
+class Client:
+    session: aiohttp.ClientSession
+    protocol: str
+    size: str
+    wrong: int = 0
 
-
-async def measure(call: Caller, streams: int, rounds: int) -> tuple[list[float], int]:
-    """The milliseconds of each call, and how many replies were not the right one. A round starts at once."""
-    times_ms, wrong = [], 0
-
-    async def one(door: int, question: str, start: float) -> None:
-        nonlocal wrong
-        reply = await call(door, question)
-        times_ms.append(1000 * (time.perf_counter() - start))
-        wrong += reply != expected(door, question)
-
-    for round_ in range(rounds):
+    async def first_token_ms(self, url: str, key: str, question: str) -> float:
+        """Read a whole stream, and count it as wrong unless it echoes the question."""
+        body, text, first_ms = body_of(self.protocol, self.size, question), "", 0.0
         start = time.perf_counter()
-        await asyncio.gather(*(one(door, f"question {round_}.{door}", start) for door in range(streams)))
-    return times_ms, wrong
+        async with self.session.post(
+            url + ROUTES[self.protocol], data=body, headers={"x-api-key": key}
+        ) as reply:
+            async for line in reply.content:
+                text += text_of(json.loads(line[6:])) if line.startswith(b"data: {") else ""
+                if text and not first_ms:
+                    first_ms = 1000 * (time.perf_counter() - start)
+        self.wrong += text != question
+        return first_ms
 
 
-async def open_callers(stack: AsyncExitStack, echoes: Echoes, streams: int) -> dict[str, Caller]:
-    server = await stack.enter_async_context(serve_models())
-    keys = [stack.enter_context(server.door(partial(echoes.answer, door))) for door in range(streams)]
-    application = web.Application()
-    application.router.add_post("/", echoes.bare)
-    await (runner := web.AppRunner(application, access_log=None)).setup()
-    stack.push_async_callback(runner.cleanup)
-    await web.TCPSite(runner, "127.0.0.1", 0, backlog=1024).start()
-    session = await stack.enter_async_context(aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)))
-
-    async def bare(door: int, question: str) -> str:
-        body = {"door": door, "question": question, "system": SYSTEM}
-        async with session.post(f"http://127.0.0.1:{runner.addresses[0][1]}/", json=body) as response:
-            return await response.text()
-
-    routes = ("/v1/chat/completions", "/v1/responses", "/v1/messages")
-    protocols = {route: partial(stream, session, server.url + route, keys) for route in routes}
-    return {"direct": echoes.direct, "bare aiohttp": bare, **protocols}
+async def measure(client: Client, provider: str, url: str, keys: list[str], calls: int) -> str:
+    direct, through = [], []
+    for number in range(WARM_UP_CALLS + calls):
+        direct.append(await client.first_token_ms(provider, "any", f"question {number}"))
+        through.append(await client.first_token_ms(url, keys[number % len(keys)], f"question {number}"))
+    direct_ms, through_ms = (statistics.median(times[WARM_UP_CALLS:]) for times in (direct, through))
+    held = await asyncio.gather(*(client.first_token_ms(url, key, f"held {n}") for n, key in enumerate(keys)))
+    size_kb = len(body_of(client.protocol, client.size, "")) / 1000
+    return (
+        f"{client.protocol:10}{size_kb:6.1f}{direct_ms:12.2f}{through_ms:13.2f}{through_ms - direct_ms:11.2f}"
+        f"{statistics.median(held):18.0f}{client.wrong:7}"
+    )
 
 
-async def main(streams: int, rounds: int) -> int:
-    echoes, faults = Echoes(), 0
-    print(f"{'':22}{'alone, ms':>10}{'median, ms':>12}{'p99, ms':>9}{'/ direct':>10}{'held':>6}{'wrong':>7}")
-    async with AsyncExitStack() as stack:
-        direct_ms = None
-        for name, call in (await open_callers(stack, echoes, streams)).items():
-            echoes.delay_s, echoes.peak = 0.0, 0
-            alone, wrong_alone = await measure(call, 1, 500)
-            echoes.delay_s = MODEL_S
-            loaded, wrong = await measure(call, streams, rounds)
-            median, p99 = statistics.median(loaded), statistics.quantiles(loaded, n=100)[-1]
-            direct_ms = direct_ms or median
-            faults += wrong + wrong_alone + (echoes.peak != streams)
-            print(
-                f"{name:22}{statistics.median(alone):10.2f}{median:12.0f}{p99:9.0f}"
-                f"{median / direct_ms:10.2f}{echoes.peak:6}{wrong + wrong_alone:7}"
-            )
-    return 1 if faults else 0
+async def main(calls: int, streams: int) -> int:
+    print(f"{'':10}{'kB':>6}  direct, ms  gateway, ms  added, ms{f'{streams} at once, ms':>18}  wrong")
+    wrong = 0
+    with in_process(provide, streams) as provider:
+        for protocol, size in product(ROUTES, SIZES):
+            with in_process(mediate, provider, protocol, streams) as (url, keys):
+                async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
+                    client = Client(session, protocol, size)
+                    print(await measure(client, provider, url, keys, calls), flush=True)
+            wrong += client.wrong
+    return 1 if wrong else 0
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--calls", type=int, default=200)
     parser.add_argument("--streams", type=int, default=256)
-    parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
-    raise SystemExit(asyncio.run(main(arguments.streams, arguments.rounds)))
+    raise SystemExit(asyncio.run(main(arguments.calls, arguments.streams)))

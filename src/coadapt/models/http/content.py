@@ -45,10 +45,10 @@ def _part(reading: Reading, part: object) -> list[Part]:
             return [_at(url, "image/*")]
         case {"input_audio": {"data": str(data), "format": str(kind)}}:
             return [Media.of(_decode(data), _AUDIO_TYPES.get(kind, f"audio/{kind}"))]
-        case {"type": "file", "file": dict(file)} | ({"type": "input_file"} as file):
-            return _file(reading, dict(file))
-        case {"type": "image" | "document", "source": dict()}:
-            return _source(reading, dict(part))
+        case {"type": "file", "file": dict(file)} | {"type": "input_file", **file}:
+            return _file(reading, file)
+        case {"type": "image" | "document", "source": dict()} if isinstance(part, dict):
+            return _source(reading, part)
         case {"file_id": str()}:
             reading.cannot_translate("a provider's `file_id`")
         case _:

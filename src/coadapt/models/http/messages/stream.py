@@ -19,7 +19,7 @@ class _Events:
 
     def start(self, body: Body) -> Iterator[str]:
         usage = (body.get("usage") or {}) | {"output_tokens": 0}
-        begun = body | {"content": [], "stop_reason": None, "stop_sequence": None, "usage": usage}
+        begun: Body = body | {"content": [], "stop_reason": None, "stop_sequence": None, "usage": usage}
         yield sse.event({"type": "message_start", "message": begun})
 
     def text(self, delta: str) -> Iterator[str]:
@@ -41,7 +41,7 @@ class _Events:
             yield from (_block("delta", index, delta=delta) for delta in deltas)
             yield _block("stop", index)
         ending = {"delta": {key: body[key] for key in _ENDING if key in body}}
-        totals = {key: body[key] for key in ("usage", "context_management") if key in body}
+        totals: Body = {key: body[key] for key in ("usage", "context_management") if key in body}
         yield sse.event({"type": "message_delta", **ending, **totals})
         yield sse.event({"type": "message_stop"})
 

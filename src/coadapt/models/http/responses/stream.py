@@ -20,7 +20,12 @@ class _Events:
 
     def start(self, body: Body) -> Iterator[str]:
         self._blank = body["output"]
-        begun = body | {"status": "in_progress", "output": [], "usage": None, "incomplete_details": None}
+        begun: Body = body | {
+            "status": "in_progress",
+            "output": [],
+            "usage": None,
+            "incomplete_details": None,
+        }
         yield self._event("created", response=begun)
         yield self._event("in_progress", response=begun)
 
