@@ -2,9 +2,9 @@
 
     python benchmarks/gateway.py [--calls 200] [--streams 256]
 
-The client, the gateway and a provider on loopback each have a process. A request takes the path of a program's
-in a run: the HTTP server, the episode's recording gateway, and the hosted model's client. Calls through the
-gateway alternate with the same calls straight to the provider.
+The client, the gateway and a provider on loopback each have a process. A request takes the same path as a
+program's in a run: the HTTP server, the episode's recording gateway, and the hosted model's client. Calls
+through the gateway alternate with the same calls straight to the provider.
 """
 
 import argparse
