@@ -28,6 +28,7 @@ from coadapt.models.hosted import Endpoint, HostedModel
 from coadapt.models.http import Standing, serve_models
 from coadapt.rollout.gateway import Gateway, Limits
 from coadapt.rollout.program.attempt import ProgramAttempt
+from coadapt.rollout.routing import Routed
 
 ROUTES = {"openai": "/v1/chat/completions", "responses": "/v1/responses", "anthropic": "/v1/messages"}
 SIZES = {"short": (1, 0, 0), "agent": (300, 20, 20)}
@@ -59,10 +60,13 @@ async def mediate(parent: Connection, provider: str, protocol: Any, streams: int
     """A gateway with an episode, and so a key, for each stream."""
     async with AsyncExitStack() as stack:
         endpoint = Endpoint(name="echo", url=f"{provider}/v1", protocol=protocol, concurrency=streams)
-        model = (await stack.enter_async_context(HostedModel(endpoint))).model()
+        hosted = await stack.enter_async_context(HostedModel(endpoint))
+        models = Routed(hosted.model(), hosted, {})
         server = await stack.enter_async_context(serve_models())
         no_kernel, limits = cast(Kernel, None), Limits(model_calls=10**6)  # A program runs its own tools.
-        gateways = (Gateway(str(n), model, no_kernel, (), limits, n, 0.0) for n in range(streams))
+        gateways = (
+            Gateway(str(n), models, no_kernel, (), limits, n, 0.0, models=models) for n in range(streams)
+        )
         keys = [stack.enter_context(server.door(ProgramAttempt(gateway))) for gateway in gateways]
         parent.send((server.url, keys))
         await asyncio.to_thread(parent.recv)

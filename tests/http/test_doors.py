@@ -64,10 +64,10 @@ async def test_a_session_id_does_not_change_the_seeds_of_a_run_but_a_setting_doe
 
 
 async def test_the_fields_that_the_client_gave_can_be_told_from_the_defaults(server, model, secret, post):
-    await post(server, secret, HI | {"top_p": 0.5, "stop": None})
+    await post(server, secret, HI | {"top_p": 0.5, "stop": None, "tool_choice": "auto"})
 
     (request,) = model.requests
-    assert request.model_fields_set == {"messages", "model", "original", "top_p"}
+    assert request.given == {"top_p"}
     assert (request.temperature, request.max_tokens) == (1, 4096)
 
 
@@ -275,8 +275,14 @@ async def test_our_client_and_our_server_agree(server, model, secret, protocol, 
         Message(role="assistant", content="Looking.", calls=[call]),
         Message(role="tool", content="1", call_id=call.id),
     ]
+    schema = {
+        "type": "object",
+        "properties": {"a": {"type": "string"}},
+        "required": ["a"],
+        "additionalProperties": False,
+    }
     request = Request(
-        messages=chat, tools=[Tool(name="f")], tool_choice="required", json_schema={"type": "object"}
+        messages=chat, tools=[Tool(name="f", parameters=schema)], tool_choice="required", json_schema=schema
     )
     model.then("Again.", [call])
 
@@ -287,5 +293,5 @@ async def test_our_client_and_our_server_agree(server, model, secret, protocol, 
         with pytest.raises(ContextOverflow):
             await backend.model()(request)
 
-    assert model.requests[0].but(seed=0, model="", original=None) == request
+    assert model.requests[0].but(seed=0, model="", given=frozenset(), original=None) == request
     assert (reply.message.content, reply.message.calls, reply.usage.tokens) == ("Again.", (call,), 18)

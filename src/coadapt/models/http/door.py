@@ -113,7 +113,7 @@ class Door:
         it, which would make every run differ.
         """
         rest = call.fingerprint if ask.original.untranslatable else ""
-        given = sorted(ask.request.model_fields_set)
+        given = sorted(ask.request.given)
         key = hashlib.sha256(
             f"{ask.choices} {rest} {given} {ask.request.model_dump_json()}".encode()
         ).hexdigest()
@@ -158,12 +158,11 @@ class Door:
         return reply.but(message=reply.message.but(calls=calls))
 
     def _complete(self, request: Request, label: str, index: int) -> Request:
-        """Fill in the defaults. `model_fields_set` still has only the fields that the client gave."""
-        given = request.model_fields_set
+        given = request.given
         filled = {name: value for name, value in self._defaults if name not in given}
         if "seed" not in given or index:
             filled["seed"] = derive_seed(request.seed if "seed" in given else label, index)
-        return Request.model_construct(set(given), **dict(request) | filled)
+        return request.but(**filled)
 
 
 def _size_bytes(message: Message) -> int:

@@ -16,6 +16,7 @@ from coadapt.core.original import Body, Original
 # It changes with every request, which would defeat every cache of prompts.
 _BILLING_HEADER = re.compile(r"^x-anthropic-billing-header:.*\n*", re.M)
 _MOST_NAMED = 4
+_NOT_SETTINGS = ("messages", "tools", "model", "options")
 
 _CANNOT_CHANGE_THE_REPLY = frozenset(
     {
@@ -103,7 +104,7 @@ class Reading:
                 self.cannot_translate(f"`{name}` = {fields.pop(name)!r:.80}")
             request = Request.model_validate(fields)
         original = replace(self._original, untranslatable=self._summary())
-        return request.but(original=original), original
+        return request.but(original=original, given=frozenset(fields.keys() - _NOT_SETTINGS)), original
 
     def _chat(self, messages: Sequence[Message]) -> list[Message]:
         cleaned = (_without_billing_header(message) for message in messages)

@@ -48,7 +48,8 @@ class Toolset:
             if mode == "required" and not self._tools:
                 raise BadRequest("tool_choice requires a tool call, but there are no tools.")
         offered = [tool for tool in self._tools if not names or tool.name in names]
-        return {"tools": offered or None, "tool_choice": mode}
+        # A plain `auto` asks for nothing, so an overlay may still require a first call.
+        return {"tools": offered or None, "tool_choice": None if mode == "auto" and not names else mode}
 
 
 def free_text_of(call: ToolCall) -> str:

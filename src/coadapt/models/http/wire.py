@@ -31,7 +31,7 @@ class ClientTool:
 
 @dataclass(frozen=True)
 class WireRequest:
-    """A client's request. `request` has only the fields set that the client gave."""
+    """A client's request, before the defaults are filled in."""
 
     request: Request
     original: Original
