@@ -3,12 +3,14 @@
 import json
 import math
 import re
+from itertools import chain
 
 from pydantic import JsonValue
 
 from coadapt.core.record import JsonObject
 
 MAX_DEPTH = 64
+_NESTS = (dict, list)
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
@@ -67,8 +69,8 @@ def too_deep(value: object) -> bool:
     """Whether lists and objects nest more than `MAX_DEPTH` deep."""
     level = [value]
     for _ in range(MAX_DEPTH + 1):
-        nests = [v.values() if isinstance(v, dict) else v for v in level if isinstance(v, dict | list)]
+        nests = [v.values() if isinstance(v, dict) else v for v in level if isinstance(v, _NESTS)]
         if not nests:
             return False
-        level = [child for nest in nests for child in nest]
+        level = list(chain.from_iterable(nests))
     return True

@@ -19,6 +19,8 @@ _AUDIO_TYPES = {"mp3": "audio/mpeg"}
 
 def read_message(reading: Reading, role: Role, content: object, **fields: object) -> Message:
     """The message whose content is a string, a list of parts, or null."""
+    if isinstance(content, str):
+        return Message.model_validate({"role": role, "content": content, **fields})
     parts = _parts(reading, content)
     text = "\n".join(part for part in parts if isinstance(part, str))
     media = tuple(part for part in parts if isinstance(part, Media))
@@ -56,7 +58,7 @@ def _part(reading: Reading, part: object) -> list[Part]:
     return []
 
 
-def _file(reading: Reading, file: Body) -> list[Part]:
+def _file(reading: Reading, file: dict[object, object]) -> list[Part]:
     """A file in one of OpenAI's protocols."""
     name = str(file.get("filename") or "")
     named_type = mimetypes.types_map.get(PurePosixPath(name).suffix.lower())

@@ -31,8 +31,9 @@ class Toolset:
         space = str(namespace.get("name")) if namespace else ""
         name = f"{space}__{own}" if space and own in self.declared else own
         texts = ((namespace or {}).get("description"), spec.get("description"))
-        tool = Tool(name=name, description="\n\n".join(str(text) for text in texts if text))
-        self._tools.append(tool.but(parameters=parameters) if parameters else tool)
+        tool = Tool(name=name, description="\n\n".join(str(text) for text in texts if text), parameters={})
+        # Large schemas are slow to validate, and these were parsed from JSON just now.
+        self._tools.append(tool.but(parameters=parameters or {"type": "object", "properties": {}}))
         self.declared[name] = ClientTool(own, space, free_text)
 
     def name_of(self, name: str, namespace: object) -> str:
