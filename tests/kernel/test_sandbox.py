@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import os
+import shutil
 import socket
 import sys
 
@@ -98,6 +99,13 @@ async def test_a_program_reaches_what_it_was_given_and_nothing_else(
         done = await sandbox.run(python(ATTEMPTS), stdin=json.dumps(allowed | refused))
     assert done.stderr == ""
     assert json.loads(done.stdout) == dict.fromkeys(allowed, True) | dict.fromkeys(refused, False)
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
+async def test_git_works_though_it_cannot_read_the_systems_settings(sandboxed):
+    done = await Sandbox().run(["sh", "-c", "git init -q work && cd work && touch a && git status -s"])
+
+    assert (done.stderr, done.stdout) == ("", "?? a\n")
 
 
 async def test_time_memory_processes_and_output_are_limited(sandboxed):

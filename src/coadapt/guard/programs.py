@@ -55,7 +55,8 @@ class Sandbox(run.Sandbox):
         Args:
             command: The program and its arguments. No shell is used.
             stdin: The text for its standard input.
-            env: Environment variables to set, besides `PATH`, `HOME`, `TMPDIR` and `LANG`.
+            env: Environment variables to set, besides `PATH`, `HOME`, `TMPDIR`, `LANG` and
+                `GIT_CONFIG_NOSYSTEM`.
             deadline_s: The seconds that it may take. Waiting for a free core does not count.
 
         Returns:

@@ -133,8 +133,11 @@ class Sandbox:
             base = {
                 "PATH": os.environ.get("PATH", os.defpath),
                 "HOME": home,
-                "TMPDIR": home,
+                # Codex installs none of its helper commands in a home that lies within TMPDIR.
+                "TMPDIR": tempfile.mkdtemp(prefix=".tmp-", dir=home),
                 "LANG": "C.UTF-8",
+                # /etc/gitconfig may hold credentials, so it is unreadable, and git would stop at that.
+                "GIT_CONFIG_NOSYSTEM": "1",
             }
             job = {"command": list(command), "env": base | dict(env)}
             return await _supervised(self._plan(home) | job, stdin, deadline_s, self.on_start)
