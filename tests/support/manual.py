@@ -10,7 +10,7 @@ DOCS = ROOT / "docs"
 PAGES = [ROOT / "README.md", ROOT / "examples" / "README.md", *sorted(DOCS.rglob("*.md"))]
 
 # These have tests of their own, which run their Python and their commands.
-TESTED_APART = (DOCS / "guides" / "notebook.md", DOCS / "guides" / "evaluate.md")
+TESTED_APART = tuple(DOCS / "guides" / name for name in ("notebook.md", "evaluate.md", "frameworks.md"))
 
 FENCED = re.compile(r"(?ms)^(?P<indent> *)```(?P<language>\w*)\n(?P<text>.*?)^(?P=indent)```$")
 

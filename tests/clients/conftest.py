@@ -1,0 +1,13 @@
+import pytest
+from support.frameworks import NO_TRACING
+
+from coadapt.guard.programs import probe_sandbox
+
+
+@pytest.fixture(autouse=True)
+def sandboxed(monkeypatch):
+    """These programs call their makers' servers unless a sandbox stops them."""
+    if not probe_sandbox().sufficient:
+        pytest.skip("this machine gives programs no sandbox")
+    for name, value in (NO_TRACING | {"OPENAI_API_KEY": "the-providers-key"}).items():
+        monkeypatch.setenv(name, value)

@@ -1,0 +1,76 @@
+"""Real clients finish a task in the sandbox, and the model receives what they would have sent it directly."""
+
+import asyncio
+import functools
+import json
+import re
+
+import pytest
+from support.frameworks import AGENTS_SDK, ANSWER, CODEX, CODEX_SEARCHING, LANGGRAPH, PROMPT, QUESTION, Client
+from support.providers import mock_provider
+
+import coadapt
+from coadapt.core.lab import Trial
+from coadapt.core.overlay import Overlay
+from coadapt.core.task import Task
+from coadapt.rollout.serving import fresh_name
+from coadapt.runtime.current import open_current
+
+CLIENTS = {"agents-sdk": AGENTS_SDK, "langgraph": LANGGRAPH, "codex": CODEX, "codex-search": CODEX_SEARCHING}
+each_client = pytest.mark.parametrize(
+    "client",
+    [pytest.param(one, id=name, marks=pytest.mark.xdist_group(name)) for name, one in CLIENTS.items()],
+)
+sent_straight = functools.cache(Client.straight)
+
+INSTRUCTIONS = "Answer with a number alone."
+VARYING = re.compile(
+    r"""[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12} | _[0-9a-f]{24}\b | Chunk\ ID:\ \w+  # Fresh ids
+    | /coadapt-\w{8} | /\.tmp-\w{8} | /codex-arg0\w+  # An episode's folders
+    | Wall\ time:?\ [\d.]+ | _unix_ms\\":\d+ | \d{4}-\d\d-\d\d  # The clock""",
+    re.VERBOSE,
+)
+
+
+def bodies(requests):
+    """The requests' bodies, less what differs between any two runs and the cap that `[limits]` sets."""
+    found = [json.loads(VARYING.sub("*", json.dumps(request.body))) for request in requests]
+    return [{key: value for key, value in body.items() if not key.startswith("max_")} for body in found]
+
+
+async def run_with_overlay(folder, overlay):
+    async with open_current(coadapt.Project.read(folder)) as (runtime, start):
+        candidate = start.but(harness=overlay.onto(start.harness))
+        await runtime.kernel.admit(candidate, start.id)
+        trial = Trial(candidate=candidate, task=Task(id="bolts", input=QUESTION))
+        return await runtime.executor(trial, fresh_name(), 0)
+
+
+@each_client
+def test_it_solves_a_task_and_the_model_receives_what_it_sent(client, tmp_path):
+    straight = sent_straight(client)
+    with mock_provider(client.script) as mock:
+        episode = coadapt.run(client.write(tmp_path, mock.url), task="bolts")
+
+    assert (episode.error, episode.answer, episode.mediation) == ("", ANSWER, "contained")
+    assert episode.score.value == 1
+    assert [call.name for call in episode.calls] == [client.call.name]
+    assert [request.path for request in mock.requests] == [request.path for request in straight]
+    assert bodies(mock.requests) == bodies(straight)
+
+
+@each_client
+def test_an_overlay_adds_its_instructions_and_changes_nothing_else(client, tmp_path):
+    straight = sent_straight(client)
+    with mock_provider(client.script) as mock:
+        folder = client.write(tmp_path, mock.url)
+        episode = asyncio.run(run_with_overlay(folder, Overlay(instructions=INSTRUCTIONS)))
+
+    assert (episode.error, episode.answer) == ("", ANSWER)
+    assert [without_instructions(body) for body in bodies(mock.requests)] == bodies(straight)
+
+
+def without_instructions(body):
+    text = json.dumps(body)
+    assert text.count(INSTRUCTIONS) == 1
+    return json.loads(text.replace(f"\\n\\n{INSTRUCTIONS}", ""))
