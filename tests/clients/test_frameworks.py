@@ -6,7 +6,7 @@ import json
 import re
 
 import pytest
-from support.frameworks import AGENTS_SDK, ANSWER, CODEX, CODEX_SEARCHING, LANGGRAPH, PROMPT, QUESTION, Client
+from support.frameworks import AGENTS_SDK, ANSWER, CODEX, CODEX_SEARCHING, LANGGRAPH, QUESTION, Client
 from support.providers import mock_provider
 
 import coadapt
