@@ -6,7 +6,7 @@ import json
 import re
 
 import pytest
-from support.frameworks import AGENTS_SDK, ANSWER, CODEX, CODEX_SEARCHING, LANGGRAPH, QUESTION, Client
+from support.frameworks import AGENTS_SDK, ANSWER, CODEX, CODEX_SEARCHING, LANGGRAPH, PROMPT, QUESTION, Client
 from support.providers import mock_provider
 
 import coadapt
@@ -33,9 +33,8 @@ VARYING = re.compile(
 
 
 def bodies(requests):
-    """The requests' bodies, less what differs between any two runs and the cap that `[limits]` sets."""
-    found = [json.loads(VARYING.sub("*", json.dumps(request.body))) for request in requests]
-    return [{key: value for key, value in body.items() if not key.startswith("max_")} for body in found]
+    """The requests' bodies, less what differs between any two runs."""
+    return [json.loads(VARYING.sub("*", json.dumps(request.body))) for request in requests]
 
 
 async def run_with_overlay(folder, overlay):
@@ -71,6 +70,9 @@ def test_an_overlay_adds_its_instructions_and_changes_nothing_else(client, tmp_p
 
 
 def without_instructions(body):
-    text = json.dumps(body)
-    assert text.count(INSTRUCTIONS) == 1
-    return json.loads(text.replace(f"\\n\\n{INSTRUCTIONS}", ""))
+    """They are a message after Codex's system messages, and otherwise the end of the system prompt."""
+    assert json.dumps(body).count(INSTRUCTIONS) == 1
+    if (added := {"role": "developer", "content": INSTRUCTIONS}) in (items := body.get("input", [])):
+        assert items.index(added) + 1 == [item.get("role") for item in items].index("user")
+        return body | {"input": [item for item in items if item != added]}
+    return json.loads(json.dumps(body).replace(f"{PROMPT}\\n\\n{INSTRUCTIONS}", PROMPT))
