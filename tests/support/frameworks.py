@@ -7,13 +7,13 @@ import shutil
 import sys
 import tempfile
 import tomllib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 from support.manual import DOCS, blocks
-from support.providers import Call, mock_provider
+from support.providers import KEY, Call, OpenAI, Provider, mock_provider
 
 from coadapt.guard import Sandbox
 
@@ -29,7 +29,8 @@ _NODE_MODULES = Path(tempfile.gettempdir(), "coadapt-codex", "node_modules")
 class Client:
     heading: str
     """Its section of the guide."""
-    protocol: str
+    provider: type
+    """The mock of the model that the guide gives it."""
     call: Call
     """The call by which a model finds the answer."""
     packages: tuple[str, ...] = ()
@@ -42,8 +43,11 @@ class Client:
             return self.call
         return re.findall(r"\d+", request.results[-1])[-1]
 
-    def write(self, folder, url, protocol=None):
-        """Write the project, with a model at `url` that speaks `protocol`, by default the client's own."""
+    def edited(self, old, new, **changes):
+        return replace(self, edits=(*self.edits, (old, new)), **changes)
+
+    def write(self, folder, url, model=None):
+        """Write the project with its model at `url`. `model` replaces the name that the guide gives."""
         if missing := [name for name in self.packages if not find_spec(name)]:
             pytest.skip(f"{missing[0]} is not installed")
         table, program = self._examples()
@@ -52,21 +56,24 @@ class Client:
         (folder / "stock.json").write_text(f'{{"bolt": {ANSWER}}}')
         rows = [f"bolts,{QUESTION},{ANSWER}", *(f"{n},How many nuts of size {n}?,{n}" for n in range(40))]
         (folder / "tasks.csv").write_text("\n".join(["id,question,answer", *rows]))
-        table = re.sub(r'(?m)^url = .*\n|(?<=name = ")openai:' if protocol else r"(?m)^url = .*\n", "", table)
-        where = f'url = "{url}"\nprotocol = "{protocol or self.protocol}"\n'
-        table = table.replace("[model]\n", f"[model]\n{where}")
+        table = re.sub(r"(?m)^url = .*\n", "", table).replace("[model]\n", f'[model]\nurl = "{url}"\n')
+        if model:
+            table = re.sub(r"(?m)^name = .*", f'name = "{model}"', table)
         (folder / "coadapt.toml").write_text(table + ("" if self.packages else _link_codex(folder)))
         return folder
 
     def straight(self):
         """Return what the program sends with no gateway. The sandbox keeps it from any other address."""
-        with mock_provider(self.script) as mock, tempfile.TemporaryDirectory(prefix="coadapt-") as name:
+        with (
+            mock_provider(self.script, self.provider()) as mock,
+            tempfile.TemporaryDirectory(prefix="coadapt-") as name,
+        ):
             folder = self.write(Path(name), mock.url)
             project = tomllib.loads((folder / "coadapt.toml").read_text())
             command = [sys.executable if word == "python" else word for word in project["agent"]["command"]]
             read = [] if self.packages else [_NODE_MODULES, *project["kernel"]["sandbox"]["read"]]
             sandbox = Sandbox(cwd=folder, read=read, write=[folder], ports=[mock.server_port])
-            env = NO_TRACING | {"OPENAI_BASE_URL": mock.url, "OPENAI_API_KEY": "a-test-key"}
+            env = NO_TRACING | {"OPENAI_BASE_URL": mock.url, "OPENAI_API_KEY": KEY}
             done = asyncio.run(sandbox.run(command, stdin=QUESTION, env=env))
         assert (done.status, done.stdout.strip()) == (0, ANSWER), done.stderr
         return mock.requests
@@ -89,19 +96,12 @@ def _link_codex(folder):
 
 
 _IN_STOCK, _CAT = Call("in_stock", {"item": "bolt"}), {"cmd": "cat stock.json"}
+_SCRIPT = f"text((await tools.exec_command({json.dumps(_CAT)})).output)"
 
-AGENTS_SDK = Client("OpenAI Agents SDK", "responses", _IN_STOCK, ("agents",))
-LANGGRAPH = Client("LangGraph", "openai", _IN_STOCK, ("langgraph", "langchain", "langchain_openai"))
-CODEX = Client(
-    "Codex",
-    "responses",
-    Call("exec", f"text((await tools.exec_command({json.dumps(_CAT)})).output)", "functions"),
-)
+AGENTS_SDK = Client("OpenAI Agents SDK", OpenAI, _IN_STOCK, ("agents",))
+LANGGRAPH = Client("LangGraph", Provider, _IN_STOCK, ("langgraph", "langchain", "langchain_openai"))
+CODEX = Client("Codex", OpenAI, Call("exec", _SCRIPT, namespace="functions"))
 """For its newest models, Codex sends its tools as an input item, and runs commands from JavaScript."""
-CODEX_SEARCHING = Client(
-    "Codex",
-    "responses",
-    Call("exec_command", _CAT),
-    edits=(("openai:gpt-6.3-astra", "my-model"), ("gpt-6.3-astra", "my-model"), ("=disabled", "=live")),
-)
-"""For a model that it does not know, it sends `function`, `namespace` and built-in tools."""
+CODEX_GENERIC = CODEX.edited("gpt-6.3-astra", "my-model", call=Call("exec_command", _CAT))
+"""For a model that it does not know, it sends `function` and `namespace` tools."""
+CODEX_SEARCHING = CODEX_GENERIC.edited("web_search=disabled", "web_search=live")
