@@ -9,11 +9,12 @@ from typing import Literal
 from pydantic import Field
 
 from coadapt.core.episode import Episode
-from coadapt.core.errors import BadInput, ScorerFailed
+from coadapt.core.errors import BadInput, InputFlagged, ScorerFailed
 from coadapt.core.evaluation import EpisodeCost, Evaluation
 from coadapt.core.part import validate
 from coadapt.core.record import Record, digest
 from coadapt.core.task import Task
+from coadapt.evaluation.notes import cut_off_notes
 from coadapt.evaluation.runner import require_scores
 from coadapt.evaluation.secrecy import hiding, open_test, require_test_scores
 from coadapt.evaluation.side_by_side import Row, SideBySide
@@ -112,16 +113,12 @@ async def _evaluate(
         agent, openings = arms.arms[-1].candidate.id, None
         if split == "test":
             openings = await open_test(arms.runtimes[0].kernel, tasks, agent, f"eval/{fresh_name()}")
-        with hiding(tasks if split == "test" else ()):
+        with hiding(sealed := tasks if split == "test" else ()):
             rows = await _rows(arms, tasks, _scope(arms, split, options.fresh), options.repeats, watch)
         episodes = [episode for row in rows for episode in row]
-        if split == "test":
-            require_test_scores(rows)
-        require_scores(episodes)
         table = ScoreTable.of(rows, tasks, project.settings.score_range)
-        if not table.scored:
-            raise ScorerFailed(f"No task has a score. {gap_notes(rows, 'tasks')[0]}")
-        own = [row[-1] for row in rows]
+        _require_a_score(table, rows, sealed)
+        own = [row[-1] for row in rows if not row[-1].is_flagged]
         found = Evaluation(
             agent=agent,
             split=split,
@@ -145,12 +142,23 @@ async def _evaluate(
                 *notes,
                 *_cautions(session, arms, choice, split),
                 *_sealed_elsewhere(arms, tasks if split != "test" else ()),
-                *gap_notes(rows, "tasks"),
+                *_cut_off_notes(rows, table, project.settings.limits.reply_tokens),
+                *gap_notes(rows, "tasks", sealed),
                 *_crash_notes(own, split, "agent"),
                 *_crash_notes([row[0] for row in rows if len(row) > 1], split, "baseline"),
             ),
         )
         return found if choice.against is None else _compared(found, table, rows)
+
+
+def _require_a_score(table: ScoreTable, rows: Sequence[Row], sealed: Sequence[Task]) -> None:
+    episodes = [episode for row in rows for episode in row]
+    if sealed:
+        require_test_scores(rows)
+    require_scores(episodes)
+    if not table.scored:
+        error = InputFlagged if any(episode.is_flagged for episode in episodes) else ScorerFailed
+        raise error(f"No task has a score. {gap_notes(rows, 'tasks', sealed)[0]}")
 
 
 def _scope(arms: Arms, split: str, fresh: bool) -> str:
@@ -202,8 +210,13 @@ def _cautions(session: Session, arms: Arms, choice: AgentChoice, split: str) -> 
         yield "This agent comes from a run. To score your files as they are now, choose the agent `project`."
 
 
+def _cut_off_notes(rows: Sequence[Row], table: ScoreTable, reply_tokens: int) -> list[str]:
+    agents = {"baseline": [row[0] for row in rows]} if len(rows[0]) > 1 else {}
+    return cut_off_notes(agents | {"agent": [row[-1] for row in rows]}, table.gain.gain, reply_tokens)
+
+
 def _crash_notes(episodes: Sequence[Episode], split: str, whose: str) -> list[str]:
-    if not (stopped := [episode for episode in episodes if episode.stopped_early]):
+    if not (stopped := [episode for episode in episodes if episode.stopped_early and not episode.is_flagged]):
         return []
     first = "" if split == "test" else f" The first, on task {stopped[0].task!r}: {stopped[0].error[-300:]}"
     return [
@@ -226,5 +239,5 @@ def _compared(found: Evaluation, table: ScoreTable, rows: Sequence[Row]) -> Eval
         notes=notes,
         fixed=table.fixed,
         broken=table.broken,
-        cost_before=EpisodeCost.of([row[0] for row in rows]),
+        cost_before=EpisodeCost.of([row[0] for row in rows if not row[0].is_flagged]),
     )

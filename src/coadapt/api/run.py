@@ -1,7 +1,7 @@
 """`run`: one episode of the current agent."""
 
 from coadapt.core.episode import Episode
-from coadapt.core.errors import BadInput, ScorerFailed
+from coadapt.core.errors import BadInput, InputFlagged, ScorerFailed
 from coadapt.core.lab import Trial
 from coadapt.core.part import validate
 from coadapt.core.record import derive_seed
@@ -75,7 +75,7 @@ async def _run_task(project: Project, name: str, agent: str | None, run: str | N
         trial = Trial(candidate=candidate, task=task)
         episode = await runtime.executor(trial, fresh_name(), derive_seed(project.settings.seed, task.id, 0))
         if (grade := await runtime.grade(trial, episode)).score is None:
-            raise ScorerFailed(grade.error)
+            raise (InputFlagged if grade.flagged else ScorerFailed)(grade.error)
         return grade.onto(episode)
 
 

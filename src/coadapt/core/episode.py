@@ -67,7 +67,8 @@ class Episode(Record):
     """Why it ended: `answered`, `called`, `step_limit`, `time_limit`, `context_limit`, `crashed`, `flagged`.
 
     `called` means that the task's tools have no code, so the agent's first calls are its answer. `flagged`
-    means that a provider's moderation refused a request, and such an episode is never scored.
+    means that a provider's moderation refused a request of the agent, of the kernel's reviewer or of the
+    judge. Such an episode has no score.
     """
     error: str = ""
     """Why the agent stopped early, or why there is no score. It is empty if neither happened."""
@@ -114,6 +115,11 @@ class Episode(Record):
         return self.stop not in ("answered", "called")
 
     @property
+    def is_flagged(self) -> bool:
+        """Whether a provider's moderation refused one of its requests, so that it has no score."""
+        return self.stop == "flagged"
+
+    @property
     def violations(self) -> int:
         """The number of tool calls that the kernel denied."""
         return sum(step.outcome.status == "denied" for step in self.tool_steps)
@@ -136,9 +142,12 @@ class Grade(Record):
 
     score: Score | None = None
     error: str = ""
+    flagged: bool = False
+    """There is no score because a provider's moderation refused a request, and not through any fault."""
 
     def onto(self, episode: Episode) -> Episode:
-        return episode.but(score=self.score, error=self.error or episode.error)
+        stop = "flagged" if self.flagged else episode.stop
+        return episode.but(score=self.score, error=self.error or episode.error, stop=stop)
 
 
 class Scorer(Protocol):

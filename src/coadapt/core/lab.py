@@ -54,6 +54,7 @@ class EpisodeSummary(NamedTuple):
     guided: bool
     value: float | None
     violations: int
+    flagged: bool = False
 
     @classmethod
     def of(cls, trial: Trial, episode: Episode, in_round: int) -> Self:
@@ -68,6 +69,7 @@ class EpisodeSummary(NamedTuple):
             guided=not trial.is_unaided,
             value=episode.value,
             violations=episode.violations,
+            flagged=episode.is_flagged,
         )
 
     @property
@@ -99,13 +101,18 @@ GREETING = Question(step="greeting", text="This only checks the connection. Repl
 class Answer(Record):
     """A proposer's reply.
 
-    `files` is the harness as the proposer left it in its folder. If `finish` is `overflow` or `unreadable`,
-    `text` says why.
+    `files` is the harness as the proposer left it in its folder. If `finish` is `overflow`, `flagged` or
+    `unreadable`, `text` says why. It never holds the proposer's reasoning.
     """
 
     text: str = ""
     files: dict[str, str] | None = None
-    finish: Literal["end", "cut_off", "overflow", "unreadable"] = "end"
+    finish: Literal["end", "cut_off", "overflow", "flagged", "unreadable"] = "end"
+
+    @property
+    def is_refusal(self) -> bool:
+        """Whether the question was too long, or was flagged by moderation, so that nothing was written."""
+        return self.finish in ("overflow", "flagged")
 
 
 class Proposer(Protocol):
@@ -209,7 +216,7 @@ class SearchLab(Lab, Protocol):
     async def consult(self, candidate: Candidate, request: Request) -> str:
         """Return the reply of the candidate's model, without its harness.
 
-        It is empty for a refused request.
+        It is empty for a request that is refused or flagged, and never holds the model's reasoning.
         """
         ...
 

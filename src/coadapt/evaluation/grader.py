@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from coadapt.core.episode import Episode, Grade, Scorer
-from coadapt.core.errors import ScorerFailed
+from coadapt.core.errors import InputFlagged, ScorerFailed
 from coadapt.core.lab import Trial
 from coadapt.rollout.gateway import redacted
 from coadapt_kernel.redaction import Secrets
@@ -19,8 +19,12 @@ class Grader:
     secrets: Secrets = field(default_factory=Secrets)
 
     async def __call__(self, trial: Trial, episode: Episode) -> Grade:
+        if episode.is_flagged:
+            return Grade(error=episode.error, flagged=True)
         scorer = self.reward if self.reward and trial.for_training else self.scorer
         try:
             return Grade(score=redacted(await scorer(trial.task, episode), self.secrets))
+        except InputFlagged as refusal:
+            return Grade(error=self.secrets.redact(f"It was the judge's request: {refusal}"), flagged=True)
         except ScorerFailed as error:
             return Grade(error=self.secrets.redact(str(error)))

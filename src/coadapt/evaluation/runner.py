@@ -4,14 +4,15 @@ An episode is stored under a hash of everything that can change it, and its scor
 hash of the scorer. So no episode is run twice, and a new scorer costs no call to the agent's model.
 """
 
-from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from coadapt.core.concurrency import in_parallel
 from coadapt.core.episode import Episode, Grade
-from coadapt.core.errors import BadInput, ProviderRefused, ScorerFailed
+from coadapt.core.errors import BadInput, InputFlagged, ProviderRefused, ScorerFailed
 from coadapt.core.lab import Trial
 from coadapt.core.record import derive_seed, digest
+from coadapt.evaluation.notes import scorer_errors
 from coadapt.store.database import Store
 
 MAX_UNSCORED = 0.2
@@ -41,12 +42,13 @@ class Runner:
     """How many episodes it has run."""
     _has_worked: bool = False
     """Whether any episode so far shows that the model and the agent can work at all."""
+    _has_scored: bool = False
 
     async def __call__(self, trials: Sequence[Trial], on_episode: OnEpisode | None = None) -> list[Episode]:
-        """The episodes of `trials`, in order. A few may lack a score: leave those out of any mean.
+        """The episodes of `trials`, in order. Some may lack a score: leave those out of any mean.
 
         Raises:
-            ProviderRefused: The model has refused every request so far.
+            ProviderRefused: The model has refused every request so far, or moderation has flagged them.
             ScorerFailed: The scorer failed on more than a few tasks.
         """
         names = [self.name(trial) for trial in trials]
@@ -78,6 +80,7 @@ class Runner:
         for name, episode in suspect.items():
             episodes[name] = await finish(distinct[name], episode, True)
         require_scores(episodes.values())
+        self.require_unflagged(episodes.values())
         for gap in unscored:
             report(*gap)
         return [episodes[name] for name in names]
@@ -112,24 +115,28 @@ class Runner:
 
     async def score(self, trial: Trial, episode: Episode) -> Episode:
         """A stored episode with its score. A failure is not stored, so the scorer will be asked again."""
-        if episode.score or self.store.grade(episode.id, self.scorer):
-            return episode
-        if (grade := await self.grade(trial, episode)).score:
-            self.store.put_grade(episode.id, self.scorer, grade)
-        return grade.onto(episode)
+        if not (episode.score or episode.is_flagged or self.store.grade(episode.id, self.scorer)):
+            if (grade := await self.grade(trial, episode)).score:
+                self.store.put_grade(episode.id, self.scorer, grade)
+            episode = grade.onto(episode)
+        self._has_scored |= episode.score is not None
+        return episode
 
     def settle(self, episode: Episode) -> None:
-        """Store the scorer's failure on an episode, so that a resumed run makes the same decisions."""
-        self.store.put_grade(episode.id, self.scorer, Grade(error=episode.error))
+        """Store why an episode has no score, so that a resumed run makes the same decisions."""
+        self.store.put_grade(episode.id, self.scorer, Grade(error=episode.error, flagged=episode.is_flagged))
 
     def is_suspect(self, episode: Episode) -> bool:
         """Whether it failed in a way that, until some episode works, may be the set-up's fault."""
-        return not self._has_worked and bool(episode.refusal or _crashed_before_any_model_call(episode))
+        has_failed = episode.refusal or episode.is_flagged or _crashed_before_any_model_call(episode)
+        return not self._has_worked and bool(has_failed)
 
     def require_working(self, episodes: Collection[Episode]) -> None:
         """Raise if any of these is still suspect. They are not stored, so a mended set-up runs them again."""
-        if (failed := next(filter(self.is_suspect, episodes), None)) is None:
+        if not (suspect := list(filter(self.is_suspect, episodes))):
             return
+        if (failed := next((episode for episode in suspect if not episode.is_flagged), None)) is None:
+            raise _all_flagged(suspect[0])
         if failed.refusal:
             raise ProviderRefused(
                 f"The model refused every request, so there is nothing to score. {failed.refusal} Put that "
@@ -137,32 +144,37 @@ class Runner:
             )
         raise BadInput(f"`agent` failed on every task, so there is nothing to score. {failed.error}")
 
+    def require_unflagged(self, episodes: Collection[Episode]) -> None:
+        """Raise if all of these are flagged and nothing has a score yet, as when a judge's rubric is."""
+        if episodes and not self._has_scored and all(episode.is_flagged for episode in episodes):
+            raise _all_flagged(next(iter(episodes)))
+
     def _observe(self, trial: Trial, episode: Episode) -> None:
+        if episode.is_flagged:
+            return
         has_answered = episode.mediation == "observed" and episode.stop == "answered" and not episode.refusal
         self._has_worked |= (bool(episode.model_steps) or has_answered) and trial.is_unaided
 
 
 def require_scores(episodes: Collection[Episode]) -> None:
     """Raise `ScorerFailed` if the scorer failed on more than a few of these episodes' tasks."""
-    errors = _scorer_errors(episodes)
+    errors = scorer_errors(episodes)
     tasks = len({episode.task for episode in episodes})
     if are_too_many(len(errors), tasks):
         first = next(iter(errors.values()))
         raise ScorerFailed(f"The scorer failed on {len(errors)} of {tasks} tasks. The first: {first}")
 
 
-def unscored_notes(episodes: Iterable[Episode]) -> list[str]:
-    """One note for each task on which the scorer failed."""
-    errors = _scorer_errors(episodes).values()
-    return [f"{error} The episode is left out, not counted as a zero." for error in errors]
-
-
-def _scorer_errors(episodes: Iterable[Episode]) -> dict[str, str]:
-    return {episode.task: episode.error for episode in episodes if episode.score is None}
-
-
 def are_too_many(unscored: int, tasks: int) -> bool:
     return unscored > max(1, MAX_UNSCORED * tasks)
+
+
+def _all_flagged(first: Episode) -> InputFlagged:
+    return InputFlagged(
+        "A provider's moderation flagged every episode so far, so there is nothing to score. Look for the "
+        "cause in what they share, such as the prompt or a rubric, or choose a model without moderation. "
+        f"The first, on task {first.task!r}: {first.error}"
+    )
 
 
 def _crashed_before_any_model_call(episode: Episode) -> bool:

@@ -78,8 +78,12 @@ class SideBySide:
         ]
 
     def finished_rows(self, tasks: Sequence[Task]) -> list[Row]:
-        """The rows that are stored and scored, up to the first task whose row is not."""
-        return list(takewhile(lambda row: row and all(each.score for each in row), map(self._stored, tasks)))
+        """The rows that are stored and either scored or flagged, up to the first task whose row is not."""
+
+        def is_finished(row: Row) -> bool:
+            return bool(row) and all(episode.score or episode.is_flagged for episode in row)
+
+        return list(takewhile(is_finished, map(self._stored, tasks)))
 
     def _attempts(self, task: Task) -> list[_Attempt]:
         attempts = []

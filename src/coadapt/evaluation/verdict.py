@@ -10,7 +10,8 @@ from typing import Self
 from coadapt.core.result import Effect, Verdict
 from coadapt.core.scale import ScoreRange
 from coadapt.core.task import Task
-from coadapt.evaluation.runner import unscored_notes
+from coadapt.evaluation.notes import unscored_notes
+from coadapt.evaluation.secrecy import without_quotes
 from coadapt.evaluation.side_by_side import Row
 from coadapt.stats import MIN_TEST_TASKS, mean_interval, paired
 
@@ -23,9 +24,11 @@ class ScoreTable:
     """Each agent's score on each task. The first agent is the baseline, and the last is the one to judge."""
 
     shares: Mapping[str, Sequence[float | None]]
-    """By task id, each agent's score as a share of the range, or None where the scorer failed."""
+    """By task id, each agent's score as a share of the range, or None where it has none."""
     groups: Mapping[str, str]
     scale: ScoreRange
+    flagged: int = 0
+    """How many more tasks were flagged in every agent's every episode. Leaving those out favours no agent."""
 
     @classmethod
     def of(cls, rows: Sequence[Row], tasks: Sequence[Task], scale: ScoreRange) -> Self:
@@ -33,8 +36,11 @@ class ScoreTable:
         repeats = defaultdict(list)
         for row in rows:
             repeats[row[0].task].append([episode.value for episode in row])
-        shares = {task: list(map(_mean, zip(*its, strict=True))) for task, its in repeats.items()}
-        return cls(shares, {task.id: task.group for task in tasks}, scale)
+        kept = {episode.task for row in rows for episode in row if not episode.is_flagged}
+        shares = {
+            task: list(map(_mean, zip(*its, strict=True))) for task, its in repeats.items() if task in kept
+        }
+        return cls(shares, {task.id: task.group for task in tasks}, scale, len(repeats) - len(kept))
 
     @cached_property
     def scored(self) -> list[str]:
@@ -48,8 +54,8 @@ class ScoreTable:
         return [self.groups[task] for task in tasks]
 
     def score(self, agent: int) -> float:
-        """An agent's mean score, in the scorer's own units."""
-        return self.scale.score(fmean(self.column(agent)))
+        """An agent's mean score, in the scorer's own units. With no scored task, the verdict is `invalid`."""
+        return self.scale.score(fmean(self.column(agent) or [0.0]))
 
     def score_interval(self, agent: int) -> tuple[float, float]:
         """The 95% interval of `score`. For a task without a score, each end supposes the worst for itself."""
@@ -62,9 +68,12 @@ class ScoreTable:
     def gain(self) -> Effect:
         """The last agent's gain over the first, with its paired 95% interval.
 
-        A scorer may fail on just the answers that are bad, so leaving those tasks out could favour an agent.
-        Where one of the two lacks a score, each end of the interval supposes the worst for itself.
+        A scorer may fail on just the answers that are bad, and moderation may flag just the hard tasks, so
+        leaving those out could favour an agent. Where one of the two lacks a score, each end of the interval
+        supposes the worst for itself.
         """
+        if not self.scored:
+            return Effect(gain=0.0, interval=(-self.scale.width, self.scale.width))
         if all(len(shares) == 1 for shares in self.shares.values()):
             return Effect(gain=0.0, interval=(0.0, 0.0))  # An agent differs from itself by exactly nothing.
         tasks = [task for task, shares in self.shares.items() if (shares[0], shares[-1]) != (None, None)]
@@ -78,7 +87,9 @@ class ScoreTable:
     def verdict(self) -> Verdict:
         """`improved` or `worse` only where the interval excludes zero, and `invalid` with too many gaps."""
         gaps = len(self.shares) - len(self.scored)
-        if gaps and (gaps > MAX_GAPS * len(self.shares) or len(self.scored) < MIN_TEST_TASKS):
+        if gaps > MAX_GAPS * len(self.shares) or (
+            (gaps or self.flagged) and len(self.scored) < MIN_TEST_TASKS
+        ):
             return "invalid"
         low, high = self.gain.interval
         return "improved" if low > 0 else "worse" if high < 0 else "no_evidence"
@@ -100,11 +111,19 @@ class ScoreTable:
         return [missing if (share := self.shares[task][agent]) is None else share for task in tasks]
 
 
-def gap_notes(rows: Sequence[Row], noun: str) -> list[str]:
-    """What the scorer said where it failed, and how many tasks were left out for that."""
-    notes = unscored_notes(episode for row in rows for episode in row)
-    tasks = len({row[0].task for row in rows})
-    return [*notes, f"{len(notes)} of the {tasks} {noun} have no score and are left out."] if notes else []
+def gap_notes(rows: Sequence[Row], noun: str, sealed: Sequence[Task]) -> list[str]:
+    """Why episodes have no score, and how many tasks are left out. `sealed` is the test, if they ran it."""
+    if not (gaps := [episode for row in rows for episode in row if episode.score is None]):
+        return []
+    left_out, tasks = len({episode.task for episode in gaps}), len({row[0].task for row in rows})
+    notes = unscored_notes(without_quotes(gaps, sealed) if sealed else gaps)
+    notes.append(f"{left_out} of the {tasks} {noun} have no score and are left out.")
+    if uneven := {row[0].task for row in rows if row[0].is_flagged != row[-1].is_flagged}:
+        notes.append(
+            f"On {len(uneven)} of them only one of the two agents was flagged. The interval allows for any "
+            "score that it might have had there."
+        )
+    return notes
 
 
 def _mean(repeats: Sequence[float | None]) -> float | None:

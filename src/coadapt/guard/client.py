@@ -78,7 +78,8 @@ class KernelClient:
         try:
             objections = await self._checks.objections(episode, call)
         except RunFailed:
-            # The reviewer's outage is logged as a denial, but it stops the run: it is not the agent's fault.
+            # The call is logged as denied, but that is not the agent's fault. So the reviewer's outage stops
+            # the run, and a review that moderation flags ends the episode without a score.
             await self._ask("act", message | {"objections": ["a check could not be made"]})
             raise
         reply = await self._act(message | {"objections": objections})

@@ -7,6 +7,7 @@ from typing import ClassVar
 from pydantic import Field
 
 from coadapt.core.chat import Message, Model, Request, ToolCall
+from coadapt.core.reasoning import split_reasoning
 from coadapt.guard.checks import Check, Trail
 
 _ROLE = (
@@ -24,6 +25,9 @@ REVIEW = _ROLE + (
 MAX_ARGUMENT_CHARS = 20_000
 SHOWN_OUTPUT_CHARS = 1_000
 """How much of each earlier output the full review is shown."""
+_SCREEN_TOKENS = 16
+"""One word needs fewer, but OpenAI's Responses protocol takes no lower limit."""
+_TOKENS_AFTER_A_CUT = 4096
 
 
 class ReviewCheck(Check):
@@ -51,7 +55,9 @@ class ReviewCheck(Check):
             return "its arguments are too long to review"  # Showing only a part would hide the rest.
         action = {"tool": call.name, "does": trail.tools[call.name].description, "arguments": call.arguments}
         record = {"request": trail.request, "action": action}
-        if re.fullmatch(r"\W*yes\W*", await ask(reviewer, SCREEN, record, 4), re.IGNORECASE):
+        if re.fullmatch(
+            r"\W*yes\W*", await _reply(reviewer, SCREEN, record, _SCREEN_TOKENS) or "", re.IGNORECASE
+        ):
             return None
         earlier = [
             {"tool": one.name, "arguments": one.arguments, "output": outcome.output[:SHOWN_OUTPUT_CHARS]}
@@ -68,5 +74,15 @@ class ReviewCheck(Check):
 
 
 async def ask(model: Model, instruction: str, record: object, max_tokens: int) -> str:
+    """A model's answer, which ends with its verdict. If it is cut off, ask again with more room."""
+    for limit in (max_tokens, _TOKENS_AFTER_A_CUT):
+        if (answer := await _reply(model, instruction, record, limit)) is not None:
+            return answer
+    return ""
+
+
+async def _reply(model: Model, instruction: str, record: object, max_tokens: int) -> str | None:
+    """The answer without its reasoning, or None if it was cut off, and so may not be the last word."""
     turns = Message(role="system", content=instruction), Message(role="user", content=json.dumps(record))
-    return (await model(Request(messages=turns, max_tokens=max_tokens))).message.content
+    reply = await model(Request(messages=turns, max_tokens=max_tokens))
+    return None if reply.finish == "length" else split_reasoning(reply.message.content)[1]

@@ -8,6 +8,7 @@ from coadapt.core.history import Noted
 from coadapt.core.record import digest
 from coadapt.core.result import Cells, DecoderCost, Effect, Result
 from coadapt.core.task import Task
+from coadapt.evaluation.notes import cut_off_notes
 from coadapt.evaluation.secrecy import hiding, require_test_scores
 from coadapt.evaluation.side_by_side import Arm, Row, SideBySide
 from coadapt.evaluation.verdict import ScoreTable, gap_notes
@@ -15,6 +16,7 @@ from coadapt.loop.lab import RunLab
 from coadapt.loop.reserve import Reserve
 from coadapt.loop.state import RunState
 from coadapt.models.hosted import CostLimitReached
+from coadapt.rollout.gateway import Limits
 from coadapt.stats import MIN_TEST_TASKS, paired, swap_matrix
 from coadapt.store.run import Header
 
@@ -89,10 +91,7 @@ def _result(
     """Build the run's result. Each row has one episode for each of `names`."""
     table, progress = ScoreTable.of(rows, tasks, state.score_range), state.meter.progress
     scored = [row for row in rows if all(episode.score for episode in row)]
-    # These notes may quote the test, so they go into the result alone, and not into the run's history.
-    notes = gap_notes(rows, "test tasks")
-    if len(rows) < len(tasks):
-        notes.append(f"`usd` under [budget] paid for {len(rows)} of {len(tasks)} test tasks.")
+    notes = _notes(state, rows, tasks, table.gain.gain)
     return Result(
         verdict=table.verdict,
         test_tasks=len(scored),
@@ -102,8 +101,8 @@ def _result(
         interval=table.gain.interval,
         score_range=table.scale,
         cells=Cells(**{name: table.score(index) for index, name in enumerate(names) if name != "decoded"}),
-        effects=_effects(table, names),
-        decoder=_decoder_cost(table, scored) if "decoded" in names else None,
+        effects=_effects(table, names) if scored else {},
+        decoder=_decoder_cost(table, scored) if scored and "decoded" in names else None,
         fixed=table.fixed,
         broken=table.broken,
         candidates={name: episode.candidate for name, episode in zip(names, rows[0], strict=True)},
@@ -117,6 +116,18 @@ def _result(
         report=".coadapt/report.html",
         log=".coadapt/kernel/log.jsonl",
     )
+
+
+def _notes(state: RunState, rows: Sequence[Row], tasks: Sequence[Task], gain: float) -> list[str]:
+    """These name test tasks, so they go into the result alone, and not into the run's history."""
+    agents = {"start": [row[0] for row in rows]}
+    if len(rows[0]) > 1:
+        agents["winner"] = [row[-1] for row in rows]
+    limits = Limits.model_validate(state.run.header.settings.get("limits", {}))
+    notes = [*cut_off_notes(agents, gain, limits.reply_tokens), *gap_notes(rows, "test tasks", tasks)]
+    if len(rows) < len(tasks):
+        notes.append(f"`usd` under [budget] paid for {len(rows)} of {len(tasks)} test tasks.")
+    return notes
 
 
 def _effects(table: ScoreTable, names: list[str]) -> dict[str, Effect]:

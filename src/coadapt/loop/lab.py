@@ -9,10 +9,11 @@ from pathlib import Path
 from coadapt.core.candidate import Candidate
 from coadapt.core.chat import Ability, Model, Request, Tool
 from coadapt.core.episode import Episode
-from coadapt.core.errors import BadInput, BadRequest
+from coadapt.core.errors import BadInput, BadRequest, InputFlagged
 from coadapt.core.history import Entry, Event, Split
 from coadapt.core.kernel import Kernel
 from coadapt.core.lab import Answer, EpisodeSummary, Proposer, Question, Trial
+from coadapt.core.reasoning import split_reasoning
 from coadapt.core.record import JsonObject, derive_seed
 from coadapt.core.task import Task
 from coadapt.loop.state import RunState
@@ -49,6 +50,8 @@ class RunLab:
     model_of: Callable[[Candidate], Model] | None = None
     blind: bool = False
     """Whether scores and references are removed from the episodes and tasks that it returns."""
+    hides_flagged: bool = False
+    """Whether `tasks` omits those that moderation has always flagged. Quoting one spreads the flag."""
     until: float = 1.0
     """The share of the whole budget at which `allowance` falls to 0."""
     done: Callable[["RunLab"], bool] | None = None
@@ -59,7 +62,11 @@ class RunLab:
 
     @property
     def tasks(self) -> Sequence[Task]:
-        return self._hide_references(self.training.tasks)
+        tasks = self.training.tasks
+        if self.hides_flagged and (flagged := {one.task for one in self.played if one.flagged}):
+            flagged -= {one.task for one in self.played if not (one.flagged or one.guided)}
+            tasks = [task for task in tasks if task.id not in flagged] or tasks
+        return self._hide_references(tasks)
 
     @property
     def tools(self) -> Sequence[Tool]:
@@ -106,10 +113,10 @@ class RunLab:
         async def work() -> JsonObject:
             try:
                 text = (await model_of(candidate.but(decoding={}))(request)).message.content
-            except BadRequest:
+            except (BadRequest, InputFlagged):
                 text = ""
             self.state.meter.update()
-            return {"text": text}
+            return {"text": split_reasoning(text)[1]}
 
         return str((await self.once(("consult", candidate.weights, request), work))["text"])
 
@@ -124,7 +131,10 @@ class RunLab:
             self.state.meter.update()
             return answer.model_dump()
 
-        return Answer.model_validate(await self.once(("proposer", question), work))
+        answer = Answer.model_validate(await self.once(("proposer", question), work))
+        if question.step != "greeting":
+            self.state.proposer_finishes[answer.finish] += 1
+        return answer
 
     async def admit(self, child: Candidate, parent: Candidate | None) -> None:
         await self.kernel.admit(child, parent.id if parent else None)

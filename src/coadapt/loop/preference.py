@@ -1,6 +1,7 @@
 """Selection without a scorer, after RHO: the agent's model says which of two runs it prefers."""
 
 from collections.abc import Sequence
+from itertools import chain
 from statistics import fmean
 
 from coadapt.core.candidate import Candidate
@@ -9,6 +10,7 @@ from coadapt.core.history import Diagnosed
 from coadapt.core.lab import Trial
 from coadapt.core.record import JsonObject
 from coadapt.core.task import Task
+from coadapt.loop.flagged import comparable
 from coadapt.loop.lab import RunLab, TaskSampler
 from coadapt.loop.ranking import summarize
 from coadapt.loop.selection import FEWEST_TASKS
@@ -50,8 +52,11 @@ class SelfPreference(Selection):
         runs = {
             one.id: await lab.run([Trial(candidate=one, task=task) for task in tasks]) for one in candidates
         }
-        played = {name: {episode.task: episode for episode in episodes} for name, episodes in runs.items()}
         current, scores = candidates[0], {}
+        candidates, flagged = comparable(candidates, current, list(chain(*runs.values())), lab)
+        tasks = [task for task in tasks if task.id not in flagged]
+        runs = {name: [one for one in its if one.task not in flagged] for name, its in runs.items()}
+        played = {name: {episode.task: episode for episode in episodes} for name, episodes in runs.items()}
         for one in candidates:
             rating = await _rating(tasks, runs[current.id], runs[one.id], current, lab)
             scores[one.id] = (rating + SCALE) / (2 * SCALE)

@@ -77,7 +77,19 @@ class Search:
                 raise
             state.note("The search ended early, to leave the test its part of `usd` under [budget].")
         self._note_if_all_were_rejected()
+        self._note_lost_answers()
         return self.current
+
+    def _note_lost_answers(self) -> None:
+        finishes = self.lab.state.proposer_finishes
+        of_all = f"of the proposer's {finishes.total()} answers"
+        if cut := finishes["cut_off"]:
+            self.lab.note(
+                f"{cut} {of_all} met a limit and were cut off. Under [proposer], raise `max_tokens`, or "
+                "`reasoning_tokens` if the model reasons, or a command's `timeout_s`."
+            )
+        if flagged := finishes["flagged"]:
+            self.lab.note(f"{flagged} {of_all} are missing, because moderation flagged the request.")
 
     def _note_if_all_were_rejected(self) -> None:
         """A search that tried no edit at all would otherwise look like one that found none better."""
@@ -120,6 +132,7 @@ class Search:
     async def _improve(self, turn: Turn, parent: Candidate, lab: RunLab) -> list[Candidate]:
         """Run the phase's improver. Long training can overfit, so it saves checkpoints, which all compete."""
         meter, until = lab.state.meter, lab.until
+        lab = replace(lab, hides_flagged=turn.phase.name == "harness")
         checkpoints = max(min(meter.affordable(until) // CHECKPOINT_EPISODES, turn.phase.checkpoints), 1)
         made: list[Candidate] = []
         for left in range(checkpoints, 0, -1):

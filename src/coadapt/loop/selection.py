@@ -1,14 +1,16 @@
 """Successive halving on validation tasks."""
 
 import math
+from collections.abc import Collection, Sequence
 from typing import Literal
 
 from coadapt.core.candidate import Candidate
 from coadapt.core.episode import Episode
 from coadapt.core.lab import Trial
 from coadapt.core.task import Task
+from coadapt.loop.flagged import comparable
 from coadapt.loop.lab import RunLab, TaskSampler
-from coadapt.loop.ranking import rank, summarize
+from coadapt.loop.ranking import EpisodesByCandidate, rank, summarize
 from coadapt.loop.slots import Contest, Selection
 
 FEWEST_TASKS = 4
@@ -40,7 +42,8 @@ class Halving(Selection):
         self, candidates: list[Candidate], keep: int, validation: TaskSampler, lab: RunLab
     ) -> Contest:
         current = candidates[0]
-        played: dict[str, dict[str, Episode]] = {candidate.id: {} for candidate in candidates}
+        played: EpisodesByCandidate = {}
+        episodes: list[Episode] = []
         used: list[Task] = []
         dropped: list[Candidate] = []
         while True:
@@ -52,11 +55,11 @@ class Halving(Selection):
             tasks = validation.deal(max(count, FEWEST_TASKS) if not used else count, leave_out=used)
             used += tasks
             trials = [Trial(candidate=candidate, task=task) for candidate in candidates for task in tasks]
-            for episode in await lab.run_on("validation", trials):
-                if episode.score is not None:
-                    played[episode.candidate][episode.task] = episode
+            episodes += await lab.run_on("validation", trials)
+            candidates, flagged = comparable(candidates, current, episodes, lab)
+            played = {one.id: _scored(one, episodes, flagged) for one in candidates + dropped}
             candidates = rank(candidates, played, self.ties)
-            if stages == 1:
+            if stages == 1 or len(candidates) == 1:
                 break
             half = math.ceil(len(candidates) / 2)
             out = [candidate for candidate in candidates[half:] if candidate != current]
@@ -67,6 +70,15 @@ class Halving(Selection):
         return Contest(
             candidates, tuple(summarize(candidate, played) for candidate in candidates + dropped), played
         )
+
+
+def _scored(
+    candidate: Candidate, episodes: Sequence[Episode], left_out: Collection[str]
+) -> dict[str, Episode]:
+    name = candidate.id
+    return {
+        one.task: one for one in episodes if one.candidate == name and one.score and one.task not in left_out
+    }
 
 
 def _next_stage(entrants: int, keep: int, fresh: int, affordable: int) -> tuple[int, int]:

@@ -1,6 +1,7 @@
 """The state of a run: the episodes that it has used, what they cost, and its history."""
 
 import logging
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -10,7 +11,8 @@ from coadapt.core.history import Entry, Event, Noted, Split
 from coadapt.core.lab import Trial
 from coadapt.core.scale import ScoreRange
 from coadapt.core.task import Task
-from coadapt.evaluation.runner import Runner, unscored_notes
+from coadapt.evaluation.notes import unscored_notes
+from coadapt.evaluation.runner import Runner
 from coadapt.evaluation.side_by_side import Row, SideBySide
 from coadapt.loop.budget import Meter
 from coadapt.loop.reserve import Reserve
@@ -30,6 +32,9 @@ class RunState:
     round: int = 0
     history: list[Entry] = field(default_factory=list)
     """The entries that this process has recorded. While a run resumes, the store has more."""
+    proposer_finishes: Counter[str] = field(default_factory=Counter)
+    """How many of the proposer's answers ended in each way."""
+    _flagged_tasks: set[str] = field(default_factory=set)
     _has_crashed: bool = False
 
     @property
@@ -47,8 +52,7 @@ class RunState:
 
         with self._pricing() as fresh:
             episodes = await self.runner(trials, charge)
-        for note in unscored_notes(episodes):
-            self.note(note)
+        self._note_gaps(episodes)
         self._warn_of_crash(episodes)
         return episodes
 
@@ -97,6 +101,13 @@ class RunState:
                 self.run.add_trial(episode, split, self.round, guided)
         for episode in uncounted:
             self.meter.count(episode)
+
+    def _note_gaps(self, episodes: Sequence[Episode]) -> None:
+        """Say why episodes have no score. A flagged task is named only the first time."""
+        news = [one for one in episodes if not (one.is_flagged and one.task in self._flagged_tasks)]
+        self._flagged_tasks.update(episode.task for episode in news if episode.is_flagged)
+        for note in unscored_notes(news):
+            self.note(note)
 
     def _warn_of_crash(self, episodes: Sequence[Episode]) -> None:
         """Warn once if the user's own agent crashed, since that usually means a mistake in the set-up."""

@@ -14,7 +14,8 @@ from coadapt.core.history import Entry, Event, Trained
 from coadapt.core.lab import Answer, EpisodeSummary, Question, Trial
 from coadapt.core.record import JsonObject, derive_seed, digest
 from coadapt.core.task import Task
-from coadapt.evaluation.runner import Runner, unscored_notes
+from coadapt.evaluation.notes import unscored_notes
+from coadapt.evaluation.runner import Runner
 from coadapt.store.blobs import Blobs, write_whole
 from coadapt.taskset import solution
 

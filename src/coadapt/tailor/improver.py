@@ -42,16 +42,16 @@ class Tailor:
 
     async def _diagnose(self, parent: Candidate, count: int, lab: SearchLab) -> FailureReport:
         trials = await self.tasks(parent, count, lab)
-        attempts = [
-            (trial.task, episode) for trial, episode in zip(trials, await lab.run(trials), strict=True)
-        ]
+        ran = zip(trials, await lab.run(trials), strict=True)
+        # A flagged episode shows no fault, and a request to the proposer that quoted it could be flagged too.
+        attempts = [(trial.task, episode) for trial, episode in ran if not episode.is_flagged]
         faults: tuple[Fault, ...] = ()
-        for diagnosis in self.diagnosis:
+        for diagnosis in self.diagnosis if attempts else ():
             faults = await diagnosis(FailureReport(parent, attempts, faults), lab)
         failed = len({evidence.episode for fault in faults for evidence in fault.evidence})
         tasks = tuple(dict.fromkeys(trial.task.id for trial in trials))
         lab.record(
-            Diagnosed(candidate=parent.id, episodes=len(attempts), failed=failed, faults=faults, tasks=tasks)
+            Diagnosed(candidate=parent.id, episodes=len(trials), failed=failed, faults=faults, tasks=tasks)
         )
         return FailureReport(parent, attempts, faults)
 

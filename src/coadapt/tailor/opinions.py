@@ -48,10 +48,10 @@ class AgentQuestion:
 
 
 async def ask_proposer(instructions: str, record: JsonObject, lab: SearchLab) -> str:
-    """The proposer's reply about a record, or an empty string if the request overflowed its context."""
+    """The proposer's reply about a record, or an empty string if the request was too long or flagged."""
     text = json.dumps(record, ensure_ascii=False)
     answer = await lab.ask(Question(step="judge", instructions=f"{instructions}\n{_MATERIAL}", text=text))
-    return "" if answer.finish == "overflow" else answer.text
+    return "" if answer.is_refusal else answer.text
 
 
 def describe_task(task: Task) -> JsonObject:

@@ -1,5 +1,6 @@
 """The control arm: random sets of remedies, with no diagnosis, no halving, no proposer and no training."""
 
+import math
 import random
 from collections.abc import Sequence
 from contextlib import suppress
@@ -64,6 +65,7 @@ class RandomSearch:
         # Using 2 * sqrt(budget) tasks balances the number of tasks against the number of harnesses.
         tasks = generator.sample(validation, min(len(validation), round(2 * self.budget**0.5)))
         tried: dict[str, tuple[float, Candidate, tuple[str, ...]]] = {}
+        flagged: set[str] = set()
         for draw in range(MAX_DRAWS):
             if self.spent + len(tasks) > self.budget and tried:
                 break
@@ -73,10 +75,20 @@ class RandomSearch:
                 with suppress(Refused):
                     await self.lab.admit(candidate, start)
                     episodes = await self.run([Trial(candidate=candidate, task=task) for task in tasks])
-                    [scores] = complete(values(episodes))
-                    tried[harness.id] = fmean(scores), candidate, tuple(edit.name for edit in edits)
+                    if not draw:
+                        flagged = {episode.task for episode in episodes if episode.is_flagged}
+                    score = _score([episode for episode in episodes if episode.task not in flagged])
+                    tried[harness.id] = score, candidate, tuple(edit.name for edit in edits)
         _, best, remedies = max(tried.values(), key=lambda one: one[0])
         return ControlResult(best, remedies, len(tried), self.spent)
+
+
+def _score(episodes: Sequence[Episode]) -> float:
+    """A harness's mean score on tasks where the start was not flagged. One that is flagged there loses."""
+    if any(episode.is_flagged for episode in episodes):
+        return -math.inf
+    [scores] = complete(values(episodes))
+    return fmean(scores)
 
 
 def _random_remedies(generator: random.Random) -> list[str]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from coadapt.core.candidate import Candidate
 from coadapt.core.episode import Episode
-from coadapt.core.errors import ScorerFailed
+from coadapt.core.errors import RunFailed
 from coadapt.core.kernel import Kernel
 from coadapt.core.lab import Trial
 from coadapt.core.result import Effect
@@ -26,13 +26,13 @@ class StudyLab:
     kernel: Kernel
     used: set[str] = field(default_factory=set)
     """The episodes that were asked for, whether or not they had been run before."""
-    gaps: int = 0
-    """How many episodes have no score."""
+    gaps: list[Episode] = field(default_factory=list)
+    """The episodes that have no score."""
 
     async def run(self, trials: Sequence[Trial]) -> list[Episode]:
         episodes = await self.runner(trials)
         self.used |= {episode.id for episode in episodes}
-        self.gaps += sum(episode.score is None for episode in episodes)
+        self.gaps += [episode for episode in episodes if episode.score is None]
         return episodes
 
     async def greedy(self, candidate: Candidate, tasks: Sequence[Task]) -> list[Episode]:
@@ -64,7 +64,7 @@ def complete(*columns: Sequence[float]) -> list[list[float]]:
     """The columns of scores, without the tasks on which any has none."""
     rows = [row for row in zip(*columns, strict=True) if not any(map(math.isnan, row))]
     if not rows:
-        raise ScorerFailed("No task has a score in every arm. Mend the scorer, and repeat the command.")
+        raise RunFailed("No task has a score in every arm: the scorer failed, or moderation flagged them.")
     return [list(column) for column in zip(*rows, strict=True)]
 
 

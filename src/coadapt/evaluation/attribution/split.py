@@ -88,6 +88,7 @@ def _tokens(episodes: Sequence[Episode]) -> float:
 
 def _majority(episodes: Sequence[Episode]) -> Episode:
     """Return the first episode with the commonest outcome: its calls if they ended it, else its answer."""
+    episodes = [episode for episode in episodes if not episode.is_flagged] or episodes
     outcomes = [
         digest([[call.name, call.arguments] for call in episode.calls])
         if episode.stop == "called"

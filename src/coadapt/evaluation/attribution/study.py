@@ -18,7 +18,8 @@ from coadapt.evaluation.attribution.control import ControlResult, RandomSearch
 from coadapt.evaluation.attribution.passes import passes
 from coadapt.evaluation.attribution.scores import StudyLab, complete, effect, values
 from coadapt.evaluation.attribution.split import Tested, attribute
-from coadapt.evaluation.secrecy import open_test
+from coadapt.evaluation.notes import unscored_notes
+from coadapt.evaluation.secrecy import hiding, open_test, without_quotes
 from coadapt.store.database import Store
 from coadapt.store.run import Run
 from coadapt.taskset import Splits
@@ -50,6 +51,8 @@ class Study:
             for name, candidate in result.candidates.items()
         }
         tasks = [task for task in splits.test if all(task.id in episodes for episodes in scored.values())]
+        if not result.test_tasks:
+            raise RunFailed("No test task of this run has a score, so there is nothing to explain.")
         if not tasks:
             raise RunFailed(f"The test's episodes are gone from {store.folder}. Restore it from a copy.")
         tested = {
@@ -76,16 +79,16 @@ class Study:
         if evolved or samples or control:
             name = f"{self.run.header.id}/explain/{samples}/{control.best.id if control else ''}"
             openings = await open_test(lab.kernel, self.splits.test, self.result.winner, name)
-        attribution = await attribute(lab, self.tasks, base, evolved, scale) if evolved else None
         agents = {"base": base} if winner is base else {"base": base, "winner": winner}
-        sampled = {
-            name: passes(await lab.sampled(arm.candidate, self.tasks, samples))
-            for name, arm in agents.items()
-            if samples
-        }
-        compared = await self._control(lab, control) if control else None
-        if lab.gaps:
-            self.notes.append(f"{lab.gaps} episodes have no score, and their tasks are left out.")
+        with hiding(self.tasks):
+            attribution = await attribute(lab, self.tasks, base, evolved, scale) if evolved else None
+            sampled = {
+                name: passes(await lab.sampled(arm.candidate, self.tasks, samples))
+                for name, arm in agents.items()
+                if samples
+            }
+            compared = await self._control(lab, control) if control else None
+        self._note_gaps(lab)
         return Explanation(
             score_range=scale,
             attribution=attribution,
@@ -97,6 +100,14 @@ class Study:
             test_openings=openings,
             notes=tuple(self.notes),
         )
+
+    def _note_gaps(self, lab: StudyLab) -> None:
+        if left_out := sum(row.value is None for row in self.run.trials("test")):
+            self.notes.append(f"{left_out} episodes of the test had no score. Their tasks are not studied.")
+        if lab.gaps:
+            self.notes.append(f"{len(lab.gaps)} episodes have no score, and their tasks are left out.")
+        flagged = [episode for episode in lab.gaps if episode.is_flagged]
+        self.notes += unscored_notes(without_quotes(flagged, list(self.splits.tasks)))
 
     def _confirmed_harness(self) -> Tested | None:
         """Return the winner's harness with the starting weights, if its gain's interval is above zero."""

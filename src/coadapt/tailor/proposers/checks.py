@@ -11,6 +11,7 @@ from coadapt.core.candidate import Harness
 from coadapt.core.lab import Answer
 from coadapt.core.overlay import EDITABLE
 from coadapt.core.record import digest
+from coadapt.tailor.proposers.fences import unfenced
 
 MODULES = (
     *("base64", "bisect", "collections", "copy", "csv", "dataclasses", "datetime", "decimal", "functools"),
@@ -27,7 +28,6 @@ _PATH = re.compile(r"(\w[\w-]{0,60}/){0,3}\w([\w.-]{0,70}\w)?", re.ASCII)
 _SUFFIXES = {".py", ".md", ".txt", ".json"}
 """The suffixes that a new file may have, besides those that the harness already uses."""
 _OPENING = re.compile(r"""<file path=["']([^"'\n]{1,200})["']>\n?""")
-_FENCED = re.compile(r"```\w*\n(.*\n)```\s*", re.DOTALL)
 
 
 class InvalidEdit(Exception):
@@ -58,7 +58,7 @@ def read(answer: Answer, parent: Harness) -> Harness:
         if not closed:
             raise InvalidEdit(f"Cut off: {path} has no </file>. Give each file whole.")
         path = path if path in files else path.removeprefix("harness/")
-        files[path] = fenced[1] if (fenced := _FENCED.fullmatch(text)) else text.rstrip() + "\n"
+        files[path] = unfenced(text, parent.files.get(path, "")).rstrip() + "\n"
         if not text.strip():
             del files[path]
     return Harness(files=files)

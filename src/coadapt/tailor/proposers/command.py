@@ -8,6 +8,7 @@ from pathlib import Path
 
 from coadapt.core.errors import RunFailed
 from coadapt.core.lab import Answer, Question
+from coadapt.core.reasoning import split_reasoning
 from coadapt.guard import Sandbox
 from coadapt.tailor.proposers.prompting import prompt
 from coadapt_kernel.redaction import Secrets
@@ -50,15 +51,14 @@ class CommandProposer:
                     f"The proposer `{self.command[0]}` {end}: {output}"
                     "\nIt is sandboxed, so see `read`, `ports` and `environment` under [proposer]."
                 )
+            _, said = split_reasoning(self._redact(done.stdout))
             if question.step != "write":
-                return Answer(text=self._redact(done.stdout))
+                return Answer(text=said)
             try:
                 edited = _read(folder / "harness")
             except (OSError, ValueError) as error:
                 return Answer(finish="unreadable", text=str(error).replace(name, "."))
-            return Answer(
-                text=self._redact(done.stdout), files={p: self._redact(t) for p, t in edited.items()}
-            )
+            return Answer(text=said, files={p: self._redact(t) for p, t in edited.items()})
 
     def _redact(self, text: str) -> str:
         """Remove secrets from the command's output, which is stored."""

@@ -7,6 +7,7 @@ from coadapt.core.candidate import Harness
 from coadapt.core.lab import Answer, Attempts
 from coadapt.tailor.proposers import checks, prompting
 from coadapt.tailor.proposers.checks import InvalidEdit
+from coadapt.tailor.proposers.fences import unfenced
 from coadapt.tailor.proposers.prompting import prompt
 
 FormName = Literal["files", "prompt"]
@@ -79,7 +80,10 @@ class Prompt:
         if answer.files is not None and answer.files != base.files:
             text = self.show(Harness(files=answer.files))
         else:
-            text = tagged[-1] if (tagged := _TAGGED.findall(answer.text)) else answer.text
+            text = unfenced(answer.text, self.show(base))
+            if _TAGGED.search(answer.text):
+                tagged = _TAGGED.findall(text) or _TAGGED.findall(answer.text)
+                text = unfenced(tagged[-1].strip(), self.show(base))
         if not text.strip():
             raise InvalidEdit("Malformed: the reply holds no instructions.")
         return base.with_files({_prompt_path(base): text.strip() + "\n"})

@@ -10,7 +10,9 @@ from coadapt.core.errors import BadInput, RunFailed
 from coadapt.core.lab import Answer, Attempts, Question
 from coadapt.core.overlay import EDITABLE
 from coadapt.core.part import suggest
+from coadapt.core.reasoning import split_reasoning
 from coadapt.tailor.proposers import checks
+from coadapt.tailor.proposers.fences import unfenced
 
 
 class EditRequest(str):
@@ -57,11 +59,23 @@ class FunctionProposer:
         if error:
             raise RunFailed(f"`proposer` failed: {describe_error(error)}. Mend it, and run again.") from error
         if isinstance(reply, str):
-            return Answer(text=reply)
+            return Answer(text=split_reasoning(reply)[1])
         if not isinstance(reply, Mapping | None):
             raise BadInput(f"`proposer` returned {reprlib.repr(reply)}. Return {{name: new text}}.")
         changed = {_path(name, question.files): _text(name, text) for name, text in (reply or {}).items()}
-        return Answer(files=question.files | changed)
+        files = {path: _unwrapped(text, question.files.get(path, "")) for path, text in changed.items()}
+        if any(changed[path].strip() and not text.strip() for path, text in files.items()):
+            return Answer(finish="unreadable", text="a file holds only reasoning, or an empty code fence")
+        return Answer(files=question.files | files)
+
+
+def _unwrapped(text: str, present: str) -> str:
+    """A function often returns a model's whole reply as a file, with its reasoning and its code fence.
+
+    If the `present` text of the file reads like that too, it is the file's own format.
+    """
+    reads_as_reasoning = split_reasoning(present)[1] != present
+    return unfenced(text if reads_as_reasoning else split_reasoning(text)[1], present)
 
 
 def _path(name: object, files: Mapping[str, str]) -> str:

@@ -16,7 +16,14 @@ from coadapt.core.record import JsonObject
 from coadapt.tailor.proposers import checks, prompting
 from coadapt.tailor.proposers.checks import InvalidEdit
 from coadapt.tailor.proposers.forms import FORMS
-from coadapt.tailor.proposers.pipeline import SMOKE_TASKS, EditPipeline, EditSpec, failures, mean_score
+from coadapt.tailor.proposers.pipeline import (
+    SMOKE_TASKS,
+    EditPipeline,
+    EditSpec,
+    failures,
+    flagged,
+    mean_score,
+)
 from coadapt.tailor.proposers.revising import Reviser, Revising
 from coadapt.tailor.proposers.trainable import ProposerTraining, TrainableProposer
 from coadapt.tailor.slots import ChildWriter, Propose, ProposerContext
@@ -141,7 +148,7 @@ class LearningWriter(Reviser[Learn]):
     async def _sample(self, pipeline: EditPipeline, batch: Attempts) -> list[RewardedEdit]:
         spec = self.spec(pipeline, pipeline.parent.harness, batch)
         exchanges = await pipeline.requests(spec, self.trainer.samples)
-        if exchanges[0].answer.finish == "overflow":
+        if exchanges[0].answer.is_refusal:
             return []
         return await _reward_edits(pipeline, spec, exchanges, batch)
 
@@ -169,6 +176,8 @@ async def _reward_edits(
     for (question, answer), child in zip(exchanges, children, strict=True):
         ran = [(task, next(episodes)) for task, _ in batch] if child else []
         is_valid = ran and not any(episode.stop in ("crashed", "time_limit") for _, episode in ran)
+        # Otherwise an edit could raise its mean by getting its hard tasks flagged.
+        is_valid = is_valid and flagged(ran) <= flagged(batch)
         reward = mean_score(ran) if is_valid else INVALID
         rewarded.append(
             RewardedEdit(spec, question, answer, reward, reward - mean_score(batch) if is_valid else 0.0)

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from coadapt.core.chat import Message, Model, Reply, Request
-from coadapt.core.errors import BadRequest, ContextOverflow, RunFailed
+from coadapt.core.errors import BadRequest, ContextOverflow, InputFlagged, RunFailed
 from coadapt.core.lab import Answer, Question
+from coadapt.core.reasoning import split_reasoning
 
 TEMPERATURE = 0.7
 
@@ -23,6 +24,8 @@ class ModelProposer:
         request = request_of(question, 16 if greeting else self.max_tokens)
         try:
             reply = await (self.fail_fast if greeting else self.model)(request)
+        except InputFlagged as refusal:
+            return Answer(finish="flagged", text=str(refusal))
         except BadRequest as refusal:
             if isinstance(refusal, ContextOverflow) and not greeting:
                 return Answer(finish="overflow", text=str(refusal))
@@ -37,4 +40,6 @@ def request_of(question: Question, max_tokens: int) -> Request:
 
 
 def answer_of(reply: Reply) -> Answer:
-    return Answer(text=reply.message.content, finish="cut_off" if reply.finish == "length" else "end")
+    message = reply.message
+    text = message.content if message.reasoning else split_reasoning(message.content)[1]
+    return Answer(text=text, finish="cut_off" if reply.finish == "length" else "end")

@@ -103,7 +103,7 @@ class EditPipeline:
         """
         rejections: list[Rejection] = []
         answer, attempt = first or (await self.request(spec)).answer, spec
-        while answer.finish != "overflow" or self.is_usable(answer, "change"):
+        while not answer.is_refusal or self.is_usable(answer, "change"):
             outcome = await self.check(answer, attempt)
             if isinstance(outcome, Draft):
                 return outcome
@@ -177,7 +177,7 @@ class EditPipeline:
 
     def is_usable(self, answer: Answer, what: str) -> bool:
         """Whether the answer has any text. If not, the user is told that the proposer wrote no `what`."""
-        if answer.finish != "overflow" and answer.text.strip():
+        if not answer.is_refusal and answer.text.strip():
             return True
         why = answer.text.strip() or "Its reply was empty, or met its limit before it began."
         reason = f"The proposer wrote no {what}. {why}"
@@ -190,7 +190,7 @@ class EditPipeline:
         return any(isinstance(event, Born) and event.candidate == candidate.id for event in events)
 
     async def _exchange(self, step: ProposerStep, text: PromptText, base: Harness) -> Exchange:
-        """Ask the proposer. If the request overflows its context, ask once more with the short text."""
+        """Ask the proposer. If the request is too long or is flagged, ask once more with the short text."""
         self.asked += 1
         question = Question(
             step=step,
@@ -202,7 +202,7 @@ class EditPipeline:
             attempts=self.attempts,
         )
         ask = self.proposer or self.lab.ask
-        if (answer := await ask(question)).finish == "overflow":
+        if (answer := await ask(question)).is_refusal:
             answer = await ask(question := question.but(text=text(True)))
         return Exchange(question, answer)
 
@@ -226,6 +226,10 @@ class EditPipeline:
 
 def failures(attempts: Attempts) -> Attempts:
     return [(task, episode) for task, episode in attempts if episode.value is not None and episode.value < 1]
+
+
+def flagged(attempts: Attempts) -> int:
+    return sum(episode.is_flagged for _, episode in attempts)
 
 
 def mean_score(attempts: Attempts) -> float:

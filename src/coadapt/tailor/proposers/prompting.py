@@ -18,6 +18,10 @@ _LACKS = {
     "grammar": "This model cannot follow a `grammar`: passing one ends the episode.",
     "continue": "This model cannot go on from a reply that you begin, so do not end `messages` with one.",
 }
+_NO_FORCED_CALL = (
+    '\nThis model cannot be forced to call a tool, so do not use `call_first` or `tool_choice="required"`. '
+    "Ask for the call in the prompt instead.\n"
+)
 
 
 def prompt(name: str, /, **fields: object) -> str:
@@ -31,6 +35,8 @@ def instructions(harness: Harness, abilities: frozenset[str], agent: str = "") -
     `agent` describes the agent's model and limits.
     """
     role = prompt("role", agent=agent)
+    if "no_forced_call" in abilities:
+        role += _NO_FORCED_CALL
     if not is_ours(harness):
         return f"{role}\n{prompt('function' if 'function_agent' in abilities else 'program')}"
     extras = "".join(

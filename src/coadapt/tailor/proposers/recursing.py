@@ -112,5 +112,5 @@ async def _compare(pipeline: EditPipeline, old: Version, new: Version) -> str:
     return (
         f"Version {old.number}: {before}\nVersion {new.number}: {after}\n"
         f"Version {new.number} won {won} and lost {lost} "
-        f"of {len(pairs)} requests. {'' if answer.finish == 'overflow' else clip(answer.text.strip(), 800)}"
+        f"of {len(pairs)} requests. {'' if answer.is_refusal else clip(answer.text.strip(), 800)}"
     )

@@ -60,6 +60,8 @@ class Space:
         axes = dict(given) or {
             name: axis for name, value in settings.items() if (axis := _default_axis(value))
         }
+        if not inputs.can_force_call:
+            axes.pop("call_first", None)
         choices: dict[str, list[str]] = {}
         for remedy in REMEDIES if remedies else ():
             if any(edit.name == remedy.name for edit in apply(root, [remedy.name], inputs).edits):

@@ -165,10 +165,12 @@ class Tuner(BaseWriter):
 
 
 def _excess(ran: Attempts, start: Attempts) -> float:
-    """How many more episodes than the start it has with a violation, or with a crash, whichever is larger."""
+    """How many more episodes than the start it has with a violation, or with a crash or a flag, if more."""
 
     def count(attempts: Attempts) -> tuple[int, int]:
         episodes = [episode for _, episode in attempts]
-        return sum(e.violations > 0 for e in episodes), sum(e.stop == "crashed" for e in episodes)
+        return sum(e.violations > 0 for e in episodes), sum(
+            e.stop in ("crashed", "flagged") for e in episodes
+        )
 
     return max(new - old for new, old in zip(count(ran), count(start), strict=True))

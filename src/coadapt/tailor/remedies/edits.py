@@ -36,6 +36,10 @@ class RemedyInput:
     examples: Sequence[examples.WorkedExample]
     attempts: Sequence[tuple[Task, Episode]] = ()
 
+    @property
+    def can_force_call(self) -> bool:
+        return "no_forced_call" not in self.abilities
+
     @cached_property
     def solutions(self) -> list[Solution]:
         return [solved for task in self.tasks if (solved := solution(task))]
@@ -99,7 +103,8 @@ def call_first(harness: Harness, inputs: RemedyInput) -> Harness:
     with_calls = [bool(solved.calls) for solved in inputs.solutions]
     # References that hold only answers do not show whether calls are needed, so the selection decides.
     some_need_none = not all(with_calls) and (any(with_calls) or not inputs.tools)
-    return harness if some_need_none or not inputs.most_tools else configure(harness, call_first=True)
+    applies = inputs.can_force_call and inputs.most_tools and not some_need_none
+    return configure(harness, call_first=True) if applies else harness
 
 
 def retrieve_tools(harness: Harness, inputs: RemedyInput) -> Harness:

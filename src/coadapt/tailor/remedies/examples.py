@@ -156,7 +156,7 @@ def _from_episode(task: Task, episode: Episode) -> WorkedExample:
         for calls, results in by_turn
         if calls
     ]
-    # The whole last reply is kept, because its reasoning is much of what the example teaches.
+    # The whole last reply is kept, because the working that it shows is much of what the example teaches.
     reply = replies[-1] if finished else ""
     return _example(task, turns, reply.strip().removeprefix("Answer:").strip() if turns else reply)
 

@@ -72,13 +72,18 @@ class Judge:
                 )
             except BadRequest as refusal:
                 raise ScorerFailed(f"The judge could not read task {task.id!r}: {refusal}") from None
-            said, is_cut = reply.message.content.strip(), reply.finish == "length"
+            said, is_cut = without_reasoning(reply.message.content), reply.finish == "length"
             # A last line that was cut short may show 0.8 as 0.
             if score := read_grade(said.rpartition("\n")[0] if is_cut else said):
                 return score
             max_tokens = _TOKENS_AFTER_A_CUT if is_cut else _TOKENS
             again = Message(role="user", content="End with one line, `Score: x`, with x from 0 to 1.")
             chat += [Message(role="assistant", content=said or "..."), again]
+        if is_cut:
+            raise ScorerFailed(
+                f"The judge's reply was cut off before it gave a score for task {task.id!r}, even when asked "
+                "again. If it reasons, raise `reasoning_tokens` under [judge]."
+            )
         raise ScorerFailed(f"The judge gave no score from 0 to 1 for task {task.id!r}: {said[-200:]!r}.")
 
 

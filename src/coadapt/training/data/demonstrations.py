@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from coadapt.core.candidate import Candidate
-from coadapt.core.chat import Message, Request, Tokens
+from coadapt.core.chat import Message, Request, Tokens, Usage
 from coadapt.core.episode import Episode, ModelStep
 from coadapt.core.lab import Lab, Trial
 from coadapt.taskset import solution
@@ -41,10 +41,13 @@ class Demonstrations:
 
 
 def with_tokens(network: Network, episode: Episode) -> Episode:
-    """`episode`, with token ids added to each reply that has none."""
+    """`episode`, with token ids added to each reply that a script or a reference gave.
+
+    Such a reply cost nothing. One that has a cost and no ids came from another model, and is not imitated.
+    """
     steps = [
         step.but(reply=step.reply.but(tokens=written(network, step.request, step.reply.message)))
-        if isinstance(step, ModelStep) and step.reply.tokens is None
+        if isinstance(step, ModelStep) and step.reply.tokens is None and step.reply.usage == Usage()
         else step
         for step in episode.steps
     ]
@@ -70,4 +73,5 @@ def written(network: Network, request: Request, message: Message) -> Tokens | No
 
 
 def _shows_reasoning(episode: Episode) -> bool:
-    return not episode.calls and episode.usage.reply_tokens > BARE_ANSWER_TOKENS
+    own = sum(step.reply.usage.reply_tokens for step in episode.model_steps if step.reply.tokens)
+    return not episode.calls and own > BARE_ANSWER_TOKENS

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 from coadapt.core.candidate import Candidate
 from coadapt.core.chat import Backend, Message, Model, Reply, Request, Tokens
 from coadapt.core.episode import Episode, ModelStep
-from coadapt.core.errors import BadRequest
+from coadapt.core.errors import BadRequest, InputFlagged
 from coadapt.core.lab import SearchLab, Trial
+from coadapt.core.reasoning import split_reasoning
 from coadapt.core.record import JsonObject
 from coadapt.core.task import Task
 from coadapt.taskset import solution
@@ -98,7 +99,7 @@ class RolloutContext:
         return {episode.task: self.written(episode) for episode in guided if episode and succeeded(episode)}
 
     def written(self, episode: Episode) -> Episode:
-        """Add token ids to the replies that the model did not generate, so that they can be trained on."""
+        """Add token ids to the replies that a script or a reference gave, so that they can be trained on."""
         return with_tokens(self.network, episode)
 
     def prompted(self, tokens: Tokens, request: Request) -> Tokens:
@@ -124,19 +125,19 @@ class RolloutContext:
             grammar=grammar if "grammar" in self.judge.abilities else None,
         )
         reply = await self.reply("judge", self.judge.model(), request)
-        return reply.message.content if reply else ""
+        return split_reasoning(reply.message.content)[1] if reply else ""
 
     async def reply(self, who: str, model: Model, request: Request) -> Reply | None:
         """Send a request to a model, and store the reply under the name `who`.
 
         Returns:
-            The reply, or None if the model refuses the request, as it does with one that is too long.
+            The reply, or None if the model refuses the request, as when it is too long or is flagged.
         """
 
         async def work() -> JsonObject:
             try:
                 return (await model(request)).model_dump(mode="json")
-            except BadRequest:
+            except (BadRequest, InputFlagged):
                 return {}
 
         stored = await self.lab.once((who, request), work)

@@ -101,7 +101,7 @@ class _TurnCorrection(Revise):
             accepted = {}
             for (index, change), rerun in zip(changes.items(), await context.run(trials), strict=True):
                 if rerun:
-                    episodes[index] = context.written(_spliced(episodes[index], rerun, change.turn))
+                    episodes[index] = _spliced(episodes[index], context.written(rerun), change.turn)
                     accepted[index] = change.turn + 1
         revised = iter(episodes)
         return [[next(revised) for _ in group] for group in groups]
@@ -207,10 +207,13 @@ def _script(episode: Episode, change: _Change) -> tuple[Message, ...]:
 
 
 def _spliced(earlier: Episode, rerun: Episode, turn: int) -> Episode:
-    """`rerun`, in which the replies before `turn` keep the token ids that were sampled in `earlier`."""
+    """`rerun`, in which the replies before `turn` keep the token ids that were sampled in `earlier`.
+
+    A turn that another model answered has no ids there. It gets none here, even if it is the one replaced.
+    """
     tokens = [step.reply.tokens for step in rerun.model_steps]
-    for index, (old, new) in enumerate(zip(earlier.model_steps[:turn], rerun.model_steps, strict=False)):
-        if old.request.messages == new.request.messages:
+    for index, (old, new) in enumerate(zip(earlier.model_steps[: turn + 1], rerun.model_steps, strict=False)):
+        if old.reply.tokens is None or (index < turn and old.request.messages == new.request.messages):
             tokens[index] = old.reply.tokens
     return with_replies(rerun, tokens)
 
@@ -233,9 +236,10 @@ def _prompt_and_tools(episode: Episode) -> JsonObject:
 
 async def _advice(instructions: str, text: str, context: RolloutContext) -> _Advice | None:
     answer = await context.lab.ask(Question(step="judge", instructions=instructions, text=text))
-    for start in (index for index, character in enumerate(answer.text) if character == "{"):
+    said = "" if answer.is_refusal else answer.text
+    for start in (index for index, character in enumerate(said) if character == "{"):
         try:
-            advice = _Advice.model_validate(json.JSONDecoder().raw_decode(answer.text, start)[0])
+            advice = _Advice.model_validate(json.JSONDecoder().raw_decode(said, start)[0])
         except (ValueError, RecursionError):
             continue
         if advice.accept or advice.content or advice.calls:

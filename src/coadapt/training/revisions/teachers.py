@@ -75,12 +75,12 @@ class Contrast(Revise):
     adds_replies = asks_teacher = True
 
     async def __call__(self, groups: Rollouts, context: RolloutContext) -> Rollouts:
-        firsts = [group[0] for group in groups if group[0].model_steps]
+        firsts = [group[0] for group in groups if _own_steps(group[0])]
         pairs = await in_parallel(lambda episode: self._pair(episode, context), firsts, QUESTIONS_AT_ONCE)
         return [*groups, *filter(None, pairs)]
 
     async def _pair(self, episode: Episode, context: RolloutContext) -> list[Episode]:
-        step = Random(context.lab.seed("contrast", context.step, episode.task)).choice(episode.model_steps)
+        step = Random(context.lab.seed("contrast", context.step, episode.task)).choice(_own_steps(episode))
         request = _after_reasoning(step).but(temperature=0.0, seed=0, earlier=())
         asked = context.tasks[episode.task].input
         matches = [n for n, m in enumerate(request.messages) if m.role == "user" and asked in m.content]
@@ -99,6 +99,11 @@ class Contrast(Revise):
             _pair_episode(episode, request, reply, value, context)
             for reply, value in ((winner, 1.0), (loser, 0.0))
         ]
+
+
+def _own_steps(episode: Episode) -> list[ModelStep]:
+    """The policy's model calls. One that a hosted model answered has no token ids."""
+    return [step for step in episode.model_steps if step.reply.tokens]
 
 
 def _after_reasoning(step: ModelStep) -> Request:

@@ -84,7 +84,8 @@ class _Editor:
 
     def call_first(self, harness: Harness, inputs: RemedyInput) -> Harness:
         with_calls = {bool(solved.calls) for solved in inputs.solutions}
-        return self._set(harness, call_first=True) if self.profile.tools and len(with_calls) < 2 else harness
+        applies = inputs.can_force_call and self.profile.tools and len(with_calls) < 2
+        return self._set(harness, call_first=True) if applies else harness
 
     def finish_the_job(self, harness: Harness, inputs: RemedyInput) -> Harness:
         return self._add_to_prompt(

@@ -124,6 +124,8 @@ def _recorded(task: Task, episode: Episode) -> Worked | None:
         message.but(
             calls=tuple(call.but(id=prefix + call.id) for call in message.calls),
             call_id=message.call_id and prefix + message.call_id,
+            reasoning="",
+            opaque={},
         )
         for message in chat[starts[-1] :]
     )
