@@ -13,7 +13,7 @@ from support.speakers import Speaker, errand
 from support.training import DENIAL, flat_distributions, flat_gradient, moved_adapter, stored
 
 from coadapt.core.candidate import Candidate, Harness
-from coadapt.core.chat import Message, Request
+from coadapt.core.chat import Message, Reply, Request, Usage
 from coadapt.core.episode import Episode, ModelStep
 from coadapt.core.errors import BadInput
 from coadapt.core.lab import Answer, Trial
@@ -329,6 +329,27 @@ async def test_only_the_turn_that_went_wrong_is_replaced(make_context, network, 
     assert amended.value == 1
     assert [turn.shaped for turn in tokens(amended)] == [False, True, False]
     assert len(questions) == {"reference_correction": 0, "expert_correction": 1, "supervise": 3}[part]
+
+
+async def test_a_turn_that_a_hosted_model_answered_is_skipped_even_when_it_is_replayed(make_context, network):
+    context = make_context("rft", None, revise=["reference_correction"], advantage="raw", samples=1)
+    play = errand(network, lambda turn, right: right[0 if turn == 1 else turn])
+
+    async def routed(trial, name, seed):
+        episode = await play(trial, name, seed)
+        if not trial.is_unaided:
+            return episode
+        first, *rest = episode.steps
+        hosted = Reply(message=first.reply.message, usage=Usage(reply_tokens=5, requests=1))
+        sampled.append(episode.but(steps=(first.but(reply=hosted), *rest)))
+        return sampled[-1]
+
+    context.lab.runner.execute, sampled = routed, []
+    ((amended,),) = await sample(context)
+
+    assert [turn and turn.shaped for turn in tokens(amended)] == [None, True, False]
+    assert [len(attempt.turns) for attempt in context.recipe.group([amended])] == [2]
+    assert tokens(context.written(sampled[0]))[0] is None
 
 
 @pytest.mark.parametrize("advice", ["No idea.", '{"turn": 9, "content": "yes"}', '{"turn": 1, "calls": 5}'])

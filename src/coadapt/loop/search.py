@@ -86,7 +86,7 @@ class Search:
         if cut := finishes["cut_off"]:
             self.lab.note(
                 f"{cut} {of_all} met a limit and were cut off. Under [proposer], raise `max_tokens`, or "
-                "`reasoning_tokens` if the model reasons, or a command's `timeout_s`."
+                "`reasoning_tokens` if the model reasons, or a command's `deadline_s`."
             )
         if flagged := finishes["flagged"]:
             self.lab.note(f"{flagged} {of_all} are missing, because moderation flagged the request.")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from coadapt.core.candidate import Candidate
-from coadapt.core.chat import Message, Request, Tokens, Usage
+from coadapt.core.chat import Message, Request, Tokens
 from coadapt.core.episode import Episode, ModelStep
 from coadapt.core.lab import Lab, Trial
 from coadapt.taskset import solution
@@ -41,13 +41,10 @@ class Demonstrations:
 
 
 def with_tokens(network: Network, episode: Episode) -> Episode:
-    """`episode`, with token ids added to each reply that a script or a reference gave.
-
-    Such a reply cost nothing. One that has a cost and no ids came from another model, and is not imitated.
-    """
+    """`episode`, with token ids added to each reply that a script or a reference gave."""
     steps = [
         step.but(reply=step.reply.but(tokens=written(network, step.request, step.reply.message)))
-        if isinstance(step, ModelStep) and step.reply.tokens is None and step.reply.usage == Usage()
+        if isinstance(step, ModelStep) and _was_given(step)
         else step
         for step in episode.steps
     ]
@@ -70,6 +67,13 @@ def written(network: Network, request: Request, message: Message) -> Tokens | No
     return Tokens(
         prompt=tuple(prompt), reply=reply, logp_sampled=(0.0,) * len(reply), temperature=1.0, shaped=True
     )
+
+
+def _was_given(step: ModelStep) -> bool:
+    """Whether no model wrote the reply. A hosted model's has no token ids either, and is never imitated."""
+    usage = step.reply.usage
+    is_hosted = usage.tokens or (step.request.model and usage.requests)  # A provider may report no usage.
+    return step.reply.tokens is None and not is_hosted
 
 
 def _shows_reasoning(episode: Episode) -> bool:
