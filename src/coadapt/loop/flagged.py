@@ -28,8 +28,8 @@ def comparable(
         flagged = flags[candidate.id]
         if (own := len(flagged & answered)) > max(1, MAX_GAPS * len(answered)):
             lab.note(
-                f"Agent {candidate.id[:12]} is dropped: moderation flagged it on {own} of the {len(answered)} "
-                "tasks on which the current agent was not flagged."
+                f"Agent {candidate.id[:12]} is dropped: moderation flagged it on {own} of the "
+                f"{len(answered)} tasks on which the current agent was not flagged."
             )
         else:
             staying.append(candidate)
