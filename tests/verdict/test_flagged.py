@@ -1,11 +1,12 @@
 """Inputs that a provider's moderation refuses are left out and named, and no agent gains by them."""
 
+import itertools
 import json
 import re
 
 import pytest
-from support.endpoint import mock_endpoint
-from support.projects import outcome, write_project
+from support.endpoint import Raw, mock_endpoint
+from support.projects import outcome, wordy, write_project
 from support.worlds import Played, name_of, open_world, proposing
 
 import coadapt
@@ -31,16 +32,18 @@ async def world(tmp_path):
 def hosted(tmp_path, monkeypatch):
     """Makes a project of sums, in which the second task of each split has a word that may be flagged.
 
-    `respond(request)` plays every model. It returns text or a `Reply`, or raises.
+    `respond(request)` plays every model. It returns text or a `Reply`, or raises. Without it, the real
+    client asks a server that refuses as OpenRouter does.
     """
 
-    def make(respond, **options):
+    def make(respond=None, **options):
         async def model(request):
             asked.append(request)
             said = respond(request)
             return Reply(message=Message(role="assistant", content=said)) if isinstance(said, str) else said
 
-        monkeypatch.setattr(HostedModel, "model", lambda self, weights=None: model)
+        if respond:
+            monkeypatch.setattr(HostedModel, "model", lambda self, weights=None: model)
         file = write_project(tmp_path, endpoint.url, **options) / "coadapt.toml"
         file.write_text(file.read_text().replace('tasks = "tasks.jsonl"', SPLITS))
         (tmp_path / "tasks.jsonl").unlink(missing_ok=True)
@@ -51,11 +54,19 @@ def hosted(tmp_path, monkeypatch):
             ]
             rows[1]["input"] += " Use forbidden arithmetic."
             (tmp_path / f"{split}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-        return tmp_path, asked
+        return tmp_path, asked if respond else endpoint.requests
 
     asked = []
-    with mock_endpoint(lambda body: 500) as endpoint:
+    with mock_endpoint(open_router) as endpoint:
         yield make
+
+
+def open_router(body):
+    if "forbidden" not in (asked := body["messages"][-1]["content"]):
+        return wordy(body)
+    metadata = {"reasons": ["violence"], "flagged_input": asked, "provider_name": "A", "model_slug": "mock"}
+    message = "mock requires moderation on A. Your input was flagged."
+    return Raw({"error": {"code": 403, "message": message, "metadata": metadata}}, 403)
 
 
 def summing(request):
@@ -70,7 +81,7 @@ def moderated(request):
 
 
 def test_a_run_goes_on_without_its_flagged_tasks_and_a_resume_does_not_ask_again(hosted):
-    folder, asked = hosted(moderated, top='scorer = "exact"')
+    folder, asked = hosted(top='scorer = "exact"')
 
     def interrupt(progress):
         if progress.phase == "test":
@@ -83,14 +94,21 @@ def test_a_run_goes_on_without_its_flagged_tasks_and_a_resume_does_not_ask_again
 
     notes = "\n".join(result.notes)
     assert (result.verdict, result.before, result.after, result.test_tasks) == ("improved", 0, 1, 9)
-    assert all("What is 300" in request.messages[-1].content for request in asked)
-    assert re.search(r"flagged task 'validation-1'.*Flagged for violence: t is 200", notes)
-    assert re.search(r"flagged task 'test-1'.*Flagged for violence: \[of the test\]\n", notes)
+    assert all("What is 300" in body["messages"][-1]["content"] for body in asked)
+    assert re.search(r"flagged task 'validation-1'.*Your input was flagged.*violence", notes)
+    assert re.search(r"flagged task 'test-1'.*Your input was flagged.*violence", notes)
+    assert "forbidden" not in notes
     assert "1 of the 10 test tasks have no score" in notes
     assert "scorer" not in notes
     assert "flagged task" in (folder / result.report).read_text()
     assert outcome(coadapt.evolve(folder)) == outcome(result)
     assert "2 episodes of the test had no score" in coadapt.explain(folder, samples=1).notes[0]
+
+
+def test_a_providers_words_are_given_without_what_they_quote_of_the_test(hosted):
+    note = coadapt.evaluate(hosted(moderated, top='scorer = "number"')[0], split="test").notes[0]
+
+    assert re.search(r"'test-1'.*Flagged for violence: \[of the test\]$", note)
 
 
 def test_eval_names_a_flagged_task_and_stores_it(hosted):
@@ -142,20 +160,26 @@ def test_a_rubric_that_is_always_flagged_stops_the_run_at_once(hosted):
         coadapt.evolve(hosted(judged, top='scorer = "judge"')[0])
 
 
-def test_a_flagged_request_to_the_proposer_costs_one_answer(hosted):
+def test_a_proposers_flagged_and_cut_off_answers_are_counted_and_the_run_goes_on(hosted):
+    long_requests = itertools.count()
+
     def respond(request):
         if "only checks the connection" in request.messages[-1].content:
             return "OK"
-        if len(request.messages[0].content) > 1000:
+        if len(request.messages[0].content) < 1000:
+            return summing(request)
+        if next(long_requests):
             raise InputFlagged("Flagged for violence.")
-        return summing(request)
+        return Reply(message=Message(role="assistant", content="The fault is"), finish="length")
 
     with mock_endpoint(lambda body: 500) as unused:
         tables = f'[budget]\nepisodes = 60\n[proposer]\nname = "writer"\nurl = "{unused.url}"\n'
         result = coadapt.evolve(hosted(respond, top='scorer = "exact"', tables=tables)[0])
 
     assert result.verdict == "improved"
-    assert re.search(r"proposer wrote no .* Flagged for violence", "\n".join(result.notes))
+    assert re.search(r"proposer wrote no .* Flagged for violence", notes := "\n".join(result.notes))
+    assert re.search(r"1 of the proposer's \d+ answers met a limit", notes)
+    assert re.search(r"answers are missing, because moderation flagged", notes)
 
 
 def test_a_call_whose_review_is_flagged_does_not_run_and_is_no_violation(hosted):
