@@ -39,6 +39,7 @@ nav:
       - Set up:
           - guides/notebook.md
           - guides/own-agent.md
+          - guides/frameworks.md
           - guides/tasks.md
           - guides/scorers.md
           - guides/tools.md

@@ -20,6 +20,7 @@ from coadapt.core.original import Original
 from coadapt.core.record import Record
 from coadapt.core.scale import ScoreRange
 from coadapt.core.task import Task
+from coadapt.evaluation.notes import unscored_notes
 from coadapt.loop.budget import Budget
 from coadapt.models.hosted import CostLimit, HostedModel
 from coadapt.models.relay import SideRequest
@@ -216,6 +217,13 @@ async def _trial(
         (time.monotonic() - began) / len(episodes),
         (runtime.cost_limit.spent_usd - spent_usd) / len(episodes),
     )
+    if flagged := [episode for episode in episodes if episode.is_flagged]:
+        left_out = {episode.task for episode in flagged}
+        episodes = [episode for episode in episodes if episode.task not in left_out]
+        splits = splits.but(train=tuple(task for task in splits.train if task.id not in left_out))
+        yield _finding("moderation", unscored_notes(flagged)[0], warn=True, fail=not episodes)
+        if not episodes:
+            return
     yield _agent(episodes, is_function="agent" in project.functions)
     for finding in _other_names(episodes, settings):
         yield finding

@@ -89,6 +89,8 @@ async def serving(
         model = executor.model_of(candidate) if bare else kind_of(project).served(executor, candidate)
         # As in the test: greedy, unless the client asks otherwise.
         defaults = Defaults(temperature=0, max_tokens=settings.limits.reply_tokens, seed=settings.seed)
+        if settings.agent:
+            defaults = defaults.but(drop_fields=settings.agent.drop_fields)
         standing = Standing(model, os.environ.get(KEY_VARIABLE, "").strip() or None, defaults)
         async with serve_models(host, port, standing=standing) as server:
             yield server.url

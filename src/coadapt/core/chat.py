@@ -176,8 +176,7 @@ class Request(Record):
     def require_options(self, known: Collection[str], model: str) -> None:
         """Raise `Unsupported`, naming `model`, if the request has an option that is not among `known`."""
         if unknown := sorted(self.options.keys() - {*known, "parallel_tool_calls"}):
-            names = " or ".join(f"`{name}`" for name in unknown)
-            raise Unsupported(f"{model} cannot honour {names}. Leave it out of the request.")
+            raise Unsupported.fields(model, *unknown)
 
 
 class Piece(Record):

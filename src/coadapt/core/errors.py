@@ -3,6 +3,7 @@
 import shlex
 import sys
 from importlib.util import find_spec
+from typing import Self
 
 
 class CoadaptError(Exception):
@@ -81,6 +82,15 @@ class Unsupported(BadRequest):
 
     def __init__(self, message: str) -> None:
         super().__init__(message, by_provider=True)
+
+    @classmethod
+    def fields(cls, model: object, *names: str) -> Self:
+        """The error for fields of a request that `model` cannot honour."""
+        listed = " or ".join(f"`{name}`" for name in names)
+        return cls(
+            f"{model} cannot honour {listed}. Leave it out of the request, or list it in `drop_fields` "
+            "under [agent]."
+        )
 
 
 class InputFlagged(ProviderRefused):

@@ -59,6 +59,8 @@ def _cut_off(episode: Episode) -> list[ModelStep]:
 def _setting(step: ModelStep, reply_tokens: int) -> str:
     reply, message = step.reply, step.reply.message
     has_reasoned = message.reasoning or reply.usage.reasoning_tokens
+    if step.request.model and step.request.max_tokens != reply_tokens:  # A program set its own limit.
+        return "`max_tokens` in your program's request"
     # A model that gives token ids is not hosted, and its reasoning shares the answer's limit.
     if has_reasoned and not (message.content.strip() or message.calls or reply.tokens):
         return "`reasoning_tokens` under [model]"

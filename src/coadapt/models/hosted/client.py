@@ -109,7 +109,7 @@ class HostedModel:
             reply = _read(outgoing, response).but(usage=call.bill.usage)
             if original:
                 return reply.but(original=response)
-            failures.require_unfiltered(response, str(self.endpoint))
+            failures.require_unfiltered(response, repr(self.endpoint.name))
             if call.overflowed and _is_silent(reply):
                 raise ContextOverflow(
                     f"The prompt leaves {self.endpoint} too little room to reason.", by_provider=True

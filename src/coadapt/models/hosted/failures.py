@@ -104,7 +104,7 @@ def classify(endpoint: Endpoint, refusal: Refusal) -> Transient | CoadaptError:
     if status == 402 or _NO_CREDIT.search(message):
         return RunFailed(f"The account behind {endpoint} is out of credit ({refusal}). Top it up and resume.")
     if status in (400, 403, 422, 451) and _FLAGGED.search(message):
-        return InputFlagged(f"The moderation of {endpoint} refused the input ({refusal}).")
+        return InputFlagged(f"The moderation of {endpoint.name!r} refused the input ({refusal}).")
     if _BUSY.search(message):
         return Transient(str(refusal), busy=True, retry_after_s=_retry_after_s(refusal.headers))
     if status in (401, 403) or (status == 400 and _BAD_KEY.search(message)):

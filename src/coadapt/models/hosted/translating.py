@@ -52,7 +52,7 @@ class Translator:
         body, headers = await writer.write(sent, marks_cache)
         for name in _not_taken(request, body):
             if name in request.given or name == "top_logprobs":
-                raise Unsupported(f"{self._endpoint} cannot honour `{name}`. Leave it out of the request.")
+                raise Unsupported.fields(self._endpoint, name)
             habits.notice(name)
 
         clients = placed(options, paths) | {name: body[name] for name in request.given & body.keys()}

@@ -8,7 +8,10 @@ from collections.abc import Coroutine
 from pydantic import Field
 
 from coadapt.core.chat import Message, Model, Reply, Request
+from coadapt.core.original import Body
 from coadapt.core.record import Record, derive_seed, digest
+from coadapt.models.hosted.protocols import PROTOCOLS
+from coadapt.models.hosted.protocols.bodies import without
 from coadapt.models.http.call import Call
 from coadapt.models.http.output import Output
 from coadapt.models.http.recent import Recent
@@ -34,6 +37,8 @@ class Defaults(Record):
     A call's own seed is derived from this one, the request, how many times the same request has been made,
     and the index of the choice.
     """
+    drop_fields: tuple[str, ...] = ()
+    """Fields to remove from each request, by the names that a refusal gives them."""
 
 
 class Door:
@@ -51,6 +56,12 @@ class Door:
         self._answered: Recent[Call, None] = Recent(_MOST_ANSWER_BYTES)
         self._chats: Recent[str, StoredChat] = Recent(_MOST_CHAT_BYTES)
         self._open = True
+
+    def kept(self, body: Body, protocol: WireProtocol) -> Body:
+        """The body without the fields that this key drops."""
+        for name in self._defaults.drop_fields:
+            body = without(body, PROTOCOLS[protocol.NAME].OPTIONS.get(name) or name.split("."))
+        return body
 
     def retried(self, fingerprint: str, attempt: int) -> Call | None:
         """The earlier call that a request joins, if `attempt` says that it is a retry."""
@@ -159,7 +170,11 @@ class Door:
 
     def _complete(self, request: Request, label: str, index: int) -> Request:
         given = request.given
-        filled = {name: value for name, value in self._defaults if name not in given}
+        filled = {
+            name: value
+            for name, value in self._defaults.model_dump(exclude={"drop_fields"}).items()
+            if name not in given
+        }
         if "seed" not in given or index:
             filled["seed"] = derive_seed(request.seed if "seed" in given else label, index)
         return request.but(**filled)

@@ -23,7 +23,12 @@ MOST_BODY_BYTES = 64 * 2**20
 _LARGE_BODY_BYTES = 2**20
 _BODY_DEADLINE_S = 60.0
 _KEEP_ALIVE_S = 2.0
-_FEATURE_HEADERS = ("anthropic-beta", "anthropic-version", "openai-beta")
+_FEATURE_HEADERS = (
+    "anthropic-beta",
+    "anthropic-version",
+    "openai-beta",
+    "x-openai-internal-codex-responses-lite",
+)
 _COUNTING = ("/messages/count_tokens", "/responses/input_tokens")
 _STREAM_HEADERS = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache"}
 _Result = TypeVar("_Result")
@@ -33,7 +38,7 @@ async def exchange(http: web.Request, route: str, protocol: WireProtocol, door: 
     data = await _receive(http)
     headers = {name: ",".join(http.headers.getall(name)) for name in _FEATURE_HEADERS if name in http.headers}
     body, fingerprint = await _compute(data, lambda: (_parse(data), _fingerprint(route, headers, data)))
-    original, is_side = Original(protocol.NAME, body, headers), route in get_args(Route)
+    original, is_side = Original(protocol.NAME, door.kept(body, protocol), headers), route in get_args(Route)
     retries = http.headers.get("x-stainless-retry-count", "")
     attempt = int(retries) if retries.isdecimal() and len(retries) < 9 else 0
     if not (call := door.retried(fingerprint, attempt)):

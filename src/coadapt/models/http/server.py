@@ -115,6 +115,9 @@ class ModelServer:
             door = self._authenticate(http)
             if http.method == "POST" and route in _ROUTES:
                 return await exchange(http, route, protocol, door)
+            if http.headers.get("Upgrade", "").lower() == "websocket":
+                # On any other status Codex tries again for seconds before it falls back.
+                raise HttpError(426, "This server has no websockets. Use POST.")
             if http.method == "GET" and route == "/models":
                 page = {"has_more": False, "first_id": MODEL_NAME, "last_id": MODEL_NAME}
                 return web.json_response({"object": "list", "data": [_model_entry(MODEL_NAME)], **page})

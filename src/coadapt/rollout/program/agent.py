@@ -54,9 +54,10 @@ class ProgramAgent:
         # All samples of a task go to one program. Otherwise advantages would compare programs, not replies.
         choice = derive_seed(trial.task.id) % len(self._launchers) if trial.for_training else 0
         files = editable_files(trial.candidate.harness)
+        defaults = Defaults(temperature=0, drop_fields=self._program.drop_fields)
         for left in reversed(range(ATTEMPTS)):
             attempt = ProgramAttempt(gateway)
-            with self._server.door(attempt, Defaults(temperature=0)) as key:
+            with self._server.door(attempt, defaults) as key:
                 job = ProgramJob(trial.task, files, _environment(self._program, self._server, key))
                 running = asyncio.create_task(self._launchers[choice](job, attempt.stopwatch))
                 try:

@@ -66,6 +66,11 @@ class Program(Record):
     """
     environment: tuple[str, ...] = ()
     """The names of the environment variables to pass on to the program. No others are passed on."""
+    drop_fields: tuple[str, ...] = ()
+    """Fields to remove from the program's requests, such as `verbosity`, if the model cannot honour them.
+
+    This is for a program that you cannot change. Name each field as the refusal does.
+    """
     deadline_s: float = Field(default=60.0, gt=0, le=86_400)
     """The seconds that one episode may take. Waiting for the model or for a free core does not count."""
     concurrency: int = Field(default=16, ge=1, le=64)

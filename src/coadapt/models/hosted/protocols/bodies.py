@@ -67,6 +67,14 @@ def placed(options: Mapping[str, Any], paths: Mapping[str, tuple[str, ...]]) -> 
     return body
 
 
+def without(body: Body, path: Sequence[str]) -> Body:
+    """Return the body without the field at `path`."""
+    first, *rest = path
+    if not rest:
+        return {key: value for key, value in body.items() if key != first}
+    return body | {first: without(body[first], rest)} if isinstance(body.get(first), dict) else body
+
+
 def piece(entry: Body) -> Piece:
     return Piece(
         utf8=tuple(entry.get("bytes") or entry["token"].encode()),
