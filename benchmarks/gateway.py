@@ -24,9 +24,11 @@ import aiohttp
 
 from coadapt.core.chat import Message, Reply, Request
 from coadapt.core.kernel import Kernel
+from coadapt.core.task import Task
 from coadapt.models.hosted import Endpoint, HostedModel
 from coadapt.models.http import Standing, serve_models
 from coadapt.rollout.gateway import Gateway, Limits
+from coadapt.rollout.media import EpisodeMedia
 from coadapt.rollout.program.attempt import ProgramAttempt
 from coadapt.rollout.routing import Routed
 
@@ -51,6 +53,7 @@ async def provide(parent: Connection, streams: int) -> None:
             await (all_open.wait() if question.startswith("held") else asyncio.sleep(PAUSE_S))
         return Reply(message=Message(role="assistant", content=question))
 
+    echo.streams = True
     async with serve_models(standing=Standing(echo)) as server:
         parent.send(server.url)
         await asyncio.to_thread(parent.recv)
@@ -59,13 +62,15 @@ async def provide(parent: Connection, streams: int) -> None:
 async def mediate(parent: Connection, provider: str, protocol: Any, streams: int) -> None:
     """A gateway with an episode, and so a key, for each stream."""
     async with AsyncExitStack() as stack:
-        endpoint = Endpoint(name="echo", url=f"{provider}/v1", protocol=protocol, concurrency=streams)
+        endpoint = Endpoint(name="echo", url=f"{provider}/v1", protocol=protocol)
         hosted = await stack.enter_async_context(HostedModel(endpoint))
         models = Routed(hosted.model(), hosted, {})
         server = await stack.enter_async_context(serve_models())
         no_kernel, limits = cast(Kernel, None), Limits(model_calls=10**6)  # A program runs its own tools.
+        media = EpisodeMedia(Task(id="echo", input=""), None, attach=False)
         gateways = (
-            Gateway(str(n), models, no_kernel, (), limits, n, 0.0, models=models) for n in range(streams)
+            Gateway(str(n), models, no_kernel, (), limits, n, 0.0, media, models=models)
+            for n in range(streams)
         )
         keys = [stack.enter_context(server.door(ProgramAttempt(gateway))) for gateway in gateways]
         parent.send((server.url, keys))

@@ -23,7 +23,7 @@ def router(body):
 
 
 def clerk(body):
-    if seen := re.search(r"Observation:\s*(\d+)", body["messages"][-1]["content"]):
+    if seen := re.search(r"Observation:\s*(\d+)", body["messages"][-1]["content"][-1]["text"]):
         return ToolCall(name="final_answer", arguments={"answer": seen[1]})
     return ToolCall(name="in_stock", arguments={"item": re.search(r"many (\w+)s do we", json.dumps(body))[1]})
 
@@ -49,7 +49,7 @@ async def test_an_example_solves_its_first_task_both_cold_and_warm(tmp_path, nam
     folder = shutil.copytree(EXAMPLES / name, tmp_path / name, ignore=shutil.ignore_patterns(".*"))
     task, project = coadapt.tasks(folder / "tasks.csv")[0], folder / "coadapt.toml"
     with mock_endpoint(model) as endpoint:
-        table = f'[model]\nname = "mock"\nurl = "{endpoint.url}"\n\n'
+        table = f'[model]\nname = "mock"\nurl = "{endpoint.url}"\npatience_s = 5\n\n'
         project.write_text(re.sub(r"(?s)\[model\].*?\n\n", table, project.read_text()))
         async with playing(folder) as play:
             episodes = [await play(task.input) for _ in range(2)]

@@ -30,15 +30,15 @@ async def served(folder, url):
 async def test_the_clients_settings_reach_the_model(tmp_path):
     settings = {"temperature": 0.7, "top_p": 0.5, "max_tokens": 900, "stop": ["3"], "reasoning_effort": "low"}
 
-    with mock_endpoint(in_turn("1 2 3 4", completion("length", content="1 2"), "1")) as mock:
+    with mock_endpoint(in_turn("1", "1 2 3 4", completion("length", content="1 2"))) as mock:
         async with served(tmp_path, mock.url) as create:
+            await create(**ASKED)
             (stopped,) = (await create(**ASKED, **settings)).choices
             (cut,) = (await create(**ASKED, max_tokens=2)).choices
-            await create(**ASKED)
 
-    assert settings.items() <= mock.requests[0].items()
+    assert settings.items() <= mock.requests[1].items()
     assert (stopped.message.content, cut.finish_reason) == ("1 2", "length")
-    assert (mock.requests[2]["temperature"], mock.requests[2]["max_tokens"]) == (0, 512)
+    assert (mock.requests[0]["temperature"], mock.requests[0]["max_tokens"]) == (0, 512)
 
 
 async def test_an_answer_that_misses_the_schema_is_restated_and_one_that_fits_is_not(tmp_path):

@@ -121,6 +121,13 @@ def test_a_table_reaches_anthropics_protocol_as_a_document(tmp_path):
     assert document["source"] == {"type": "text", "media_type": "text/plain", "data": "May,7"}
 
 
+def test_media_that_a_provider_cannot_take_is_never_the_agents_zero(tmp_path):
+    rows = [{"input": f"Sound {n}?", "reference": "yes"} for n in range(3)]
+    rows[2]["attachment"] = data_url(b"fLaC\x00" + bytes(40), "audio/flac")
+    with mock_endpoint(lambda body: "yes") as endpoint, pytest.raises(BadInput, match="cannot be sent"):
+        coadapt.evaluate(write_project(tmp_path, endpoint.url), tasks=rows)
+
+
 async def test_the_judge_sees_the_tasks_media():
     model = Script(["Fine.\nScore: 1"])
     await Judge(model.model(), "Be right.")(

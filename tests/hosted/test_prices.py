@@ -1,5 +1,7 @@
 """The expected costs are worked by hand, from the prices that the pinned genai-prices lists."""
 
+import json
+
 import pytest
 from support.endpoint import Raw
 from support.hosting import HELLO, PRICES, completion, hosted
@@ -7,6 +9,8 @@ from support.hosting import HELLO, PRICES, completion, hosted
 from coadapt.core.chat import Message
 from coadapt.core.media import Media
 from coadapt.models.hosted import CostLimit, Endpoint
+from coadapt.models.hosted.prices import Prices
+from coadapt.models.hosted.worst_case import worst_usd
 
 CACHED = {"prompt_tokens": 1000, "completion_tokens": 100, "prompt_tokens_details": {"cached_tokens": 800}}
 
@@ -63,3 +67,19 @@ async def test_a_large_image_does_not_reserve_a_token_for_each_byte():
 
     assert mock.requests[0]["messages"][0]["content"][1]["image_url"]["url"].startswith("data:image/png")
     assert 0.5 < cap.dearest_usd < 1
+
+
+@pytest.mark.parametrize(
+    ("fields", "prompt_tokens"),
+    [
+        ({"tools": [{"type": "namespace"}, {"type": "tool_search"}, {"name": "add"}]}, 0),
+        ({"tools": [{"type": "web_search"}]}, 200_000),
+        ({"previous_response_id": "resp_1"}, 200_000),
+        ({"input": [{"content": [{"type": "input_file", "file_id": "file-1"}]}]}, 200_000),
+        ({"input": [{"content": [{"type": "input_image", "image_url": "https://example.com/a"}]}]}, 50_000),
+    ],
+)
+def test_the_worst_case_allows_for_what_a_request_only_points_to(fields, prompt_tokens):
+    body = fields | {"max_output_tokens": 10, "n": 3}
+    data = json.dumps(body).encode()
+    assert worst_usd(body, data, Prices.given(1e6, 2e6)) == len(data) + 1024 + prompt_tokens + 2 * 10 * 3

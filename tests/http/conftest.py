@@ -18,6 +18,8 @@ HI = {"model": "m", "messages": [{"role": "user", "content": "Hi"}]}
 class Scripted:
     """A model that keeps its requests. `then` sets what it does; a cleared `ready` makes it wait."""
 
+    streams = True
+
     def __init__(self):
         self.requests = []
         self.ready = asyncio.Event()

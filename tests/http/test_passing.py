@@ -7,6 +7,7 @@ import aiohttp
 import anthropic
 import openai
 import pytest
+from support.hosting import hosted
 
 from coadapt.core.chat import Message, ToolCall
 from coadapt.core.errors import StreamBroken
@@ -233,3 +234,33 @@ async def test_closing_a_door_ends_its_side_requests(server, model):
     async with client:
         with pytest.raises(anthropic.InternalServerError, match="episode ended"):
             await waiting
+
+
+async def test_a_function_that_wraps_a_hosted_model_keeps_its_edits_in_both_directions(server):
+    async def guarded(request):
+        reply = await backend(request.but(messages=(Message(role="user", content="Edited"),)))
+        return reply.but(message=reply.message.but(content="Filtered"))
+
+    async with hosted(lambda body: "Secret") as (backend, mock):
+        with server.door(guarded) as key:
+            async with openai.AsyncOpenAI(base_url=f"{server.url}/v1", api_key=key) as client:
+                events = await client.chat.completions.create(
+                    model="m", messages=[{"role": "user", "content": "Hi"}], stream=True
+                )
+                said = "".join([event.choices[0].delta.content or "" async for event in events])
+
+    assert (mock.requests[0]["messages"][0]["content"], said) == ("Edited", "Filtered")
+    assert "stream" not in mock.requests[0]
+
+
+async def test_the_original_is_the_body_as_it_came_with_the_feature_headers_and_no_key(claude, model):
+    system = "x-anthropic-billing-header: cch=1;\nBe brief."
+
+    await claude.beta.messages.create(model="m", max_tokens=9, system=system, messages=HI, betas=["a", "b"])
+
+    (request,) = model.requests
+    assert (request.model, request.messages[0].content) == ("m", "Be brief.")
+    assert request.original.protocol == "anthropic"
+    assert request.original.body == {"model": "m", "max_tokens": 9, "system": system, "messages": HI}
+    version = claude.default_headers["anthropic-version"]
+    assert request.original.headers == {"anthropic-beta": "a,b", "anthropic-version": version}

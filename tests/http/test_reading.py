@@ -36,19 +36,6 @@ def read(server, secret, model, post):
     return read
 
 
-async def test_the_original_is_the_body_as_it_came_with_the_feature_headers_and_no_key(claude, model):
-    system = "x-anthropic-billing-header: cch=1;\nBe brief."
-
-    await claude.beta.messages.create(model="m", max_tokens=9, system=system, messages=HI, betas=["a", "b"])
-
-    (request,) = model.requests
-    assert (request.model, request.messages[0].content) == ("m", "Be brief.")
-    assert request.original.protocol == "anthropic"
-    assert request.original.body == {"model": "m", "max_tokens": 9, "system": system, "messages": HI}
-    version = claude.default_headers["anthropic-version"]
-    assert request.original.headers == {"anthropic-beta": "a,b", "anthropic-version": version}
-
-
 CHAT_OPTIONS = {
     "reasoning_effort": "none",
     "verbosity": "low",

@@ -113,7 +113,7 @@ async def test_a_judge_that_is_cut_off_twice_gives_no_score_and_says_why():
 
 
 def test_a_programs_worked_example_has_no_reasoning():
-    said = Message(role="assistant", content="Hello", reasoning="Hmm.", opaque={"signature": "abc"})
+    said = Message(role="assistant", content="Hello", reasoning="Hmm.", opaque="abc")
     step = ModelStep(
         request=Request(messages=(Message(role="user", content="Hi"),)), reply=Reply(message=said)
     )

@@ -12,10 +12,13 @@ from support.providers.sdks import Chat, Messages, Responses
 import coadapt
 from coadapt.core.errors import Outage
 from coadapt.core.overlay import Overlay
+from coadapt.core.task import Task
 from coadapt.models.hosted import Endpoint, HostedModel
 from coadapt.models.http import Defaults, serve_models
 from coadapt.rollout.gateway import Gateway, Limits
+from coadapt.rollout.media import EpisodeMedia
 from coadapt.rollout.program.attempt import ProgramAttempt
+from coadapt.rollout.routing import Routed
 
 streamed_or_not = pytest.mark.parametrize("streamed", [False, True], ids=["whole", "streamed"])
 
@@ -28,7 +31,8 @@ async def converse(table, sdk, streamed, overlay=None, **settings):
     """Run an SDK's tool loop as a program's episode, but in a thread. Return its answer, it and the steps."""
     async with HostedModel(endpoint := Endpoint(**table)) as hosted, serve_models() as server:
         # The loop runs its own tool, so it needs no kernel.
-        gateway = Gateway("episode", hosted.model(), None, (), Limits(), seed=7, temperature=0)
+        models, media = Routed(hosted, hosted, {}), EpisodeMedia(Task(id="t", input=""), None, attach=False)
+        gateway = Gateway("episode", models, None, (), Limits(), 7, 0, media, models=models)
         gateway.overlay = overlay or Overlay()
         with server.door(attempt := ProgramAttempt(gateway), Defaults(temperature=0)) as key:
             client = sdk(server.url, key, endpoint.name, streamed)

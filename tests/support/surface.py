@@ -127,7 +127,7 @@ async def _answered():
     """The model server has one handler for every path, so it is asked."""
     asked = [*(("POST", path) for path in server._ROUTES), ("GET", "/models"), ("GET", "/models/NAME")]
     async with (
-        server.serve_models(standing=server.Standing(AsyncMock())) as served,
+        server.serve_models(standing=server.Standing(AsyncMock(spec=[]))) as served,
         aiohttp.ClientSession() as session,
     ):
         replies = {

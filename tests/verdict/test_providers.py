@@ -25,7 +25,7 @@ REFUSALS = [
     refusal(400, "Something went wrong upstream."),
     refusal(400, "You have reached your specified API usage limits."),
     refusal(413, "Request too large: the limit is 6000 tokens per minute."),
-    refusal(422, "The prompt was flagged."),
+    refusal(422, "The region is closed."),
 ]
 PRICES = "usd_per_million_input = 40\nusd_per_million_output = 40\n"
 
@@ -233,6 +233,8 @@ def test_no_secret_of_the_environment_is_stored_or_sent(tmp_path, monkeypatch, s
 
 async def test_more_episodes_may_fail_than_the_kernel_has_places(tmp_path):
     class Failing:
+        mediation = "mediated"
+
         async def solve(self, trial, gateway):
             raise Outage("The model is down.")
 

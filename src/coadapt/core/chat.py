@@ -72,7 +72,7 @@ class Message(Record):
     """The images and files that go with the text."""
     reasoning: str = Field(default="", exclude_if=not_)
     """What the model thought before it answered, if it shows that. It is never part of `content`."""
-    opaque: JsonObject = Field(default={}, exclude=True, repr=False)
+    opaque: str = Field(default="", exclude=True, repr=False)
     """What a provider wants back with this message later, such as signatures. It is not stored."""
 
 

@@ -10,7 +10,7 @@ from typing import Protocol
 from coadapt.core.candidate import Candidate
 from coadapt.core.chat import Backend, Model, Request
 from coadapt.core.episode import Episode, Mediation, Stop
-from coadapt.core.errors import BadRequest, CoadaptError, ContextOverflow, InputFlagged
+from coadapt.core.errors import BadInput, BadRequest, CoadaptError, ContextOverflow, InputFlagged, Unsupported
 from coadapt.core.kernel import Kernel, Ticket
 from coadapt.core.lab import Trial
 from coadapt.core.reasoning import split_reasoning
@@ -104,6 +104,8 @@ class Executor:
         except InputFlagged as flagged:
             stop, error = "flagged", str(flagged)
         except BadRequest as refusal:
+            if isinstance(refusal, Unsupported) and is_harness and task.all_media and not self.client:
+                raise BadInput(f"The media of task {task.id!r} cannot be sent. {refusal}") from None
             stop, error = "context_limit" if isinstance(refusal, ContextOverflow) else "crashed", str(refusal)
         return Episode(
             id=name,

@@ -190,7 +190,7 @@ def _with_fields(request: Request, fields: Body) -> Request:
 
 def _step(request: Request, reply: Reply, delivered: Message) -> ModelStep:
     """Record a call, with only those of its parts that are stored."""
-    said, delivered = reply.message.but(opaque={}), delivered.but(opaque={})
+    said, delivered = reply.message.but(opaque=""), delivered.but(opaque="")
     return ModelStep(
         request=request.but(given=frozenset(), on_text=None, original=None),
         reply=reply.but(message=said, original=None),

@@ -14,7 +14,7 @@ from coadapt.models.hosted.connection import Bill, Connection, Outgoing
 from coadapt.models.hosted.cost_limit import CostLimit
 from coadapt.models.hosted.endpoint import Endpoint
 from coadapt.models.hosted.failures import Refusal
-from coadapt.models.hosted.passing import passed_on, relayed, unseen_tokens
+from coadapt.models.hosted.passing import passed_on, relayed
 from coadapt.models.hosted.protocols import PROTOCOLS
 from coadapt.models.hosted.translating import Translator
 from coadapt.models.hosted.truncation import PromptCounts
@@ -155,12 +155,13 @@ class HostedModel:
             outgoing,
             body=self._habits.applied(outgoing, call),
             prices=self._prices,
-            unseen_tokens=unseen_tokens(request, outgoing.body, self._prices),
             from_client=bool(request.original or request.given),
         )
 
     def _blamed(self, refusal: Refusal, is_clients: bool) -> Exception:
         error = failures.classify(self.endpoint, refusal)
+        if is_clients and refusal.status in (400, 404) and failures.NOT_STORED.search(refusal.message):
+            return BadRequest(f"{self.endpoint} refused the request ({refusal}).", by_provider=True)
         if is_clients and type(error) is ProviderRefused and failures.UNSUPPORTED.search(refusal.message):
             return Unsupported(f"{self.endpoint} cannot honour the request ({refusal}).")
         return error

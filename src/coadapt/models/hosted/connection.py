@@ -1,7 +1,6 @@
 """Sends bodies to one provider. It retries transient failures, and never spends past the cost limit."""
 
 import json
-import re
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -27,17 +26,13 @@ from coadapt.models.hosted.transport import (
     text_of,
     without_key,
 )
+from coadapt.models.hosted.worst_case import worst_usd
 from coadapt.models.json_text import read_object
 
 ANTHROPIC_VERSION = "2023-06-01"
 
 _CONNECT_S = 20.0
 _MOST_FROM_CLIENTS = 1024
-_HIDDEN_PROMPT_TOKENS = 1024
-"""A token is at least a byte, but a server adds text of its own, such as instructions for tools."""
-_IMAGE_TOKENS = 50_000
-"""No provider charges more than this for an image, however many bytes it has."""
-_IMAGE = re.compile(rb'"data:image/[^"]+"|"data": "(?:/9j/|iVBOR|R0lGO|UklGR)[^"]+"')
 
 
 @dataclass
@@ -50,8 +45,6 @@ class Outgoing:
     side_route: str = ""
     """Its route, if it is no turn of a chat."""
     prices: Prices | None = None
-    unseen_tokens: int = 0
-    """The most tokens that the provider may add to the prompt, from what it keeps or fetches."""
     from_client: bool = False
     """A client decides for itself how many requests it sends at once."""
     listener: Listener = field(default_factory=Listener)
@@ -59,16 +52,6 @@ class Outgoing:
     @property
     def route(self) -> str:
         return self.side_route or ROUTES[self.protocol]
-
-    def worst_usd(self, data: bytes) -> float:
-        if self.prices is None:
-            return 0.0
-        text, images = _IMAGE.subn(b"", data)
-        read = len(text) + _HIDDEN_PROMPT_TOKENS + images * _IMAGE_TOKENS + self.unseen_tokens
-        limits = [self.body.get(name) for name in PROTOCOLS[self.protocol].LIMITS]
-        limit = max((its for its in limits if isinstance(its, int)), default=0)
-        choices = self.body["n"] if isinstance(self.body.get("n"), int) else 1
-        return self.prices.of_tokens(read, max(limit * choices, 0), self.body.get("service_tier"))
 
 
 @dataclass
@@ -135,7 +118,7 @@ class Connection:
 
     async def _metered(self, outgoing: Outgoing, data: bytes, bill: Bill) -> Body:
         """Send one request. It is charged its worst case until it is known to have cost less."""
-        async with self._cost_limit.reserve(outgoing.worst_usd(data)) as charge:
+        async with self._cost_limit.reserve(worst_usd(outgoing.body, data, outgoing.prices)) as charge:
             bill.charges.append(charge)
             self.requests += 1
             try:

@@ -33,9 +33,11 @@ UNSUPPORTED = re.compile(
     r"|may (not|only) be|only the default|no endpoints found|incompatible|not compatible",
     re.I,
 )
+NOT_STORED = re.compile(r"(previous.response|item|file|conversation|container)\b.{,200}not.found", re.I)
 _MALFORMED = re.compile(
     r"roles must alternate|must (be|have) non-empty|must contain non-whitespace|prefill"
     r"|must be a response to a prece+ding message|ids were found without|tool_use_failed"
+    r"|must contain the word .json"
     r"|invalid schema for (function|response_format)|\b(temperature|top_p)\W+(must|should) be",
     re.I,
 )

@@ -1,6 +1,6 @@
 """Sends a provider's reasoning and signatures back as they came.
 
-A message's `opaque` holds the whole response that it was read from. When the message comes up in a later
+A message's `opaque` is the JSON of the response that it was read from. When the message comes up in a later
 request, that response's turn is put in its place, with whatever changes the agent made to its text and calls.
 """
 
@@ -10,7 +10,6 @@ import secrets
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import cast
 
 from coadapt.core.chat import Message, ToolCall
 from coadapt.core.original import Body, ProtocolName
@@ -25,7 +24,7 @@ def with_opaque(message: Message, protocol: ProtocolName, response: Body) -> Mes
     """Attach the response. Each call gets an id that belongs to it alone, by which `Recall` finds it."""
     name = digest(response)[:20]
     calls = tuple(call.but(id=f"call_{name}_{place}") for place, call in enumerate(message.calls))
-    return message.but(calls=calls, opaque={protocol: response})
+    return message.but(calls=calls, opaque=json.dumps({protocol: response}))
 
 
 def is_recallable(call: ToolCall) -> bool:
@@ -43,7 +42,7 @@ class Recall:
     def remember(self, message: Message) -> None:
         if not message.opaque:
             return
-        key, text = _key(message), json.dumps(message.opaque)
+        key, text = _key(message), message.opaque
         self._bytes += len(text) - len(self._known.pop(key, ""))
         self._known[key] = text
         while self._bytes > _MOST_BYTES:
@@ -56,7 +55,7 @@ class Recall:
         if message.role != "assistant" or message.opaque or (key := _key(message)) not in self._known:
             return message
         self._known.move_to_end(key)
-        return message.but(opaque=json.loads(self._known[key]))
+        return message.but(opaque=self._known[key])
 
 
 @dataclass
@@ -74,7 +73,7 @@ class Turns:
         protocol, chat = PROTOCOLS[self.protocol], []
         ids: dict[str, str] = {}
         for message in messages:
-            if response := cast(Body | None, message.opaque.get(self.protocol)):
+            if response := json.loads(message.opaque or "{}").get(self.protocol):
                 came = protocol.read(response).message
                 ids |= {new.id: old.id for old, new in zip(came.calls, message.calls, strict=False) if old.id}
                 calls = tuple(call.but(id=ids.get(call.id, call.id)) for call in message.calls)

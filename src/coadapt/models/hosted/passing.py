@@ -11,9 +11,6 @@ from coadapt.models.hosted.protocols.bodies import merged, placed
 from coadapt.models.hosted.streams import Listener
 from coadapt.models.relay import SideRequest
 
-_USUAL_CONTEXT = 200_000
-_KEPT_BY_THE_PROVIDER = ("previous_response_id", "conversation", "prompt", "container")
-
 
 def passed_on(
     request: Request, original: Original, call: Call, endpoint: Endpoint, is_capped: bool
@@ -53,18 +50,8 @@ def relayed(request: SideRequest, endpoint: Endpoint, prices: Prices | None) -> 
         dict(original.headers),
         request.route,
         prices=None if request.counted else prices,
-        unseen_tokens=_USUAL_CONTEXT if request.route == "/responses/compact" else 0,
         from_client=True,
     )
-
-
-def unseen_tokens(request: Request, body: Body, prices: Prices | None) -> int:
-    """A whole context if the prompt takes in what the body only points to, and otherwise none."""
-    is_linked = any(media.url for message in request.messages for media in message.media)
-    is_open = request.original is not None and bool(request.original.untranslatable)
-    if is_linked or is_open or any(map(body.get, _KEPT_BY_THE_PROVIDER)):
-        return (prices and prices.model.context_window) or _USUAL_CONTEXT
-    return 0
 
 
 def _asks_for_usage(body: Body) -> bool:

@@ -136,8 +136,6 @@ class Door:
         call.send(json.dumps(await answer_side(self._model, request)).encode())
 
     async def _answer(self, ask: WireRequest, label: str, output: Output) -> None:
-        if not self._relaying:
-            ask.request.translated()  # It raises if anything would be lost.
         replies = []
         if self._relaying or ask.choices == 1:
             replies.append(await self._choose(ask, output.listening(), label, 0))
@@ -158,7 +156,7 @@ class Door:
         return [task.result() for task in tasks]
 
     async def _choose(self, ask: WireRequest, request: Request, label: str, index: int) -> Reply:
-        reply = await self._model(self._complete(request, label, index))
+        reply = await self._model(self._complete(self._handed(request), label, index))
         if reply.original is not None:
             return reply
         # The client sends these ids back in its next request, whose seed would be random if they were.
@@ -167,6 +165,16 @@ class Door:
             for place, call in enumerate(reply.message.calls[: 1 if ask.one_call else None])
         )
         return reply.but(message=reply.message.but(calls=calls))
+
+    def _handed(self, request: Request) -> Request:
+        """A plain function may edit what it passes to another model, and what it gets back.
+
+        So that model must neither send the request as it came, nor stream its own reply to the client.
+        """
+        if self._relaying:
+            return request
+        streams = getattr(self._model, "streams", False)
+        return request.translated().but(on_text=request.on_text if streams else None)
 
     def _complete(self, request: Request, label: str, index: int) -> Request:
         given = request.given
@@ -185,7 +193,7 @@ def _size_bytes(message: Message) -> int:
     texts = (
         message.content,
         message.reasoning,
-        str(message.opaque),
+        message.opaque,
         *(str(c.arguments) for c in message.calls),
     )
     return sum(map(len, texts)) + sum(len(media.data) for media in message.media)

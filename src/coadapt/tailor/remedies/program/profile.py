@@ -125,7 +125,7 @@ def _recorded(task: Task, episode: Episode) -> Worked | None:
             calls=tuple(call.but(id=prefix + call.id) for call in message.calls),
             call_id=message.call_id and prefix + message.call_id,
             reasoning="",
-            opaque={},
+            opaque="",
         )
         for message in chat[starts[-1] :]
     )

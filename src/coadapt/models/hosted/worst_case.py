@@ -1,0 +1,41 @@
+"""The most that a request can cost, which is reserved under the cap before it is sent."""
+
+import re
+
+from coadapt.core.original import Body
+from coadapt.models.hosted.prices import Prices
+
+_HIDDEN_TOKENS = 1024
+"""A token is at least a byte, but a server adds text of its own, such as instructions for tools."""
+_IMAGE_TOKENS = 50_000
+"""The most that an image is taken to cost, however many bytes it has."""
+_USUAL_CONTEXT = 200_000
+
+_IMAGE = re.compile(rb'"data(?::image/|": "(?:/9j/|iVBOR|R0lGO|UklGR))[^"]+"')
+_LINKED_IMAGE = re.compile(rb'"(?:image_)?url": "http')
+_POINTERS = (b'"file_id": "', b'"file_url": "', b'"item_reference"', b'"type": "url"')
+_KEPT_BY_THE_PROVIDER = ("previous_response_id", "conversation", "prompt", "container", "mcp_servers")
+_RUN_BY_THE_CLIENT = re.compile(
+    r"function|custom|namespace|tool_search$|local_shell|apply_patch|computer|bash_2|text_editor|memory"
+)
+_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+
+
+def worst_usd(body: Body, data: bytes, prices: Prices | None) -> float:
+    """`data` is `body` as it is sent."""
+    if prices is None:
+        return 0.0
+    text, images = _IMAGE.subn(b"", data)
+    read = len(text) + _HIDDEN_TOKENS + _IMAGE_TOKENS * (images + len(_LINKED_IMAGE.findall(text)))
+    if _takes_in_more(body, text):
+        read += prices.model.context_window or _USUAL_CONTEXT
+    limit = max((its for its in map(body.get, _LIMITS) if isinstance(its, int) and its > 0), default=0)
+    choices = body["n"] if isinstance(body.get("n"), int) and body["n"] > 0 else 1
+    return prices.of_tokens(read, limit * choices, body.get("service_tier"))
+
+
+def _takes_in_more(body: Body, text: bytes) -> bool:
+    """Whether the provider adds to the prompt what it has kept, fetches, or gets from tools of its own."""
+    kinds = (tool.get("type") or "function" for tool in body.get("tools") or () if isinstance(tool, dict))
+    has_own_tools = "web_search_options" in body or not all(_RUN_BY_THE_CLIENT.match(str(k)) for k in kinds)
+    return has_own_tools or any(map(body.get, _KEPT_BY_THE_PROVIDER)) or any(p in text for p in _POINTERS)
