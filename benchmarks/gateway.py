@@ -31,6 +31,7 @@ from coadapt.rollout.gateway import Gateway, Limits
 from coadapt.rollout.media import EpisodeMedia
 from coadapt.rollout.program.attempt import ProgramAttempt
 from coadapt.rollout.routing import Routed
+from coadapt_kernel.redaction import Secrets
 
 ROUTES = {"openai": "/v1/chat/completions", "responses": "/v1/responses", "anthropic": "/v1/messages"}
 SIZES = {"short": (1, 0, 0), "agent": (300, 20, 20)}
@@ -62,14 +63,15 @@ async def provide(parent: Connection, streams: int) -> None:
 async def mediate(parent: Connection, provider: str, protocol: Any, streams: int) -> None:
     """A gateway with an episode, and so a key, for each stream."""
     async with AsyncExitStack() as stack:
-        endpoint = Endpoint(name="echo", url=f"{provider}/v1", protocol=protocol)
+        endpoint = Endpoint(name="gpt-4o", url=f"{provider}/v1", protocol=protocol)
         hosted = await stack.enter_async_context(HostedModel(endpoint))
         models = Routed(hosted.model(), hosted, {})
         server = await stack.enter_async_context(serve_models())
         no_kernel, limits = cast(Kernel, None), Limits(model_calls=10**6)  # A program runs its own tools.
+        secrets = Secrets(["a-key-that-the-environment-holds"])
         media = EpisodeMedia(Task(id="echo", input=""), None, attach=False)
         gateways = (
-            Gateway(str(n), models, no_kernel, (), limits, n, 0.0, media, models=models)
+            Gateway(str(n), models, no_kernel, (), limits, n, 0.0, media, secrets, models=models)
             for n in range(streams)
         )
         keys = [stack.enter_context(server.door(ProgramAttempt(gateway))) for gateway in gateways]

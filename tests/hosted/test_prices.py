@@ -1,8 +1,7 @@
 """The expected costs are worked by hand, from the prices that the pinned genai-prices lists."""
 
-import json
-
 import pytest
+from pydantic_core import to_json
 from support.endpoint import Raw
 from support.hosting import HELLO, PRICES, completion, hosted
 
@@ -81,5 +80,5 @@ async def test_a_large_image_does_not_reserve_a_token_for_each_byte():
 )
 def test_the_worst_case_allows_for_what_a_request_only_points_to(fields, prompt_tokens):
     body = fields | {"max_output_tokens": 10, "n": 3}
-    data = json.dumps(body).encode()
+    data = to_json(body)
     assert worst_usd(body, data, Prices.given(1e6, 2e6)) == len(data) + 1024 + prompt_tokens + 2 * 10 * 3

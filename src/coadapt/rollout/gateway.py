@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from pydantic import Field
+from pydantic_core import to_json
 
 from coadapt.core.chat import Message, Model, Reply, Request, Tool, ToolCall, Usage
 from coadapt.core.compact import Repeats
@@ -92,7 +93,7 @@ class Gateway:
             raise Ended("called")
         if (number := self._asked.total()) >= self.limits.model_calls:
             raise Ended("step_limit", f"It reached the limit of {self.limits.model_calls} model calls.")
-        request = self._repeats.share(_without_secrets(request, self.secrets))
+        request = _without_secrets(request, self.secrets)
         # The seed depends on the messages, so the order in which parallel calls arrive changes no reply.
         question = digest([m.content + "".join(item.key for item in m.media) for m in request.messages])
         self._asked[question] += 1
@@ -101,7 +102,7 @@ class Gateway:
         sent = self._within_limits(self._sampled(apply_overlay(request, self.overlay), seed))
         reply = _numbered(await self._send(sent), number)
         given = _numbered(repair(reply, request, self.overlay), number)
-        self.steps.append(_step(sent, reply, given.message))
+        self.steps.append(_step(self._repeats.share(sent), reply, given.message))
         return given
 
     async def relay(self, request: SideRequest, /) -> SideReply:
@@ -171,7 +172,7 @@ def redacted(record: R, secrets: Secrets) -> R:
 def _without_secrets(request: Request, secrets: Secrets) -> Request:
     """Redact the request, and keep the parts of it that have no JSON form."""
     original = request.original
-    text = json.dumps(original.body if original else request.model_dump())
+    text = to_json(original.body).decode() if original else json.dumps(request.model_dump())
     if secrets.redact(text) == text:
         return request
     clean = Request.model_validate(secrets.redact_json(request.model_dump()))

@@ -1,10 +1,10 @@
 """Sends bodies to one provider. It retries transient failures, and never spends past the cost limit."""
 
-import json
 from dataclasses import dataclass, field
 from functools import partial
 
 import aiohttp
+from pydantic_core import to_json
 
 from coadapt.core.chat import Usage
 from coadapt.core.errors import StreamBroken
@@ -97,7 +97,7 @@ class Connection:
             Refusal: If the provider refuses it for a reason that will not pass.
             Outage: If it keeps failing, or a stream fails once it has begun.
         """
-        data = json.dumps(outgoing.body, ensure_ascii=False).encode(errors="replace")
+        data = to_json(outgoing.body)
         retries = self._clients if outgoing.from_client else self._own
         return await retries.call(partial(self._attempt, outgoing, data, bill))
 

@@ -12,7 +12,7 @@ from coadapt.core.errors import RunFailed
 from coadapt.models.hosted.failures import Transient
 
 _MAX_REPLY_BYTES = 64 * 2**20
-_END_OF_EVENT = re.compile(rb"\r?\n\r?\n")
+_END_OF_EVENT = re.compile(rb"\n\r?\n")
 
 
 class Unreached(Transient):

@@ -11,9 +11,9 @@ _IMAGE_TOKENS = 50_000
 """The most that an image is taken to cost, however many bytes it has."""
 _USUAL_CONTEXT = 200_000
 
-_IMAGE = re.compile(rb'"data(?::image/|": "(?:/9j/|iVBOR|R0lGO|UklGR))[^"]+"')
-_LINKED_IMAGE = re.compile(rb'"(?:image_)?url": "http')
-_POINTERS = (b'"file_id": "', b'"file_url": "', b'"item_reference"', b'"type": "url"')
+_IMAGE = re.compile(rb'"data(?::image/|":"(?:/9j/|iVBOR|R0lGO|UklGR))[^"]+"')
+_LINK = b'url":"http'
+_POINTER = re.compile(rb'"(?:file_id":"|file_url":"|item_reference"|type":"url")')
 _KEPT_BY_THE_PROVIDER = ("previous_response_id", "conversation", "prompt", "container", "mcp_servers")
 _RUN_BY_THE_CLIENT = re.compile(
     r"function|custom|namespace|tool_search$|local_shell|apply_patch|computer|bash_2|text_editor|memory"
@@ -22,11 +22,11 @@ _LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 
 
 def worst_usd(body: Body, data: bytes, prices: Prices | None) -> float:
-    """`data` is `body` as it is sent."""
+    """`data` is `body` as it is sent, in JSON without spaces."""
     if prices is None:
         return 0.0
     text, images = _IMAGE.subn(b"", data)
-    read = len(text) + _HIDDEN_TOKENS + _IMAGE_TOKENS * (images + len(_LINKED_IMAGE.findall(text)))
+    read = len(text) + _HIDDEN_TOKENS + _IMAGE_TOKENS * (images + text.count(_LINK))
     if _takes_in_more(body, text):
         read += prices.model.context_window or _USUAL_CONTEXT
     limit = max((its for its in map(body.get, _LIMITS) if isinstance(its, int) and its > 0), default=0)
@@ -38,4 +38,4 @@ def _takes_in_more(body: Body, text: bytes) -> bool:
     """Whether the provider adds to the prompt what it has kept, fetches, or gets from tools of its own."""
     kinds = (tool.get("type") or "function" for tool in body.get("tools") or () if isinstance(tool, dict))
     has_own_tools = "web_search_options" in body or not all(_RUN_BY_THE_CLIENT.match(str(k)) for k in kinds)
-    return has_own_tools or any(map(body.get, _KEPT_BY_THE_PROVIDER)) or any(p in text for p in _POINTERS)
+    return has_own_tools or any(map(body.get, _KEPT_BY_THE_PROVIDER)) or bool(_POINTER.search(text))

@@ -9,7 +9,7 @@ from coadapt.models.json_text import read_object
 
 _DATA = re.compile(rb"^data:(.*)", re.M)
 _CLOSING = re.compile(
-    rb"(?:\A|\n\r?\n)(data: ?\[DONE\]|event: ?(?:message_stop|response\.completed|response\.incomplete))"
+    rb"\n\r?\n(data: ?\[DONE\]|event: ?(?:message_stop|response\.completed|response\.incomplete))"
 )
 
 
@@ -25,8 +25,10 @@ def unsent(text: str, sent: str) -> str:
 
 def split_closing(events: bytes) -> tuple[bytes, bytes]:
     """Split whole events before the one, if any, which tells a client that the reply is complete."""
-    found = _CLOSING.search(events)
-    return (events[: found.start(1)], events[found.start(1) :]) if found else (events, b"")
+    # A pattern that starts with a fixed byte is searched for many times faster than one with `\A|`.
+    found = _CLOSING.search(b"\n\n" + events)
+    end = found.start(1) - 2 if found else len(events)
+    return events[:end], events[end:]
 
 
 def count_events(chunks: Sequence[bytes]) -> int:
