@@ -64,6 +64,7 @@ async def test_a_request_and_its_reply_go_through_with_only_the_models_name_chan
             {"max_completion_tokens": 9},
         ),
         ({"model": PRICES, "budget": "usd = 1"}, {}, {"max_tokens": 4096 + 16_384}),
+        ({"model": PRICES, "budget": "usd = 1"}, {"max_tokens": -1}, {"max_tokens": 4096 + 16_384}),
         ({"model": PRICES, "budget": "usd = 1"}, {"max_tokens": 7}, {"max_tokens": 7}),
     ],
 )
@@ -100,10 +101,12 @@ async def test_a_named_model_and_embeddings_each_reach_their_server_and_are_paid
 
 
 async def test_a_field_that_the_provider_refuses_is_the_programs_to_mend_and_is_not_dropped(tmp_path):
-    with mock_endpoint(lambda body: refusal(400, "Unsupported parameter: 'temperature'.")) as mock:
+    error = {"error": {"message": "Unsupported parameter.", "param": "temperature", "code": "unsupported"}}
+    with mock_endpoint(lambda body: Raw(error, 400)) as mock:
         episode, (got,) = await post(tmp_path, mock.url, ("/chat/completions", ASKED | {"temperature": 0}))
 
-    assert got.startswith("400") and "temperature" in got and "temperature" in episode.refusal
+    assert got == f"400 {json.dumps(error)}"
+    assert "temperature" in episode.refusal
     assert len(mock.requests) == 1
 
 

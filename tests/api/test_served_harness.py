@@ -78,3 +78,13 @@ async def test_the_first_text_arrives_while_the_model_is_still_writing(tmp_path)
                     seen.set()
 
     assert ("".join(texts), waited) == ("One two three.", [True])
+
+
+async def test_more_requests_are_answered_at_once_than_a_run_would_make(tmp_path):
+    all_there = threading.Barrier(80, timeout=60)
+
+    with mock_endpoint(lambda body: str(all_there.wait())) as mock:
+        async with served(tmp_path, mock.url) as create:
+            replies = await asyncio.gather(*(create(**ASKED) for _ in range(80)))
+
+    assert sorted(int(reply.choices[0].message.content) for reply in replies) == list(range(80))

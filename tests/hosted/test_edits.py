@@ -109,3 +109,15 @@ def test_a_repaired_reply_keeps_the_providers_reasoning(protocol, body, response
     (call,) = message.calls
     assert (message.content, call.name, call.arguments, bool(call.id)) == ("", "add", {"a": 2}, True)
     assert str(kept) in str(repaired.original)
+
+
+def test_every_choice_is_repaired():
+    response = {"choices": [{"message": {"content": text}} for text in ("red", "It is blue.", "Say red.")]}
+    reply, overlay = (
+        PROTOCOLS["openai"].read(response).but(original=response),
+        Overlay(answers=("red", "blue")),
+    )
+
+    choices = repair(reply, read(*BODIES[0]), overlay).original["choices"]
+
+    assert [choice["message"]["content"] for choice in choices] == ["red", "blue", "red"]

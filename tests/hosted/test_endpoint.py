@@ -1,5 +1,3 @@
-import tomllib
-
 import pytest
 from pydantic import ValidationError
 from support.projects import write_project
@@ -59,7 +57,13 @@ def test_init_needs_no_url_for_a_provider(model, chat_url, variable, tmp_path, m
     for endpoint in (read_settings(path.parent).model, Endpoint(name=model)):
         assert (endpoint.name, endpoint.chat_url) == (model.partition(":")[2], chat_url)
         assert endpoint.key_variable == variable
-    assert chat_url.startswith(tomllib.loads(path.read_text())["model"]["url"])
+    assert variable in path.read_text() and "acme" not in path.read_text()
+
+
+@pytest.mark.parametrize("model", ["gemini:flash", "openai:"])
+def test_init_refuses_a_name_that_is_neither_hosted_nor_local(model, tmp_path):
+    with pytest.raises(BadInput, match="provider"):
+        coadapt.init(tmp_path / "new", tasks=write_project(tmp_path, URL) / "tasks.jsonl", model=model)
 
 
 def test_a_providers_url_alone_keeps_the_key_variable_of_its_protocol():
@@ -96,6 +100,7 @@ def test_a_named_model_is_at_the_main_ones_server_but_has_its_own_prices_and_fie
         ("azure:mine", "", "AZURE_OPENAI_ENDPOINT"),
         ("openai:", "", "name"),
         (URL, "extra = { stream = true }", "sets `stream` itself"),
+        (URL, 'api_key_env = "sk-pasted"', r"^(?!.*pasted).*not the key"),
         (URL, "usd_per_million_cached = 1", "needs usd_per_million_input"),
     ],
 )

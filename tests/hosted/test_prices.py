@@ -7,7 +7,7 @@ from support.hosting import HELLO, PRICES, completion, hosted
 
 from coadapt.core.chat import Message
 from coadapt.core.media import Media
-from coadapt.models.hosted import CostLimit, Endpoint
+from coadapt.models.hosted import CostLimit, CostLimitReached, Endpoint
 from coadapt.models.hosted.prices import Prices
 from coadapt.models.hosted.worst_case import worst_usd
 
@@ -82,3 +82,12 @@ def test_the_worst_case_allows_for_what_a_request_only_points_to(fields, prompt_
     body = fields | {"max_output_tokens": 10, "n": 3}
     data = to_json(body)
     assert worst_usd(body, data, Prices.given(1e6, 2e6)) == len(data) + 1024 + prompt_tokens + 2 * 10 * 3
+
+
+async def test_a_bill_over_the_worst_case_is_noticed_and_later_requests_reserve_as_much(caplog):
+    dear = completion(content="ok", usage={"prompt_tokens": 9, "completion_tokens": 4, "cost": 0.6})
+    async with hosted(lambda body: dear, cap := CostLimit(limit_usd=1), name="gpt-4o") as (model, _):
+        await model(HELLO)
+        with pytest.raises(CostLimitReached):
+            await model(HELLO)
+    assert (cap.spent_usd, caplog.text.count("the cap may be passed")) == (0.6, 1)

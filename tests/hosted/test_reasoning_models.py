@@ -40,13 +40,46 @@ async def test_the_room_shrinks_to_what_the_server_takes():
     [
         (thinker(needs=99_000), HELLO, 2),
         (thinker(needs=3000), HELLO.but(given={"max_tokens"}), 1),
-        (lambda body: completion("length", content="A long ans"), HELLO, 1),
     ],
-    ids=["past the room", "a client's own limit", "no reasoning"],
+    ids=["past the room", "a client's own limit"],
 )
 async def test_a_reply_that_more_room_is_not_due_to_is_reported_as_cut_off(respond, request_, requests):
     async with hosted(respond) as (model, mock):
         assert ((await model(request_)).finish, len(mock.requests)) == ("length", requests)
+
+
+async def test_one_cut_reply_is_asked_for_again_to_see_whether_it_was_reasoning():
+    cut = completion("length", content="Let me th")
+
+    async with hosted(in_turn(cut, "Let me think.\n</think>\n4", "4")) as (model, mock):
+        assert [(await model(HELLO)).message.content for _ in range(2)] == ["4", "4"]
+    assert [body["max_tokens"] for body in mock.requests] == [256, 16_640, 16_640]
+
+    async with hosted(in_turn(cut, "Let me thank you.", cut)) as (model, mock):
+        assert [(await model(HELLO)).message.content for _ in range(2)] == ["Let me th"] * 2
+    assert [body["max_tokens"] for body in mock.requests] == [256, 16_640, 256]
+
+
+async def test_a_limit_is_halved_if_it_alone_passes_a_rate_limit_and_covers_a_thinking_budget():
+    large = refusal(413, "Request too large on tokens per minute: Limit 9000. (rate_limit_exceeded)")
+    async with hosted(in_turn(large, "4"), extra={"reasoning_effort": "low"}) as (model, mock):
+        await model(HELLO)
+    assert [body["max_tokens"] for body in mock.requests] == [16_640, 8320]
+
+    extra = {"thinking": {"type": "enabled", "budget_tokens": 20_000}}
+    async with hosted(in_turn("4"), protocol="anthropic", extra=extra) as (model, mock):
+        await model(HELLO)
+    assert mock.requests[0]["max_tokens"] == 20_256
+
+
+@pytest.mark.parametrize("closed", [True, False])
+async def test_a_schema_is_strict_wherever_it_may_be(closed):
+    schema = {"type": "object", "properties": {"a": {"type": "string"}}, "required": ["a"]}
+    schema |= {"additionalProperties": not closed}
+    async with hosted(lambda body: "{}") as (model, mock):
+        await model(HELLO.but(json_schema=schema))
+    sent = mock.requests[0]["response_format"]["json_schema"]
+    assert (sent["schema"], sent["strict"]) == (schema, closed)
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ from coadapt.core.original import Original
 from coadapt.core.record import Record
 from coadapt.core.scale import ScoreRange
 from coadapt.core.task import Task
-from coadapt.evaluation.notes import unscored_notes
+from coadapt.evaluation.notes import cut_off_notes, unscored_notes
 from coadapt.loop.budget import Budget
 from coadapt.models.hosted import CostLimit, HostedModel
 from coadapt.models.relay import SideRequest
@@ -227,6 +227,8 @@ async def _trial(
     yield _agent(episodes, is_function="agent" in project.functions)
     for finding in _other_names(episodes, settings):
         yield finding
+    for note in cut_off_notes({"start": episodes}, 0, settings.limits.reply_tokens):
+        yield _finding("agent", note, warn=True)
     if unscored := [episode for episode in episodes if episode.score is None]:
         yield _finding("scorer", unscored[0].error, fail=True)
         return
@@ -325,7 +327,7 @@ def _forecast(budget: Budget, final: int, seconds: float, usd: float) -> Finding
     limits.append(budget.usd and usd and max(budget.usd / usd - final, 1))
     search = round(min((limit for limit in limits if limit), default=0))
     total = search + final
-    cost = f"${total * usd:.2f}" if usd else "no priced model"
+    cost = f"${total * usd:.2f}" if usd else "no known cost"
     text = (
         f"Up to {search:,} episodes of search and {final:,} of test: about {total * seconds / 60:.1f} min "
         f"and {cost}, at the start's pace. Longer prompts and training add to that."

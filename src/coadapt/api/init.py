@@ -77,19 +77,26 @@ def init(
 
 
 def _model_fields(model: str, url: str | None) -> dict[str, str]:
-    """The lines of `[model]`. A provider's address is written out, so the file shows where the key goes."""
-    if (split := split_name(model)) is None:
-        address = f"url = {_quoted(url)}" if url else '# url = "http://127.0.0.1:8000/v1"'
-        return {"model": _quoted(model), "url": address}
-    (name, model), provider = split, PROVIDERS[split[0]]
-    if not model:
-        raise BadInput(f"Give the model's name after the provider's, as in {name}:NAME.")
-    url = url or provider.default_url()
+    """The lines of `[model]`. A provider's address and variable are named, to show where the key goes."""
+    split = split_name(model)
+    if split and not split[1]:
+        raise BadInput(f"Give the model's name after the provider's, as in {split[0]}:NAME.")
+    if ":" in model and not (split or url or Path(model).exists()):
+        provider = model.partition(":")[0]
+        raise BadInput(
+            f"There is no provider {provider!r}. {suggest(provider, PROVIDERS)} For another, give --url."
+        )
+    known = PROVIDERS[split[0]] if split else None
     lines = [
-        f"provider = {_quoted(name)}",
-        f"url = {_quoted(url)}" if url else f"# With no url, it is read from {provider.url_variable}.",
-        f"api_key_env = {_quoted(provider.key_variable)}",
+        f"# The key is read from {known.key_variable if known else 'OPENAI_API_KEY'}, and is never stored."
     ]
+    if url:
+        lines.append(f"url = {_quoted(url)}")
+    elif known:
+        places = filter(None, [known.url_variable, known.url])
+        lines.append(f"# With no `url`, requests go to {', or else to '.join(places)}.")
+    else:
+        lines.append('# url = "http://127.0.0.1:8000/v1"')
     return {"model": _quoted(model), "url": "\n".join(lines)}
 
 

@@ -88,13 +88,13 @@ class Unsupported(BadRequest):
         """The error for fields of a request that `model` cannot honour."""
         listed = " or ".join(f"`{name}`" for name in names)
         return cls(
-            f"{model} cannot honour {listed}. Leave it out of the request, or list it in `drop_fields` "
-            "under [agent]."
+            f"{model} cannot honour {listed}. Leave it out of the request. With an [agent], "
+            "`drop_fields` can remove it."
         )
 
 
 class InputFlagged(ProviderRefused):
-    """A provider's moderation refused this one input. Its task is left out, and the run goes on."""
+    """A provider's moderation refused this one input, or its media is unreadable. Its task is left out."""
 
 
 class StreamBroken(Outage):

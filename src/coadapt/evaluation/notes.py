@@ -15,7 +15,7 @@ def unscored_notes(episodes: Sequence[Episode]) -> list[str]:
     if flagged := [episode for episode in episodes if episode.is_flagged]:
         reasons = list(dict.fromkeys(episode.error[:_REASON_CHARACTERS] for episode in flagged))
         notes.append(
-            f"A provider's moderation flagged {_tasks(flagged, _FLAGGED_NAMED)}. A flagged episode is left "
+            f"A provider flagged {_tasks(flagged, _FLAGGED_NAMED)}. A flagged episode is left "
             f"out, not counted as a zero. {' '.join(reasons[:_REASONS])}".rstrip()
         )
     return notes
@@ -45,9 +45,14 @@ def cut_off_notes(agents: Mapping[str, Sequence[Episode]], gain: float, reply_to
             )
     if gain > 0 and counts[-1] < counts[0]:
         first, *_, last = agents
+        limits = [
+            max((step.request.max_tokens for one in agents[name] for step in one.model_steps), default=0)
+            for name in (first, last)
+        ]
+        cause = "a longer limit" if limits[1] > limits[0] else "that its replies fit the limit"
         notes.append(
             f"The {first} had replies cut off and the {last} had {'fewer' if counts[-1] else 'none'}, so "
-            "part of the gain may be only a longer limit. Raise the limit, and compare them again."
+            f"part of the gain may be only {cause}. Raise the limit, and compare them again."
         )
     return notes
 

@@ -171,7 +171,7 @@ def are_too_many(unscored: int, tasks: int) -> bool:
 
 def _all_flagged(first: Episode) -> InputFlagged:
     return InputFlagged(
-        "A provider's moderation flagged every episode so far, so there is nothing to score. Look for the "
+        "A provider flagged every episode so far, so there is nothing to score. Look for the "
         "cause in what they share, such as the prompt or a rubric, or choose a model without moderation. "
         f"The first, on task {first.task!r}: {first.error}"
     )

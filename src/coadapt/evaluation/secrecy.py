@@ -28,7 +28,7 @@ def hiding(tasks: Sequence[Task]) -> Iterator[None]:
         text = str(error)
         if tasks and isinstance(error, InputFlagged):
             text = (
-                "A provider's moderation flagged every episode on the test, so there is nothing to score. "
+                "A provider flagged every episode on the test, so there is nothing to score. "
                 "Its words are held back, since they could show the test. Try the agent on other tasks."
             )
         for task in tasks:

@@ -33,7 +33,7 @@ class Budget(Record):
     usd: FiniteFloat | None = Field(default=None, gt=0)
     """The most US dollars that the whole run may spend on hosted models, including the final test.
 
-    The models' prices must be given in their tables.
+    A model whose prices are not listed needs them in its table.
     """
 
     @model_validator(mode="after")

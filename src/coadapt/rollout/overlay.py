@@ -41,6 +41,17 @@ def apply_overlay(request: Request, overlay: Overlay) -> Request:
 
 def repair(reply: Reply, request: Request, overlay: Overlay) -> Reply:
     """Apply the overlay to the model's reply, and return what the program gets for its own `request`."""
+    repaired = _repaired(reply, request, overlay)
+    if not (repaired.original and _may_repair(request, overlay)):
+        return repaired
+    first, *others = repaired.original.get("choices") or [None]
+    alone = (repaired.original | {"choices": [choice]} for choice in others)
+    fixed = (_repaired(PROTOCOLS["openai"].read(one).but(original=one), request, overlay) for one in alone)
+    choices = [choice for one in fixed for choice in (one.original or {})["choices"]]
+    return repaired.but(original=repaired.original | {"choices": [first, *choices]}) if others else repaired
+
+
+def _repaired(reply: Reply, request: Request, overlay: Overlay) -> Reply:
     message = reply.message
     if overlay.mend_calls and request.tools and request.tool_choice != "none":
         message = with_mended_calls(message, request.tools)

@@ -54,8 +54,8 @@ class WholeHarness:
 
     async def __call__(self, request: Request, /) -> Reply:
         request = request.translated()
-        for name in ("grammar", "top_logprobs"):
-            if getattr(request, name) is not None:
+        for name, value in {"grammar": request.grammar, "logprobs": request.top_logprobs}.items():
+            if value is not None:
                 raise Unsupported(f"A harness cannot honour `{name}`. Leave it out, or serve with --bare.")
         task = _task_of(request)
         executor = replace(self.executor, client=_Client(request, self.answers_verbatim))
@@ -119,7 +119,7 @@ class _Client:
         # Text that comes with tool calls is not part of the answer, and a schema may have it restated.
         if self.streams and client.on_text and not (asked.tools or is_aside or client.json_schema):
             settings["on_text"] = _stripped(client.on_text)
-        return asked.but(options=client.options, given=names, **settings)
+        return asked.but(model=client.model, options=client.options, given=names, **settings)
 
 
 def fresh_name() -> str:

@@ -29,6 +29,10 @@ if TYPE_CHECKING:
     from coadapt.training.improver import Learns
 
 
+_SERVED_AT_ONCE = 256
+"""The most episodes that `serve` runs at once. Each takes a process only while it runs."""
+
+
 class Storage(Protocol):
     @property
     def folder(self) -> Path: ...
@@ -102,11 +106,10 @@ async def open_runtime(
 ) -> AsyncIterator[Runtime]:
     """Start the models, kernel and agent. On a cluster's worker, `head` is the driver's kernel."""
     settings, secrets = project.settings, project.redactor()
+    at_once = EPISODES_AT_ONCE if scoring else _SERVED_AT_ONCE
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
-        agent = await enter(
-            kind_of(project).open(settings.cluster.episodes_at_once if head else EPISODES_AT_ONCE)
-        )
+        agent = await enter(kind_of(project).open(settings.cluster.episodes_at_once if head else at_once))
         backend, network = await enter(open_backend(project, cost_limit))
         backends = {"model": backend} if settings.model else {}
         named = await enter(open_named(project, cost_limit))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from coadapt.core.original import Body
 from coadapt.models.hosted.connection import Bill, Outgoing
 from coadapt.models.hosted.endpoint import Endpoint
-from coadapt.models.hosted.failures import OVERFLOW, UNSUPPORTED, Refusal
+from coadapt.models.hosted.failures import OVERFLOW, TOO_LARGE, UNSUPPORTED, Refusal
 from coadapt.models.hosted.protocols import PROTOCOLS
 from coadapt.models.hosted.reply_limit import ReplyLimit
 
@@ -46,6 +46,8 @@ class Habits:
 
     endpoint: Endpoint
     reasons: bool = False
+    is_plain: bool = False
+    """Whether it has been given room for reasoning, and was seen not to reason."""
     needs_responses: bool = False
     left_out: set[str] = field(default_factory=set)
     limit_name: str | None = None
@@ -66,11 +68,11 @@ class Habits:
     def learn(self, refusal: Refusal, outgoing: Outgoing, call: Call) -> bool:
         """Return whether the call can be made differently, now that `outgoing` has been refused."""
         message, body = refusal.message, outgoing.body
-        if refusal.status not in (400, 404, 413, 422):
+        if refusal.status not in (400, 404, 413, 422) and not TOO_LARGE.search(message):
             return False
         if outgoing.protocol == "openai" and _ASKS_FOR_RESPONSES.search(message):
             self.needs_responses = call.needs_responses = True
-            self.make_room(call)
+            self.reasons = True
             return True
         if UNSUPPORTED.search(message):
             if (
@@ -87,19 +89,26 @@ class Habits:
         if call.has_opaque and _ABOUT_OPAQUE.search(message):
             call.sends_opaque = False
             return True
-        if (_ABOUT_THE_LIMIT.search(message) or OVERFLOW.search(message)) and call.limit.halve():
+        if _CUT_OFF.search(message):
+            self.reasons = True
+            return self.make_room(call)
+        if any(its.search(message) for its in (_ABOUT_THE_LIMIT, OVERFLOW, TOO_LARGE)) and call.limit.halve():
             if found := _CONTEXT.search(message):
                 self.context = int(found[1])
             call.overflowed = bool(OVERFLOW.search(message))
             return True
-        return bool(_CUT_OFF.search(message)) and self.make_room(call)
+        return False
 
     def make_room(self, call: Call) -> bool:
-        """Note that the model reasons. Return whether `call` now has room for that which it lacked."""
-        self.reasons, lacked = True, call.limit.room is None
-        if lacked:
-            call.limit.room = self.endpoint.reasoning_tokens
-        return lacked and bool(call.limit.room)
+        """Give `call` room for reasoning. Return whether that is more than it had."""
+        if call.limit.room is not None:
+            return False
+        match self.endpoint.extra:
+            case {"thinking": {"budget_tokens": int(budget)}}:  # Anthropic refuses a limit below it.
+                call.limit.room = max(self.endpoint.reasoning_tokens, budget)
+            case _:
+                call.limit.room = self.endpoint.reasoning_tokens
+        return call.limit.room > 0
 
     def notice(self, name: str) -> None:
         """Say once that a field is left out, if it is one that changes what the model writes."""

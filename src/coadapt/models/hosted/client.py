@@ -6,16 +6,15 @@ from typing import Self
 
 from coadapt.core.chat import Ability, Model, Reply, Request
 from coadapt.core.errors import BadInput, BadRequest, ContextOverflow, ProviderRefused, Unsupported
-from coadapt.core.original import Body, Original
-from coadapt.core.reasoning import split_reasoning
+from coadapt.core.original import Original
 from coadapt.models.hosted import failures
 from coadapt.models.hosted.adapting import Call, Habits
 from coadapt.models.hosted.connection import Bill, Connection, Outgoing
 from coadapt.models.hosted.cost_limit import CostLimit
 from coadapt.models.hosted.endpoint import Endpoint
+from coadapt.models.hosted.exchange import Exchange
 from coadapt.models.hosted.failures import Refusal
 from coadapt.models.hosted.passing import passed_on, relayed
-from coadapt.models.hosted.protocols import PROTOCOLS
 from coadapt.models.hosted.translating import Translator
 from coadapt.models.hosted.truncation import PromptCounts
 from coadapt.models.relay import SideReply, SideRequest
@@ -95,28 +94,21 @@ class HostedModel:
         return self
 
     async def __call__(self, request: Request, /) -> Reply:
-        call = Call()
-        while True:
-            original = self._passable(request, call)
-            outgoing = await self._outgoing(request, original, call)
-            try:
-                response = await self._connection.send(outgoing, call.bill)
-            except Refusal as refusal:
-                if not outgoing.listener.has_heard and self._habits.learn(refusal, outgoing, call):
-                    continue
-                raise self._blamed(refusal, is_clients=outgoing.from_client) from None
-            self._counts.require_whole(request, response, call.bill.latest.prompt_tokens)
-            reply = _read(outgoing, response).but(usage=call.bill.usage)
-            if original:
-                return reply.but(original=response)
-            failures.require_unfiltered(response, repr(self.endpoint.name))
-            if call.overflowed and _is_silent(reply):
-                raise ContextOverflow(
-                    f"The prompt leaves {self.endpoint} too little room to reason.", by_provider=True
-                )
-            gained_room = _shows_reasoning(reply) and self._habits.make_room(call)
-            if not (gained_room and reply.finish == "length") or outgoing.listener.has_heard:
-                return self._translator.finished(reply, request, outgoing, response)
+        call, habits = Call(), self._habits
+        got = await self._exchange(request, call)
+        if got.reply.original is not None:
+            return got.reply.but(usage=call.bill.usage)
+        # Reasoning that has no opening tag shows only once it ends, so one cut reply is asked for again.
+        may_reason = got.shows_reasoning or not (habits.is_plain or self.endpoint.served_by)
+        habits.reasons |= got.shows_reasoning
+        if may_reason and got.can_be_redone and habits.make_room(call):
+            longer = await self._exchange(request, call)
+            habits.is_plain = not (got.shows_reasoning or longer.shows_reasoning)
+            habits.reasons |= longer.shows_reasoning
+            got = got if habits.is_plain else longer
+        if call.overflowed and got.is_silent:
+            raise ContextOverflow(f"The prompt leaves {self.endpoint} too little room to reason.", True)
+        return self._translator.finished(got, request).but(usage=call.bill.usage)
 
     async def relay(self, request: SideRequest, /) -> SideReply:
         """Send a client's request for embeddings, a count of tokens or a compaction, and meter it."""
@@ -124,13 +116,30 @@ class HostedModel:
             raise Unsupported(
                 f"{self.endpoint} has no {request.route}. Name a model that has in [models.NAME]."
             )
-        bill = Bill()
+        bill, outgoing = Bill(), relayed(request, self.endpoint, self._prices)
         try:
-            response = await self._connection.send(relayed(request, self.endpoint, self._prices), bill)
+            return SideReply(await self._connection.send(outgoing, bill), bill.usage)
         except Refusal as refusal:
-            error = self._blamed(refusal, is_clients=True)
-            raise (Unsupported(str(error)) if isinstance(error, BadInput) else error) from None
-        return SideReply(response, bill.usage)
+            error = _blamed(refusal, self.endpoint.but(name=str(outgoing.body.get("model"))), outgoing)
+            if request.counted and isinstance(error, BadInput):
+                raise Unsupported(str(error)) from None
+            raise error from refusal
+
+    async def _exchange(self, request: Request, call: Call) -> Exchange:
+        """Send the request until it is answered, changing it as each refusal asks."""
+        while True:
+            original = self._passable(request, call)
+            outgoing = await self._outgoing(request, original, call)
+            try:
+                response = await self._connection.send(outgoing, call.bill)
+                break
+            except Refusal as refusal:
+                if outgoing.listener.has_heard or not self._habits.learn(refusal, outgoing, call):
+                    raise _blamed(refusal, self.endpoint, outgoing) from (refusal if original else None)
+        self._counts.require_whole(request, response, call.bill.latest.prompt_tokens)
+        if original is None:
+            failures.require_unfiltered(response, repr(self.endpoint.name))
+        return Exchange.of(outgoing, response, call.bill.latest, is_passed=original is not None)
 
     def _speaks(self, original: Original, any_openai: bool = False) -> bool:
         spoken = self._protocols | ({"responses"} if self._habits.needs_responses else set())
@@ -155,34 +164,19 @@ class HostedModel:
             outgoing,
             body=self._habits.applied(outgoing, call),
             prices=self._prices,
-            from_client=bool(request.original or request.given),
+            from_client=bool(request.original or request.given or request.model),
         )
 
-    def _blamed(self, refusal: Refusal, is_clients: bool) -> Exception:
-        error = failures.classify(self.endpoint, refusal)
-        if is_clients and refusal.status in (400, 404) and failures.NOT_STORED.search(refusal.message):
-            return BadRequest(f"{self.endpoint} refused the request ({refusal}).", by_provider=True)
-        if is_clients and type(error) is ProviderRefused and failures.UNSUPPORTED.search(refusal.message):
-            return Unsupported(f"{self.endpoint} cannot honour the request ({refusal}).")
-        return error
 
-
-def _read(outgoing: Outgoing, response: Body) -> Reply:
-    """Read a response, and move any reasoning in its text to `reasoning`."""
-    reply = PROTOCOLS[outgoing.protocol].read(response)
-    reasoning, answer = split_reasoning(reply.message.content)
-    # Reasoning without an opening tag is known only at its end, when a stream has carried it as the answer.
-    if answer == reply.message.content or not answer.startswith(outgoing.listener.text):
-        return reply
-    return reply.but(
-        message=reply.message.but(content=answer, reasoning=reply.message.reasoning or reasoning)
-    )
-
-
-def _shows_reasoning(reply: Reply) -> bool:
-    return bool(reply.usage.reasoning_tokens or reply.message.reasoning or _is_silent(reply))
-
-
-def _is_silent(reply: Reply) -> bool:
-    """A reply that ran out of tokens before it said anything has spent them on reasoning, hidden or not."""
-    return reply.finish == "length" and not (reply.message.content.strip() or reply.message.calls)
+def _blamed(refusal: Refusal, endpoint: Endpoint, outgoing: Outgoing) -> Exception:
+    """A client is also to blame for fields that it set, and for stored things that it named."""
+    error = failures.classify(endpoint, refusal)
+    if outgoing.from_client and refusal.status in (400, 404) and failures.NOT_STORED.search(refusal.message):
+        return BadRequest(f"{endpoint} refused the request ({refusal}).", by_provider=True)
+    if (
+        outgoing.from_client
+        and type(error) is ProviderRefused
+        and failures.UNSUPPORTED.search(refusal.message)
+    ):
+        return Unsupported(f"{endpoint} cannot honour the request ({refusal}).")
+    return error

@@ -1,5 +1,6 @@
 """Sends bodies to one provider. It retries transient failures, and never spends past the cost limit."""
 
+import logging
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -28,6 +29,8 @@ from coadapt.models.hosted.transport import (
 )
 from coadapt.models.hosted.worst_case import worst_usd
 from coadapt.models.json_text import read_object
+
+logger = logging.getLogger(__name__)
 
 ANTHROPIC_VERSION = "2023-06-01"
 
@@ -72,6 +75,8 @@ class Bill:
 class Connection:
     def __init__(self, endpoint: Endpoint, cost_limit: CostLimit) -> None:
         self.requests = 0
+        self._overrun = 1.0
+        """The most that a bill has been, as a multiple of its worst case."""
         self._endpoint, self._cost_limit = endpoint, cost_limit
         policy = partial(RetryPolicy, str(endpoint), endpoint.patience_s)
         self._own = policy(endpoint.concurrency)
@@ -118,7 +123,8 @@ class Connection:
 
     async def _metered(self, outgoing: Outgoing, data: bytes, bill: Bill) -> Body:
         """Send one request. It is charged its worst case until it is known to have cost less."""
-        async with self._cost_limit.reserve(worst_usd(outgoing.body, data, outgoing.prices)) as charge:
+        worst = worst_usd(outgoing.body, data, outgoing.prices, outgoing.route != "/embeddings")
+        async with self._cost_limit.reserve(worst * self._overrun) as charge:
             bill.charges.append(charge)
             self.requests += 1
             try:
@@ -131,9 +137,20 @@ class Connection:
                     charge.usd = 0.0
                 raise
             if usage := usage_of(outgoing.route, response, outgoing.prices):
+                if self._cost_limit.limit_usd is not None and 0 < charge.usd < usage.usd:
+                    self._note_overrun(usage.usd, worst)
                 charge.usd = usage.usd
                 bill.counted, bill.latest = bill.counted + usage, usage
             return response
+
+    def _note_overrun(self, billed_usd: float, worst_usd: float) -> None:
+        if self._overrun == 1:
+            logger.warning(
+                "%s billed $%.4f for a request whose worst case was $%.4f, so the cap may be passed. Later "
+                "requests reserve more. Check its prices.",
+                *(self._endpoint, billed_usd, worst_usd),
+            )
+        self._overrun = max(self._overrun, billed_usd / worst_usd)
 
     async def _post(self, outgoing: Outgoing, data: bytes) -> Body:
         endpoint, protocol = self._endpoint, PROTOCOLS[outgoing.protocol]
@@ -147,7 +164,8 @@ class Connection:
             else:
                 text = await text_of(http)
                 if not 200 <= http.status < 300:
-                    raise Refusal(http.status, self._explain(text), http.headers)
+                    body = read_object(without_key(text, self._key))
+                    raise Refusal(http.status, self._explain(text), http.headers, body)
                 response = read_object(text) or {}
         if refusal := Refusal.within(response):
             raise refusal

@@ -94,6 +94,13 @@ class Endpoint(Record):
     def _check_url(cls, url: str) -> str:
         return checked_url(url)
 
+    @field_validator("api_key_env")
+    @classmethod
+    def _check_variable(cls, name: str | None) -> str | None:
+        if name and (len(name) > 64 or not re.fullmatch(r"[\w.]+", name)):
+            raise ValueError("give the name of an environment variable that holds the key, and not the key")
+        return name
+
     @field_validator("extra")
     @classmethod
     def _check_extra(cls, extra: JsonObject) -> JsonObject:
@@ -135,7 +142,7 @@ class Endpoint(Record):
             )
         if self.served_by == "ollama":
             return Prices.given(0, 0)
-        return Prices.listed(self.name, self.url, self.served_by)
+        return Prices.listed(self.name.removeprefix("models/"), self.url, self.served_by)
 
     @property
     def priced(self) -> bool:

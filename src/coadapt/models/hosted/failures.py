@@ -25,12 +25,15 @@ from coadapt.models.json_text import read_value
 
 OVERFLOW = re.compile(
     r"context[ _](length|window|size|limit)|prompt is too long|maximum model length|input is too long"
-    r"|input token count \S+ exceeds",
+    r"|input token count \S+ exceeds|max_new_tokens. must be <=",
     re.I,
 )
+TOO_LARGE = re.compile(r"request too large", re.I)
+"""It comes as a rate limit, but one request alone is over that limit, so waiting does not help."""
 UNSUPPORTED = re.compile(
     r"unsupported|not support|unknown|unrecognized|not permitted|not allowed|deprecated|cannot both"
-    r"|may (not|only) be|only the default|no endpoints found|incompatible|not compatible",
+    r"|may (not|only) be|only the default|no endpoints found|incompatible|not compatible"
+    r"|only \S+ is allowed|strictly positive",
     re.I,
 )
 NOT_STORED = re.compile(r"(previous.response|item|file|conversation|container)\b.{,200}not.found", re.I)
@@ -47,11 +50,18 @@ _FLAGGED = re.compile(
     r"|prohibited[ _]content|data_inspection_failed",
     re.I,
 )
+_UNREADABLE_MEDIA = re.compile(
+    r"image_parse_error|invalid_(image|file|base64)|unsupported image|pdf specified was not valid"
+    r"|(could not|unable to) (process|download) (the )?(input )?(image|file)",
+    re.I,
+)
+_FILTERED = re.compile(r"content_filter|refusal|sensitive|safety|prohibited|recitation|blocklist", re.I)
 _NO_CREDIT = re.compile(
     r"insufficient_quota|credit balance|billing.hard.limit|spend(ing)? (limit|cap)|key limit exceeded", re.I
 )
 _ACCOUNT = re.compile(r"(usage|spend\w*|rate)[ _]limit|quota|billing|budget|credits|per (min|day)", re.I)
 _BUSY = re.compile(r"overloaded|rate[ _]limit[ _](exceeded|reached|error)|too many requests", re.I)
+_UPSTREAM = re.compile(r"internal server error|bad gateway|service unavailable", re.I)
 _BAD_KEY = re.compile(r"api[ _]key (is )?(not valid|invalid)|(invalid|incorrect)[ _]api[ _]key", re.I)
 _NO_MODEL = re.compile(
     r"model_not_found|(unknown|invalid)[ _]model|not a valid model|model \S+ not found", re.I
@@ -74,6 +84,8 @@ class Refusal(Exception):
     status: int
     message: str
     headers: Mapping[str, str] = field(default_factory=dict)
+    body: Body | None = None
+    """The whole error, without the key, for a client whose request went through as it came."""
 
     @classmethod
     def within(cls, body: Body) -> Self | None:
@@ -107,17 +119,21 @@ def classify(endpoint: Endpoint, refusal: Refusal) -> Transient | CoadaptError:
         return RunFailed(f"The account behind {endpoint} is out of credit ({refusal}). Top it up and resume.")
     if status in (400, 403, 422, 451) and _FLAGGED.search(message):
         return InputFlagged(f"The moderation of {endpoint.name!r} refused the input ({refusal}).")
-    if _BUSY.search(message):
+    if status in (400, 422) and _UNREADABLE_MEDIA.search(message):
+        return InputFlagged(f"{endpoint.name!r} could not read an image or a file of the input ({refusal}).")
+    is_hopeless = bool(TOO_LARGE.search(message))
+    if _BUSY.search(message) and not is_hopeless:
         return Transient(str(refusal), busy=True, retry_after_s=_retry_after_s(refusal.headers))
     if status in (401, 403) or (status == 400 and _BAD_KEY.search(message)):
-        state = "Check the key in" if endpoint.key() else "No key was sent: set"
+        check = "Check the key in" if status != 403 else "Check that the account may use it, and the key in"
+        state = check if endpoint.key() else "No key was sent: set"
         return RunFailed(f"{endpoint} denied access ({refusal}). {state} {endpoint.key_variable}.")
     if status in (404, 405, 410) or status < 400 or (status == 400 and _NO_MODEL.search(message)):
         return BadInput(f"There is no model {endpoint} ({refusal}). Check `name`, `url` and `protocol`.")
     is_about_request = status != 429 and not _ACCOUNT.search(message)
     if is_about_request and (status == 413 or OVERFLOW.search(message)):
         return ContextOverflow(f"The prompt is too long for {endpoint} ({refusal}).", by_provider=True)
-    if status in (408, 409, 425, 429) or status >= 500:
+    if (status in (408, 409, 425, 429) or status >= 500 or _UPSTREAM.search(message)) and not is_hopeless:
         busy = status in (429, 503, 529)
         return Transient(str(refusal), busy=busy, retry_after_s=_retry_after_s(refusal.headers))
     if is_about_request and _MALFORMED.search(message):
@@ -135,7 +151,7 @@ def require_unfiltered(response: Body, model: str) -> None:
         (response.get("incomplete_details") or {}).get("reason"),
         *(choice.get("finish_reason") for choice in response.get("choices", ())[:1]),
     ]
-    if ending := next((its for its in endings if str(its).startswith(("content_filter", "refusal"))), None):
+    if ending := next((its for its in endings if _FILTERED.match(str(its))), None):
         raise InputFlagged(f"The moderation of {model} stopped the reply ({_line(ending)}).")
 
 

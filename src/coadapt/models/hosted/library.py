@@ -15,6 +15,7 @@ from pydantic_ai.exceptions import ModelAPIError, UserError
 from pydantic_ai.models import Model, ModelRequestParameters
 from pydantic_ai.output import OutputObjectDefinition
 from pydantic_ai.profiles import ModelProfile
+from pydantic_ai.profiles.openai import OpenAIJsonSchemaTransformer
 from pydantic_ai.providers import infer_provider_class
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
@@ -22,6 +23,7 @@ from pydantic_ai.tools import ToolDefinition
 from coadapt.core.chat import Request
 from coadapt.core.errors import Unsupported
 from coadapt.core.original import Body, ProtocolName
+from coadapt.core.record import JsonObject
 from coadapt.models.hosted.connection import ANTHROPIC_VERSION
 from coadapt.models.hosted.endpoint import Endpoint
 from coadapt.models.hosted.library_chat import library_chat
@@ -45,6 +47,7 @@ class Writer:
     def __init__(self, endpoint: Endpoint, protocol: ProtocolName) -> None:
         # coadapt gives its own notice, once, of each setting that a model does not take.
         warnings.filterwarnings("ignore", r"(Sampling parameters|The `\w+` setting) .* not supported")
+        warnings.filterwarnings("ignore", r"Model '.*' is deprecated by its provider")
         self._endpoint, self._protocol = endpoint, protocol
         self._model = (_anthropic if protocol == "anthropic" else _openai)(endpoint, protocol)
         profile: dict[str, Any] = dict(self._model.profile)
@@ -114,9 +117,19 @@ class Writer:
         return ModelRequestParameters(
             function_tools=tools,
             output_mode="prompted" if request.json_schema == _ANY_OBJECT else "native",
-            output_object=OutputObjectDefinition(request.json_schema, name="reply"),
+            output_object=OutputObjectDefinition(
+                request.json_schema, "reply", strict=self._is_strict(request.json_schema)
+            ),
             prompted_output_template=False,
         )
+
+    def _is_strict(self, schema: JsonObject) -> bool | None:
+        """OpenAI enforces a schema only if it is marked as strict, which only some schemas may be."""
+        if self._protocol == "anthropic":
+            return None
+        transformer = OpenAIJsonSchemaTransformer(schema)
+        transformer.walk()
+        return transformer.is_strict_compatible
 
 
 def _hand_back(request: httpx2.Request) -> NoReturn:

@@ -9,6 +9,7 @@ from coadapt.models.hosted.prices import Prices
 from coadapt.models.hosted.protocols import PROTOCOLS
 from coadapt.models.hosted.protocols.bodies import merged, placed
 from coadapt.models.hosted.streams import Listener
+from coadapt.models.hosted.worst_case import limit_of
 from coadapt.models.relay import SideRequest
 
 
@@ -22,9 +23,10 @@ def passed_on(
     if request.tool_choice == "required" and "tool_choice" not in request.given:
         body = protocol.with_call_required(body)
         call.ours.add("tool_choice")
-    if is_capped and not any(body.get(name) is not None for name in protocol.LIMITS):
+    if is_capped and limit_of(body) is None:
         # A reply with no limit has no worst case to reserve.
         call.limit.room = endpoint.reasoning_tokens
+        body = {name: value for name, value in body.items() if name not in protocol.LIMITS}
         is_openai = original.protocol != "openai" or endpoint.served_by in ("openai", "azure")
         body[protocol.LIMITS[0 if is_openai else 1]] = call.limit.choose(request, None)
     else:

@@ -8,6 +8,7 @@ from coadapt.core.errors import Unsupported
 from coadapt.core.original import Body, ProtocolName
 from coadapt.models.hosted.adapting import CACHE, Call, Habits
 from coadapt.models.hosted.connection import Outgoing
+from coadapt.models.hosted.exchange import Exchange
 from coadapt.models.hosted.names import with_legal_names
 from coadapt.models.hosted.opaque import Recall, Turns, with_opaque
 from coadapt.models.hosted.protocols import PROTOCOLS
@@ -52,7 +53,7 @@ class Translator:
         body, headers = await writer.write(sent, marks_cache)
         for name in _not_taken(request, body):
             if name in request.given or name == "top_logprobs":
-                raise Unsupported.fields(self._endpoint, name)
+                raise Unsupported.fields(self._endpoint, name.replace("top_logprobs", "logprobs"))
             habits.notice(name)
 
         clients = placed(options, paths) | {name: body[name] for name in request.given & body.keys()}
@@ -70,13 +71,14 @@ class Translator:
             protocol, body, headers, listener=Listener(answer=AnswerText(request.on_text, request.stop))
         )
 
-    def finished(self, reply: Reply, request: Request, outgoing: Outgoing, response: Body) -> Reply:
+    def finished(self, exchange: Exchange, request: Request) -> Reply:
         """Return the reply with the tools' own names, its opaque parts, and stop strings applied."""
+        reply, response, protocol = exchange.reply, exchange.response, exchange.outgoing.protocol
         names = with_legal_names(request)[1]
         calls = tuple(call.but(name=names.get(call.name, call.name)) for call in reply.message.calls)
         message = reply.message.but(calls=calls)
-        if message.reasoning or PROTOCOLS[outgoing.protocol].has_opaque(response):
-            message = with_opaque(message, outgoing.protocol, response)
+        if message.reasoning or PROTOCOLS[protocol].has_opaque(response):
+            message = with_opaque(message, protocol, response)
             if calls:  # A text alone could be another episode's, so the gateway remembers those itself.
                 self._recall.remember(message)
         return cut_at_stop(reply.but(message=message), request.stop)

@@ -10,6 +10,8 @@ _HIDDEN_TOKENS = 1024
 _IMAGE_TOKENS = 50_000
 """The most that an image is taken to cost, however many bytes it has."""
 _USUAL_CONTEXT = 200_000
+_USUAL_LIMIT = 4096
+"""Stands for the limit of a request that has none. Under a cap, every request has one."""
 
 _IMAGE = re.compile(rb'"data(?::image/|":"(?:/9j/|iVBOR|R0lGO|UklGR))[^"]+"')
 _LINK = b'url":"http'
@@ -21,7 +23,7 @@ _RUN_BY_THE_CLIENT = re.compile(
 _LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 
 
-def worst_usd(body: Body, data: bytes, prices: Prices | None) -> float:
+def worst_usd(body: Body, data: bytes, prices: Prices | None, has_reply: bool = True) -> float:
     """`data` is `body` as it is sent, in JSON without spaces."""
     if prices is None:
         return 0.0
@@ -29,9 +31,17 @@ def worst_usd(body: Body, data: bytes, prices: Prices | None) -> float:
     read = len(text) + _HIDDEN_TOKENS + _IMAGE_TOKENS * (images + text.count(_LINK))
     if _takes_in_more(body, text):
         read += prices.model.context_window or _USUAL_CONTEXT
-    limit = max((its for its in map(body.get, _LIMITS) if isinstance(its, int) and its > 0), default=0)
-    choices = body["n"] if isinstance(body.get("n"), int) and body["n"] > 0 else 1
-    return prices.of_tokens(read, limit * choices, body.get("service_tier"))
+    written = (limit_of(body) or _USUAL_LIMIT) * (_largest(body, ("n", "best_of")) or 1)
+    return prices.of_tokens(read, written if has_reply else 0, body.get("service_tier"))
+
+
+def limit_of(body: Body) -> int | None:
+    """The limit on the reply. Some servers read 0 or -1 as no limit."""
+    return _largest(body, _LIMITS)
+
+
+def _largest(body: Body, names: tuple[str, ...]) -> int | None:
+    return max((its for its in map(body.get, names) if isinstance(its, int) and its > 0), default=None)
 
 
 def _takes_in_more(body: Body, text: bytes) -> bool:

@@ -6,9 +6,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from coadapt.core.errors import BadRequest, CoadaptError, ContextOverflow, ProviderRefused
+from coadapt.models.hosted.failures import Refusal
 from coadapt.models.http.wire import HttpError
 
 logger = logging.getLogger(__name__)
+
+_PASSED_ON = (400, 404, 413, 422)
+"""A provider's errors about the request. A client would take a 401 or a 403 to be about its own key."""
 
 
 @dataclass(eq=False)
@@ -58,6 +62,9 @@ def _failure(task: asyncio.Task[None]) -> HttpError | None:
     match error := task.exception():
         case None:
             return None
+        case CoadaptError(__cause__=Refusal(status=status, body=dict(body))) if status in _PASSED_ON:
+            code = "context_length_exceeded" if isinstance(error, ContextOverflow) else None
+            return HttpError(status, str(error), code, body)
         case ContextOverflow():
             return HttpError(400, str(error), "context_length_exceeded")
         case BadRequest() | ProviderRefused():

@@ -128,7 +128,9 @@ class ModelServer:
         except HttpError as error:
             # A model that fails has been retried already, and would only be called again.
             headers = {"x-should-retry": "false"} if error.status >= 500 else {}
-            return web.json_response(protocol.error(error), status=error.status, headers=headers)
+            return web.json_response(
+                error.body or protocol.error(error), status=error.status, headers=headers
+            )
 
     def _authenticate(self, http: web.Request) -> Door:
         keys = [http.headers.get("x-api-key", ""), http.headers.get("Authorization", "").partition(" ")[2]]

@@ -71,6 +71,8 @@ class HttpError(Exception):
     status: int
     message: str
     code: str | None = None
+    body: Body | None = None
+    """A provider's own error, which the client is sent instead."""
 
 
 class EventWriter(Protocol):

@@ -17,15 +17,17 @@ OPTIONS: dict[str, tuple[str, ...]] = {
 
 _OPAQUE = re.compile(r"reason|think|thought|signature|extra_content|provider_specific")
 """Each server has its own field for reasoning. Other fields, such as `annotations`, may not go back."""
+_BROKEN = re.compile(r"error|abort|cancel|timeout|insufficient")
+"""Reasons to finish that are the server's failure."""
 _WHOLE_VALUES = ("role", "id", "type", "name", "format", "finish_reason", "native_finish_reason")
 """Some servers repeat these in every chunk. All other strings come in pieces."""
 
 
 def read(response: Body) -> Reply:
     choice = response["choices"][0]
-    if choice.get("finish_reason") in ("error", "abort"):
+    message, ending = _message(choice), choice.get("finish_reason", "stop")
+    if _BROKEN.search(ending or "") or not (ending or message.get("content") or message.get("tool_calls")):
         raise ValueError("the server broke off its reply")
-    message = choice["message"]
     reasoning = message.get("reasoning_content") or message.get("reasoning")
     legacy = [{"function": message["function_call"]}] if message.get("function_call") else []
     calls = tuple(map(_call, message.get("tool_calls") or legacy))
@@ -36,7 +38,7 @@ def read(response: Body) -> Reply:
             calls=calls,
             reasoning=reasoning if isinstance(reasoning, str) else "",
         ),
-        finish="length" if choice.get("finish_reason") == "length" else "calls" if calls else "end",
+        finish="length" if ending == "length" else "calls" if calls else "end",
         pieces=tuple(map(piece, (choice.get("logprobs") or {}).get("content") or ())),
     )
 
@@ -61,14 +63,14 @@ def assembler() -> Assembler:
 
 
 def has_opaque(response: Body) -> bool:
-    message = response["choices"][0]["message"]
+    message = _message(response["choices"][0])
     parts = message["content"] if isinstance(message.get("content"), list) else []
     return any(map(_opaque, [message, *(message.get("tool_calls") or ()), *parts]))
 
 
 def with_message(response: Body, message: Message) -> Body:
     first, *others = response["choices"]
-    turn, old = dict(first["message"]), read(response).message
+    turn, old = dict(_message(first)), read(response).message
     if message.content != old.content:
         turn["content"] = message.content or (None if message.calls else "")
     if message.calls != old.calls and turn.get("function_call"):
@@ -85,7 +87,7 @@ def with_message(response: Body, message: Message) -> Body:
 
 
 def with_turn(request: Body, marker: str, response: Body) -> Body:
-    given = response["choices"][0]["message"]
+    given = _message(response["choices"][0])
     turn = {"role": "assistant", "content": given.get("content"), **_opaque(given)}
     if calls := given.get("tool_calls"):
         turn["tool_calls"] = [_opaque(call) | _written(_call(call), call["function"]) for call in calls]
@@ -109,6 +111,12 @@ def with_examples(request: Body, examples: Sequence[Message]) -> Body:
 
 def with_call_required(request: Body) -> Body:
     return request | {"tool_choice": "required"} if request.get("tools") else request
+
+
+def _message(choice: Body) -> Body:
+    """Gemini leaves it out of a reply that was filtered, or that was all reasoning."""
+    message: Body = choice.get("message") or {} if choice.get("finish_reason") else choice["message"]
+    return message
 
 
 def _text(content: Any) -> str:
