@@ -43,6 +43,8 @@ async def open_backend(
         return
     if not isinstance(model, LocalModel):
         async with HostedModel(model, cost_limit) as hosted:
+            if not project.settings.agent:  # A program's requests usually pass through.
+                hosted.preload()
             yield hosted, None
         return
     require_torch()

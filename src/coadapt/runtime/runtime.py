@@ -115,7 +115,8 @@ async def open_runtime(
         named = await enter(open_named(project, cost_limit))
         backends |= _by_table(named)
         if settings.judge.model:
-            backends["judge"] = await enter(HostedModel(settings.judge.model, cost_limit))
+            backends["judge"] = hosted = await enter(HostedModel(settings.judge.model, cost_limit))
+            hosted.preload()
         judge = backends.get("judge", backend)
         decoders = await enter(Decoders.open(backend, settings.decoding, project.root, judge, cost_limit))
         kernel = await enter(open_kernel(project.layout(store.folder), judge.model(), head))

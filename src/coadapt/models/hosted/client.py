@@ -80,6 +80,10 @@ class HostedModel:
         takes_forced_call = self._translator.writer(self.endpoint.protocol).takes_forced_call
         return frozenset() if takes_forced_call else frozenset({"no_forced_call"})
 
+    def preload(self) -> None:
+        """Load the library that writes requests now, so that no episode's time includes that."""
+        self._translator.writer(self.endpoint.protocol)
+
     def model(self, weights: Path | None = None) -> Model:
         """Return the async function that answers a `Request` with a `Reply`.
 

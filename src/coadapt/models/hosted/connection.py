@@ -169,10 +169,12 @@ class Connection:
                 response = read_object(text) or {}
         if refusal := Refusal.within(response):
             raise refusal
-        if not (response if outgoing.side_route else _is_readable(outgoing.protocol, response)):
-            raise Transient(
-                f"a reply that is not in the {outgoing.protocol} protocol: {self._explain(text)!r}"
-            )
+        try:
+            if not (response and outgoing.side_route):
+                protocol.read(response)
+        except (LookupError, TypeError, AttributeError, ValueError):
+            unread = f"a reply that is not in the {outgoing.protocol} protocol: {self._explain(text)!r}"
+            raise Transient(unread) from None
         return response
 
     def _explain(self, text: str) -> str:
@@ -185,11 +187,3 @@ class Connection:
         if self._key and self._endpoint.served_by == "azure":
             return outgoing.headers | {"api-key": self._key, "Authorization": f"Bearer {self._key}"}
         return outgoing.headers | ({"Authorization": f"Bearer {self._key}"} if self._key else {})
-
-
-def _is_readable(protocol: ProtocolName, response: Body) -> bool:
-    try:
-        PROTOCOLS[protocol].read(response)
-    except (LookupError, TypeError, AttributeError, ValueError):
-        return False
-    return True

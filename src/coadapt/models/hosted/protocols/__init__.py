@@ -27,7 +27,10 @@ class ProviderProtocol(Protocol):
         ...
 
     def read(self, response: Body) -> Reply:
-        """Return the reply in a response, without its usage, and with its text as it came."""
+        """Return the reply in a response, without its usage, and with its text as it came.
+
+        Raises `Transient` if the server broke the reply off.
+        """
         ...
 
     def assembler(self) -> Assembler: ...

@@ -6,6 +6,7 @@ from typing import Any
 
 from coadapt.core.chat import Message, Reply, ToolCall
 from coadapt.core.original import Body
+from coadapt.models.hosted.failures import Transient
 from coadapt.models.hosted.protocols.bodies import Assembler, appended, merged, opening, piece
 from coadapt.models.json_text import read_arguments, write_arguments
 
@@ -27,7 +28,7 @@ def read(response: Body) -> Reply:
     choice = response["choices"][0]
     message, ending = _message(choice), choice.get("finish_reason", "stop")
     if _BROKEN.search(ending or "") or not (ending or message.get("content") or message.get("tool_calls")):
-        raise ValueError("the server broke off its reply")
+        raise Transient(f"a reply that it broke off (finish_reason {ending!r:.80})")
     reasoning = message.get("reasoning_content") or message.get("reasoning")
     legacy = [{"function": message["function_call"]}] if message.get("function_call") else []
     calls = tuple(map(_call, message.get("tool_calls") or legacy))

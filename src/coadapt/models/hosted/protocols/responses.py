@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from coadapt.core.chat import Message, Reply, ToolCall
 from coadapt.core.original import Body
+from coadapt.models.hosted.failures import Transient
 from coadapt.models.hosted.protocols.bodies import Assembler, appended, opening, piece
 from coadapt.models.json_text import as_object, read_arguments, write_arguments
 
@@ -15,7 +16,7 @@ _CALLS = ("function_call", "custom_tool_call")
 
 def read(response: Body) -> Reply:
     if response.get("status") in ("failed", "cancelled"):
-        raise ValueError("the server broke off its reply")
+        raise Transient(f"a reply that it broke off (status {response['status']!r})")
     items = response["output"]
     messages = [item for item in items if item["type"] == "message"]
     # A model may also write commentary on its progress, which is not part of its answer.
