@@ -33,6 +33,11 @@ def pair_calls(messages: Sequence[Message]) -> list[Message]:
     return paired
 
 
+def opening_length(messages: Sequence[Message]) -> int:
+    """How many system messages the chat starts with."""
+    return next((i for i, message in enumerate(messages) if message.role != "system"), len(messages))
+
+
 def as_result(content: str) -> str:
     """A tool's result as the text of a user's turn."""
     return f"<tool_response>\n{content}\n</tool_response>"

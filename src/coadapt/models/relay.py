@@ -8,6 +8,7 @@ from coadapt.core.errors import Unsupported
 from coadapt.core.original import Body, Original
 
 Route = Literal["/embeddings", "/messages/count_tokens", "/responses/input_tokens", "/responses/compact"]
+COUNTING_ROUTES = ("/messages/count_tokens", "/responses/input_tokens")
 
 
 @dataclass(frozen=True)

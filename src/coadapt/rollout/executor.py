@@ -92,9 +92,18 @@ class Executor:
         media = EpisodeMedia(task, blobs, attach=is_harness, secrets=self.secrets)
         await media.keep(task.all_media)
         gateway = Gateway(
-            name, model, self.kernel, declared, self.limits, seed, trial.temperature, media, self.secrets
+            name,
+            model,
+            self.kernel,
+            declared,
+            self.limits,
+            seed,
+            trial.temperature,
+            media,
+            self.secrets,
+            models=models,
+            client=self.client,
         )
-        gateway.models, gateway.client = models, self.client
         stop: Stop = "answered"
         answer = error = ""
         try:

@@ -171,16 +171,13 @@ def redacted(record: R, secrets: Secrets) -> R:
 
 def _without_secrets(request: Request, secrets: Secrets) -> Request:
     """Redact the request, and keep the parts of it that have no JSON form."""
-    original = request.original
-    text = to_json(original.body).decode() if original else json.dumps(request.model_dump())
+    if (original := request.original) is None:
+        return redacted(request, secrets)
+    text = to_json(original.body).decode()
     if secrets.redact(text) == text:
         return request
-    clean = Request.model_validate(secrets.redact_json(request.model_dump()))
-    return clean.but(
-        given=request.given,
-        on_text=request.on_text,
-        original=original and replace(original, body=secrets.redact_json(original.body)),
-    )
+    clean = replace(original, body=secrets.redact_json(original.body))
+    return redacted(request, secrets).but(given=request.given, on_text=request.on_text, original=clean)
 
 
 def _with_fields(request: Request, fields: Body) -> Request:

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from coadapt.core.chat import Message, Reply, Request
-from coadapt.core.original import Original
+from coadapt.core.original import Body, Original
 from coadapt.core.overlay import Overlay, Worked
 from coadapt.core.record import digest
-from coadapt.models.history import pair_calls
-from coadapt.models.hosted.protocols import PROTOCOLS
+from coadapt.models.history import opening_length, pair_calls
+from coadapt.models.hosted.protocols import PROTOCOLS, completions
 from coadapt.models.hosted.protocols.bodies import with_descriptions
 from coadapt.rollout.repair import bare_answer, with_mended_calls
 
@@ -41,14 +41,21 @@ def apply_overlay(request: Request, overlay: Overlay) -> Request:
 
 def repair(reply: Reply, request: Request, overlay: Overlay) -> Reply:
     """Apply the overlay to the model's reply, and return what the program gets for its own `request`."""
-    repaired = _repaired(reply, request, overlay)
-    if not (repaired.original and _may_repair(request, overlay)):
-        return repaired
-    first, *others = repaired.original.get("choices") or [None]
-    alone = (repaired.original | {"choices": [choice]} for choice in others)
-    fixed = (_repaired(PROTOCOLS["openai"].read(one).but(original=one), request, overlay) for one in alone)
-    choices = [choice for one in fixed for choice in (one.original or {})["choices"]]
-    return repaired.but(original=repaired.original | {"choices": [first, *choices]}) if others else repaired
+    reply = _repaired(reply, request, overlay)
+    if not (
+        reply.original and _may_repair(request, overlay) and len(reply.original.get("choices") or ()) > 1
+    ):
+        return reply
+    # A `Reply` holds only the first choice of a Chat Completion that was passed through.
+    first, *others = reply.original["choices"]
+    choices = [first, *(_repaired_choice(choice, reply.original, request, overlay) for choice in others)]
+    return reply.but(original=reply.original | {"choices": choices})
+
+
+def _repaired_choice(choice: Body, response: Body, request: Request, overlay: Overlay) -> object:
+    alone = response | {"choices": [choice]}
+    repaired = _repaired(completions.read(alone).but(original=alone), request, overlay)
+    return (repaired.original or alone)["choices"][0]
 
 
 def _repaired(reply: Reply, request: Request, overlay: Overlay) -> Reply:
@@ -89,7 +96,7 @@ def _messages(
     messages: Sequence[Message], instructions: str, examples: Sequence[Message]
 ) -> tuple[Message, ...]:
     """Add the instructions and examples. What all tasks share comes first, to benefit from a prefix cache."""
-    opening = next((i for i, message in enumerate(messages) if message.role != "system"), len(messages))
+    opening = opening_length(messages)
     system, chat = list(messages[:opening]), messages[opening:]
     if instructions:
         own = system.pop().content.rstrip() if system else ""

@@ -4,9 +4,6 @@ import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from jsonschema import Draft202012Validator
-from referencing import Registry
-
 from coadapt.core.candidate import Candidate
 from coadapt.core.chat import Message, Reply, Request
 from coadapt.core.episode import Episode
@@ -139,6 +136,9 @@ def _task_of(request: Request) -> Task:
 
 
 def _fits(text: str, schema: JsonObject) -> bool:
+    from jsonschema import Draft202012Validator
+    from referencing import Registry
+
     value, end = read_value(text := text.strip())
     try:
         # With a registry of its own, jsonschema fetches no reference.

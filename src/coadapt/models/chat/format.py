@@ -15,7 +15,7 @@ from coadapt.models.chat.reader import ReplyReader, offered_tools
 from coadapt.models.chat.stream import ContentStream
 from coadapt.models.chat.template import Template
 from coadapt.models.chat.vocabulary import Vocabulary
-from coadapt.models.history import pair_calls
+from coadapt.models.history import opening_length, pair_calls
 from coadapt.models.json_text import read_arguments
 
 logger = logging.getLogger(__name__)
@@ -119,7 +119,7 @@ class ChatFormat:
         template = self._template
         if template.takes_any_order:
             return messages or plain.alternate(messages)
-        opening = next((i for i, m in enumerate(messages) if m.role != "system"), len(messages))
+        opening = opening_length(messages)
         kept = opening if template.has_system else 0
         if any(message.role == "system" for message in messages[kept:]):
             self._warn_once("has no place for some system messages, so they are shown as the user's")

@@ -25,7 +25,7 @@ _ALIASES = {"tool_choice": r"tool.choice|forced tool", "include": r"\binclude\b|
 
 
 @dataclass
-class Call:
+class CallState:
     """One call to the model, as it changes from one request to the next."""
 
     limit: ReplyLimit = field(default_factory=ReplyLimit)
@@ -41,12 +41,12 @@ class Call:
 
 
 @dataclass
-class Habits:
+class Quirks:
     """What has been learnt about one model. It holds for every later call."""
 
     endpoint: Endpoint
     reasons: bool = False
-    is_plain: bool = False
+    never_reasons: bool = False
     """Whether it has been given room for reasoning, and was seen not to reason."""
     needs_responses: bool = False
     left_out: set[str] = field(default_factory=set)
@@ -56,7 +56,7 @@ class Habits:
     """The tokens that the prompt and the limit must fit in together, once a refusal has said so."""
     _noticed: set[str] = field(default_factory=set)
 
-    def applied(self, outgoing: Outgoing, call: Call) -> Body:
+    def applied(self, outgoing: Outgoing, call: CallState) -> Body:
         """Return the body without those of our own fields that the model refuses."""
         limits = PROTOCOLS["openai"].LIMITS if outgoing.protocol == "openai" else ()
         return {
@@ -65,7 +65,7 @@ class Habits:
             if name not in self.left_out & call.ours
         }
 
-    def learn(self, refusal: Refusal, outgoing: Outgoing, call: Call) -> bool:
+    def learn(self, refusal: Refusal, outgoing: Outgoing, call: CallState) -> bool:
         """Return whether the call can be made differently, now that `outgoing` has been refused."""
         message, body = refusal.message, outgoing.body
         if refusal.status not in (400, 404, 413, 422) and not TOO_LARGE.search(message):
@@ -99,7 +99,7 @@ class Habits:
             return True
         return False
 
-    def make_room(self, call: Call) -> bool:
+    def make_room(self, call: CallState) -> bool:
         """Give `call` room for reasoning. Return whether that is more than it had."""
         if call.limit.room is not None:
             return False

@@ -8,7 +8,7 @@ from coadapt.core.chat import Ability, Model, Reply, Request
 from coadapt.core.errors import BadInput, BadRequest, ContextOverflow, ProviderRefused, Unsupported
 from coadapt.core.original import Original
 from coadapt.models.hosted import failures
-from coadapt.models.hosted.adapting import Call, Habits
+from coadapt.models.hosted.adapting import CallState, Quirks
 from coadapt.models.hosted.connection import Bill, Connection, Outgoing
 from coadapt.models.hosted.cost_limit import CostLimit
 from coadapt.models.hosted.endpoint import Endpoint
@@ -58,8 +58,8 @@ class HostedModel:
                 "usd_per_million_input and usd_per_million_output in its table (0 if it is free)."
             )
         self._connection = Connection(endpoint, self.cost_limit)
-        self._habits = Habits(endpoint)
-        self._translator = Translator(self._habits)
+        self._quirks = Quirks(endpoint)
+        self._translator = Translator(self._quirks)
         self._counts = PromptCounts(endpoint)
 
     async def __aenter__(self) -> Self:
@@ -98,27 +98,29 @@ class HostedModel:
         return self
 
     async def __call__(self, request: Request, /) -> Reply:
-        call, habits = Call(), self._habits
+        call, quirks = CallState(), self._quirks
         got = await self._exchange(request, call)
         if got.reply.original is not None:
             return got.reply.but(usage=call.bill.usage)
         # Reasoning that has no opening tag shows only once it ends, so one cut reply is asked for again.
-        may_reason = got.shows_reasoning or not (habits.is_plain or self.endpoint.served_by)
-        habits.reasons |= got.shows_reasoning
-        if may_reason and got.can_be_redone and habits.make_room(call):
+        may_reason = got.shows_reasoning or not (quirks.never_reasons or self.endpoint.served_by)
+        quirks.reasons |= got.shows_reasoning
+        if may_reason and got.can_be_redone and quirks.make_room(call):
             longer = await self._exchange(request, call)
-            habits.is_plain = not (got.shows_reasoning or longer.shows_reasoning)
-            habits.reasons |= longer.shows_reasoning
-            got = got if habits.is_plain else longer
+            quirks.never_reasons = not (got.shows_reasoning or longer.shows_reasoning)
+            quirks.reasons |= longer.shows_reasoning
+            got = got if quirks.never_reasons else longer
         if call.overflowed and got.is_silent:
-            raise ContextOverflow(f"The prompt leaves {self.endpoint} too little room to reason.", True)
+            raise ContextOverflow(
+                f"The prompt leaves {self.endpoint} too little room to reason.", by_provider=True
+            )
         return self._translator.finished(got, request).but(usage=call.bill.usage)
 
     async def relay(self, request: SideRequest, /) -> SideReply:
         """Send a client's request for embeddings, a count of tokens or a compaction, and meter it."""
-        if not self._speaks(request.original, any_openai=request.route == "/embeddings"):
+        if not self._speaks(request.original, is_embedding=request.route == "/embeddings"):
             raise Unsupported(
-                f"{self.endpoint} has no {request.route}. Name a model that has in [models.NAME]."
+                f"{self.endpoint} has no {request.route}. Give a model that has it a [models.NAME] table."
             )
         bill, outgoing = Bill(), relayed(request, self.endpoint, self._prices)
         try:
@@ -129,7 +131,7 @@ class HostedModel:
                 raise Unsupported(str(error)) from None
             raise error from refusal
 
-    async def _exchange(self, request: Request, call: Call) -> Exchange:
+    async def _exchange(self, request: Request, call: CallState) -> Exchange:
         """Send the request until it is answered, changing it as each refusal asks."""
         while True:
             original = self._passable(request, call)
@@ -138,25 +140,26 @@ class HostedModel:
                 response = await self._connection.send(outgoing, call.bill)
                 break
             except Refusal as refusal:
-                if outgoing.listener.has_heard or not self._habits.learn(refusal, outgoing, call):
+                if outgoing.listener.has_heard or not self._quirks.learn(refusal, outgoing, call):
                     raise _blamed(refusal, self.endpoint, outgoing) from (refusal if original else None)
         self._counts.require_whole(request, response, call.bill.latest.prompt_tokens)
         if original is None:
             failures.require_unfiltered(response, repr(self.endpoint.name))
         return Exchange.of(outgoing, response, call.bill.latest, is_passed=original is not None)
 
-    def _speaks(self, original: Original, any_openai: bool = False) -> bool:
-        spoken = self._protocols | ({"responses"} if self._habits.needs_responses else set())
-        return original.protocol in spoken or (any_openai and "responses" in spoken)
+    def _speaks(self, original: Original, is_embedding: bool = False) -> bool:
+        """Embeddings are read as Chat Completions, but a server of either OpenAI protocol may have them."""
+        spoken = self._protocols | ({"responses"} if self._quirks.needs_responses else set())
+        return original.protocol in spoken or (is_embedding and "responses" in spoken)
 
-    def _passable(self, request: Request, call: Call) -> Original | None:
+    def _passable(self, request: Request, call: CallState) -> Original | None:
         """The client's request, if the provider can be sent that."""
         if (original := request.original) is None or not self._speaks(original):
             return None
-        is_refused = call.needs_responses or (self._habits.needs_responses and bool(request.tools))
+        is_refused = call.needs_responses or (self._quirks.needs_responses and bool(request.tools))
         return None if original.protocol == "openai" and is_refused else original
 
-    async def _outgoing(self, request: Request, original: Original | None, call: Call) -> Outgoing:
+    async def _outgoing(self, request: Request, original: Original | None, call: CallState) -> Outgoing:
         if original:
             is_capped = self.cost_limit.limit_usd is not None
             outgoing = passed_on(request, original, call, self.endpoint, is_capped)
@@ -166,7 +169,7 @@ class HostedModel:
             outgoing = await self._translator.outgoing(request.translated(), call)
         return replace(
             outgoing,
-            body=self._habits.applied(outgoing, call),
+            body=self._quirks.applied(outgoing, call),
             prices=self._prices,
             from_client=bool(request.original or request.given or request.model),
         )

@@ -148,7 +148,9 @@ class Connection:
             logger.warning(
                 "%s billed $%.4f for a request whose worst case was $%.4f, so the cap may be passed. Later "
                 "requests reserve more. Check its prices.",
-                *(self._endpoint, billed_usd, worst_usd),
+                self._endpoint,
+                billed_usd,
+                worst_usd,
             )
         self._overrun = max(self._overrun, billed_usd / worst_usd)
 

@@ -3,7 +3,7 @@
 The library gets an HTTP client that hands the request back instead of sending it. So everything, whether it
 was written here or by a user's program, leaves through one metered connection and is read by one reader.
 
-Importing this module takes over a second. A run in which every request passes through never does.
+Importing this module takes over a second, so that waits until a `Writer` is needed.
 """
 
 import json
@@ -80,6 +80,7 @@ class Writer:
         # Anthropic refuses blank stop strings. Those that are not sent are applied to the reply.
         stops = [stop for stop in request.stop if stop.strip() or self._protocol != "anthropic"]
         is_forced = request.tool_choice == "required" and self.takes_forced_call
+        choice = "required" if is_forced else "none" if request.tool_choice == "none" else None
         settings = {
             "max_tokens": request.max_tokens,
             "temperature": min(request.temperature, 1.0)
@@ -88,7 +89,7 @@ class Writer:
             "top_p": request.top_p if request.top_p < 1 else None,
             "seed": request.seed,
             "stop_sequences": stops[:_MOST_STOPS] or None,
-            "tool_choice": "required" if is_forced else "none" if request.tool_choice == "none" else None,
+            "tool_choice": choice if request.tools else None,
             "parallel_tool_calls": request.options.get("parallel_tool_calls"),
             "openai_logprobs": request.top_logprobs is not None or None,
             "openai_top_logprobs": request.top_logprobs,
@@ -96,8 +97,6 @@ class Writer:
             # Writing to a cache costs extra, so a chat is cached only if tools are likely to make it go on.
             "cache": {"messages": bool(request.tools)} if marks_cache else None,
         }
-        if not request.tools:
-            del settings["tool_choice"]
         return cast(ModelSettings, {name: value for name, value in settings.items() if value is not None})
 
     def _parameters(self, request: Request) -> ModelRequestParameters:

@@ -8,6 +8,7 @@ from pydantic_ai import messages as their
 from coadapt.core.chat import Message
 from coadapt.core.errors import Unsupported
 from coadapt.core.media import Media
+from coadapt.models.history import opening_length
 
 
 def library_chat(
@@ -21,7 +22,7 @@ def library_chat(
         takes_late_system: If false, a system message after the first turn is sent as the user's.
     """
     roles = [message.role for message in messages]
-    opening = next((place for place, role in enumerate(roles) if role != "system"), len(roles))
+    opening = opening_length(messages)
     asked = max((place for place, role in enumerate(roles) if role == "user"), default=0)
     marked = asked if marks_cache and "assistant" in roles[:asked] else None
     chat: list[their.ModelMessage] = []

@@ -10,19 +10,25 @@ _FORBIDDEN = re.compile(r"[^a-zA-Z0-9_-]")
 _MAX_LENGTH = 64
 
 
-def with_legal_names(request: Request) -> tuple[Request, dict[str, str]]:
-    """Return the request with legal tool names and paired call ids, and a map back to the original names."""
-    called = (call.name for message in request.messages for call in message.calls)
-    names = _legal_names([*(tool.name for tool in request.tools), *called])
+def with_legal_names(request: Request) -> Request:
+    """Return the request with legal tool names and paired call ids."""
+    names = _legal_names(request)
     messages = [
         message.but(calls=tuple(call.but(name=names[call.name]) for call in message.calls))
         for message in pair_calls(request.messages)
     ]
     tools = tuple(tool.but(name=names[tool.name]) for tool in request.tools)
-    return request.but(messages=tuple(messages), tools=tools), {new: old for old, new in names.items()}
+    return request.but(messages=tuple(messages), tools=tools)
 
 
-def _legal_names(names: list[str]) -> dict[str, str]:
+def own_names(request: Request) -> dict[str, str]:
+    """Each tool's own name, by the name that `with_legal_names` gives it."""
+    return {new: old for old, new in _legal_names(request).items()}
+
+
+def _legal_names(request: Request) -> dict[str, str]:
+    called = (call.name for message in request.messages for call in message.calls)
+    names = [*(tool.name for tool in request.tools), *called]
     legal: dict[str, str] = {}
     taken = set(names)
     for name in dict.fromkeys(names):

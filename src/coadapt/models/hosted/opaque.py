@@ -5,9 +5,9 @@ request, that response's turn is put in its place, with whatever changes the age
 """
 
 import json
+import math
 import re
 import secrets
-from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -16,6 +16,7 @@ from coadapt.core.original import Body, ProtocolName
 from coadapt.core.reasoning import split_reasoning
 from coadapt.core.record import digest
 from coadapt.models.hosted.protocols import PROTOCOLS
+from coadapt.models.recent import Recent
 
 _MOST_BYTES = 128 * 2**20
 
@@ -36,26 +37,22 @@ class Recall:
     """Remembers opaque parts for harnesses and clients, which hand back only a message's text and calls."""
 
     def __init__(self) -> None:
-        self._known: OrderedDict[str, str] = OrderedDict()
-        self._bytes = 0
+        self._known: Recent[str, str] = Recent(_MOST_BYTES, most_entries=math.inf)
 
     def remember(self, message: Message) -> None:
-        if not message.opaque:
-            return
-        key, text = _key(message), message.opaque
-        self._bytes += len(text) - len(self._known.pop(key, ""))
-        self._known[key] = text
-        while self._bytes > _MOST_BYTES:
-            self._bytes -= len(self._known.popitem(last=False)[1])
+        if message.opaque:
+            self._known.put(_key(message), message.opaque, len(message.opaque))
 
     def restore(self, messages: Sequence[Message]) -> tuple[Message, ...]:
         return tuple(map(self._restored, messages)) if self._known else tuple(messages)
 
     def _restored(self, message: Message) -> Message:
-        if message.role != "assistant" or message.opaque or (key := _key(message)) not in self._known:
+        if message.role != "assistant" or message.opaque or not (opaque := self._known.get(_key(message))):
             return message
-        self._known.move_to_end(key)
-        return message.but(opaque=self._known[key])
+        self.remember(
+            restored := message.but(opaque=opaque)
+        )  # A chat that goes on is the last to be forgotten.
+        return restored
 
 
 @dataclass

@@ -1,12 +1,12 @@
 """Prepares a client's request for a provider of the same protocol, with as few changes as metering allows."""
 
 from coadapt.core.chat import Request
-from coadapt.core.original import Body, Original
-from coadapt.models.hosted.adapting import Call
+from coadapt.core.original import Original
+from coadapt.models.hosted.adapting import CallState
 from coadapt.models.hosted.connection import Outgoing
 from coadapt.models.hosted.endpoint import Endpoint
 from coadapt.models.hosted.prices import Prices
-from coadapt.models.hosted.protocols import PROTOCOLS
+from coadapt.models.hosted.protocols import PROTOCOLS, completions
 from coadapt.models.hosted.protocols.bodies import merged, placed
 from coadapt.models.hosted.streams import Listener
 from coadapt.models.hosted.worst_case import limit_of
@@ -14,7 +14,7 @@ from coadapt.models.relay import SideRequest
 
 
 def passed_on(
-    request: Request, original: Original, call: Call, endpoint: Endpoint, is_capped: bool
+    request: Request, original: Original, call: CallState, endpoint: Endpoint, is_capped: bool
 ) -> Outgoing:
     protocol = PROTOCOLS[original.protocol]
     body = merged(placed(endpoint.extra, protocol.OPTIONS), original.body) | {"model": endpoint.name}
@@ -27,12 +27,12 @@ def passed_on(
         # A reply with no limit has no worst case to reserve.
         call.limit.room = endpoint.reasoning_tokens
         body = {name: value for name, value in body.items() if name not in protocol.LIMITS}
-        is_openai = original.protocol != "openai" or endpoint.served_by in ("openai", "azure")
-        body[protocol.LIMITS[0 if is_openai else 1]] = call.limit.choose(request, None)
+        name = protocol.LIMITS[0] if endpoint.served_by in ("openai", "azure") else protocol.LIMITS[-1]
+        body[name] = call.limit.choose(request, None)
     else:
         call.limit.room = 0
     listener = Listener(original.on_events)
-    if original.protocol == "openai" and body.get("stream") and not _asks_for_usage(body):
+    if original.protocol == "openai" and body.get("stream") and not completions.asks_for_usage(body):
         body = merged(body, {"stream_options": {"include_usage": True}})
         listener.hides_usage = True
         call.ours.add("stream_options")
@@ -54,7 +54,3 @@ def relayed(request: SideRequest, endpoint: Endpoint, prices: Prices | None) -> 
         prices=None if request.counted else prices,
         from_client=True,
     )
-
-
-def _asks_for_usage(body: Body) -> bool:
-    return bool((body.get("stream_options") or {}).get("include_usage"))

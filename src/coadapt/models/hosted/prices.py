@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import TYPE_CHECKING, Self
 
 from coadapt.core.chat import Usage
@@ -47,8 +48,6 @@ class Prices:
     @classmethod
     def given(cls, prompt: float, reply: float, cached: float | None = None) -> Self:
         """Prices in dollars for a million tokens. Without `cached`, a cached token costs the full price."""
-        from decimal import Decimal
-
         from genai_prices.types import ClauseEquals, ModelInfo, ModelPrice, Provider
 
         rates = {

@@ -94,10 +94,7 @@ class AnswerText:
 
 
 async def _drain(events: AsyncIterator[bytes]) -> None:
-    """Read to the end, which lets the connection be used again.
-
-    A client may send its next request on seeing the last event, so that event waits for this.
-    """
+    """Read to the end, which lets the connection be used again."""
     with suppress(TimeoutError):
         async with asyncio.timeout(_CLOSING_S):
             async for _ in events:

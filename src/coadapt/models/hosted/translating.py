@@ -1,4 +1,4 @@
-"""Turns a `Request` into a provider's protocol, for harnesses, judges, proposers and unlike clients."""
+"""Puts a `Request` into a provider's protocol, where there is no client's body to pass through."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 from coadapt.core.chat import Reply, Request
 from coadapt.core.errors import Unsupported
 from coadapt.core.original import Body, ProtocolName
-from coadapt.models.hosted.adapting import CACHE, Call, Habits
+from coadapt.models.hosted.adapting import CACHE, CallState, Quirks
 from coadapt.models.hosted.connection import Outgoing
 from coadapt.models.hosted.exchange import Exchange
-from coadapt.models.hosted.names import with_legal_names
+from coadapt.models.hosted.names import own_names, with_legal_names
 from coadapt.models.hosted.opaque import Recall, Turns, with_opaque
 from coadapt.models.hosted.protocols import PROTOCOLS
 from coadapt.models.hosted.protocols.bodies import merged, placed
@@ -25,8 +25,8 @@ _TURNS_ON_REASONING = {"reasoning_effort", "reasoning", "thinking"}
 
 
 class Translator:
-    def __init__(self, habits: Habits) -> None:
-        self._habits, self._endpoint = habits, habits.endpoint
+    def __init__(self, quirks: Quirks) -> None:
+        self._quirks, self._endpoint = quirks, quirks.endpoint
         self._writers: dict[ProtocolName, Writer] = {}
         self._recall = Recall()
 
@@ -37,24 +37,24 @@ class Translator:
             self._writers[protocol] = Writer(self._endpoint, protocol)
         return self._writers[protocol]
 
-    async def outgoing(self, request: Request, call: Call) -> Outgoing:
-        habits, protocol = self._habits, self._protocol()
+    async def outgoing(self, request: Request, call: CallState) -> Outgoing:
+        quirks, protocol = self._quirks, self._protocol()
         writer, paths = self.writer(protocol), PROTOCOLS[protocol].OPTIONS
         request.require_options(paths, str(self._endpoint))
         options = {name: value for name, value in request.options.items() if name in paths}
-        if habits.reasons or writer.reasons or _TURNS_ON_REASONING & {*options, *self._endpoint.extra}:
-            habits.make_room(call)
+        if quirks.reasons or writer.reasons or _TURNS_ON_REASONING & {*options, *self._endpoint.extra}:
+            quirks.make_room(call)
 
-        sent = with_legal_names(request.but(messages=self._recall.restore(request.messages)))[0]
+        sent = with_legal_names(request.but(messages=self._recall.restore(request.messages)))
         turns = Turns(protocol)
         messages = turns.set_aside(sent.messages) if call.sends_opaque else sent.messages
-        sent = sent.but(messages=messages, max_tokens=call.limit.choose(request, habits.context))
-        marks_cache = CACHE not in habits.left_out
+        sent = sent.but(messages=messages, max_tokens=call.limit.choose(request, quirks.context))
+        marks_cache = CACHE not in quirks.left_out
         body, headers = await writer.write(sent, marks_cache)
         for name in _not_taken(request, body):
-            if name in request.given or name == "top_logprobs":
-                raise Unsupported.fields(self._endpoint, name.replace("top_logprobs", "logprobs"))
-            habits.notice(name)
+            if name in request.given or name == "logprobs":
+                raise Unsupported.fields(self._endpoint, name)
+            quirks.notice(name)
 
         clients = placed(options, paths) | {name: body[name] for name in request.given & body.keys()}
         extra = placed(self._endpoint.extra, paths)
@@ -74,7 +74,7 @@ class Translator:
     def finished(self, exchange: Exchange, request: Request) -> Reply:
         """Return the reply with the tools' own names, its opaque parts, and stop strings applied."""
         reply, response, protocol = exchange.reply, exchange.response, exchange.outgoing.protocol
-        names = with_legal_names(request)[1]
+        names = own_names(request)
         calls = tuple(call.but(name=names.get(call.name, call.name)) for call in reply.message.calls)
         message = reply.message.but(calls=calls)
         if message.reasoning or PROTOCOLS[protocol].has_opaque(response):
@@ -85,7 +85,7 @@ class Translator:
 
     def _protocol(self) -> ProtocolName:
         protocol = self._endpoint.protocol
-        if protocol == "openai" and (self._habits.needs_responses or self.writer(protocol).needs_responses):
+        if protocol == "openai" and (self._quirks.needs_responses or self.writer(protocol).needs_responses):
             return "responses"
         return protocol
 
@@ -98,7 +98,7 @@ def _not_taken(request: Request, body: Body) -> Iterator[str]:
     if "seed" not in body:
         yield "seed"
     if request.top_logprobs is not None and "top_logprobs" not in body:
-        yield "top_logprobs"
+        yield "logprobs"
     choice = body.get("tool_choice") or "auto"
     if request.tools and request.tool_choice == "required" and choice in ("auto", {"type": "auto"}):
         yield "tool_choice"

@@ -10,6 +10,7 @@ from coadapt.core.errors import ContextOverflow
 from coadapt.core.original import Body
 from coadapt.core.record import digest
 from coadapt.models.hosted.endpoint import Endpoint
+from coadapt.models.recent import Recent
 
 logger = logging.getLogger(__name__)
 
@@ -25,7 +26,7 @@ class PromptCounts:
     """The tokens that one server counted in its latest prompts. A chat that goes on must count for more."""
 
     endpoint: Endpoint
-    _counts: dict[str, int] = field(default_factory=dict)
+    _counts: Recent[str, int] = field(default_factory=lambda: Recent(most_entries=_REMEMBERED))
     _has_warned: bool = False
 
     def require_whole(self, request: Request, response: Body, tokens: int) -> None:
@@ -47,16 +48,14 @@ class PromptCounts:
                 self._has_warned = True
                 logger.warning(message)
             raise ContextOverflow(message, by_provider=True)
-        self._counts[_key(request, len(request.messages))] = tokens
-        if len(self._counts) > _REMEMBERED:
-            del self._counts[next(iter(self._counts))]
+        self._counts.put(_key(request, len(request.messages)), tokens)
 
     def _least_after_growth(self, request: Request) -> int:
         """Only tool results are safe to add: a user's turn makes templates drop the earlier reasoning."""
         turn = max((at for at, its in enumerate(request.messages) if its.role != "tool"), default=0)
         if not (turn and request.messages[turn].calls):
             return 0
-        return self._counts.get(_key(request, turn), 0) + _least_tokens(request.messages[turn:])
+        return (self._counts.get(_key(request, turn)) or 0) + _least_tokens(request.messages[turn:])
 
 
 def _key(request: Request, length: int) -> str:

@@ -14,9 +14,9 @@ from coadapt.models.hosted.protocols import PROTOCOLS
 from coadapt.models.hosted.protocols.bodies import without
 from coadapt.models.http.call import Call
 from coadapt.models.http.output import Output
-from coadapt.models.http.recent import Recent
 from coadapt.models.http.side import answer_side
 from coadapt.models.http.wire import HttpError, StoredChat, WireProtocol, WireRequest
+from coadapt.models.recent import Recent
 from coadapt.models.relay import Relaying, SideRequest
 
 _MOST_RUNNING = 1024

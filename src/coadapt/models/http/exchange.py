@@ -16,7 +16,7 @@ from coadapt.models.http.call import Call
 from coadapt.models.http.door import Door
 from coadapt.models.http.wire import HttpError, WireProtocol, WireRequest
 from coadapt.models.json_text import MAX_DEPTH, read_object
-from coadapt.models.relay import Route, SideRequest
+from coadapt.models.relay import COUNTING_ROUTES, Route, SideRequest
 from coadapt_kernel.stopwatch import in_time
 
 MOST_BODY_BYTES = 64 * 2**20
@@ -29,7 +29,6 @@ _FEATURE_HEADERS = (
     "openai-beta",
     "x-openai-internal-codex-responses-lite",
 )
-_COUNTING = ("/messages/count_tokens", "/responses/input_tokens")
 _STREAM_HEADERS = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache"}
 _Result = TypeVar("_Result")
 
@@ -44,7 +43,9 @@ async def exchange(http: web.Request, route: str, protocol: WireProtocol, door: 
     if not (call := door.retried(fingerprint, attempt)):
         call = Call(fingerprint, attempt)
         if is_side:
-            counted = (await _read(data, original, protocol, door)).request if route in _COUNTING else None
+            counted = (
+                (await _read(data, original, protocol, door)).request if route in COUNTING_ROUTES else None
+            )
             read = counted.original if counted else None
             door.relay(call, SideRequest(cast(Route, route), read or original, counted))
         else:

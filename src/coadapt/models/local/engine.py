@@ -18,7 +18,7 @@ from coadapt.models.local.generation import Generation
 from coadapt.models.local.network import Network
 from coadapt.models.local.plain import PlainScheduler
 from coadapt.models.local.scheduler import Scheduler
-from coadapt.models.relay import SideReply, SideRequest
+from coadapt.models.relay import COUNTING_ROUTES, SideReply, SideRequest
 
 logger = logging.getLogger(__name__)
 
@@ -26,7 +26,6 @@ logger = logging.getLogger(__name__)
 _PAUSE_S, _LONGEST_WAIT_S = 0.004, 0.05
 # Free white space would let a weak model fill its whole reply with it.
 _JSON_LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
-_COUNTING_ROUTES = ("/messages/count_tokens", "/responses/input_tokens")
 
 Watcher = Callable[[Generation], None]
 """Called on the event loop after each pass of the model, while the device's thread is idle."""
@@ -94,7 +93,7 @@ class LocalEngine:
         Raises:
             Unsupported: For any other side request, such as one for embeddings.
         """
-        if request.route not in _COUNTING_ROUTES or request.counted is None:
+        if request.route not in COUNTING_ROUTES or request.counted is None:
             raise Unsupported(
                 f"{self.network.name} has no {request.route}. A hosted model under [models.NAME] can answer "
                 "embeddings and other such requests, if they ask for the model NAME."

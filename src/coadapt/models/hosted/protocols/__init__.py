@@ -18,7 +18,7 @@ class ProviderProtocol(Protocol):
 
     @property
     def LIMITS(self) -> Sequence[str]:
-        """The fields that limit a reply's tokens. The first is the one to add where there is none."""
+        """The fields that limit a reply's tokens. Newest first: more servers know the last."""
         ...
 
     @property

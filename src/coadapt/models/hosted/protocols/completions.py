@@ -59,6 +59,11 @@ class _Assembler:
         return "".join(_text((c.get("delta") or {}).get("content")) for c in choices if not c.get("index"))
 
 
+def asks_for_usage(request: Body) -> bool:
+    """Whether a stream is to end with a chunk that holds the usage."""
+    return bool((request.get("stream_options") or {}).get("include_usage"))
+
+
 def assembler() -> Assembler:
     return _Assembler()
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from coadapt.core.original import Body
+from coadapt.models.hosted.protocols.completions import asks_for_usage
 from coadapt.models.http import openai, sse
 from coadapt.models.http.wire import EventWriter, HttpError, WireRequest
 
@@ -47,7 +48,7 @@ class _Chunks:
 
 
 def events(ask: WireRequest) -> EventWriter:
-    return _Chunks(bool((ask.body.get("stream_options") or {}).get("include_usage")))
+    return _Chunks(asks_for_usage(ask.body))
 
 
 def error_event(failure: HttpError, number: int) -> str:
