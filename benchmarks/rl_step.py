@@ -86,7 +86,6 @@ def main() -> None:
     parser.add_argument("--trl-micro-batch", type=int, default=2, choices=[1, 2, 4, 8, 16, 32])
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda", "mps"])
     parser.add_argument("--float32", action="store_true")
-    parser.add_argument("--memory-gb", type=float, help="for coadapt's cache, and for its activations")
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
     if arguments.repeats < 1:
@@ -95,7 +94,7 @@ def main() -> None:
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     first, *others = dict.fromkeys(arguments.workloads)
     steps = [step_of(workload, n) for n, workload in enumerate([first] * (1 + arguments.repeats) + others)]
-    setup = Setup(arguments.model, arguments.device, arguments.float32, arguments.memory_gb)
+    setup = Setup(arguments.model, arguments.device, arguments.float32)
     sides = {
         "coadapt": partial(side, "coadapt"),
         "trl": partial(side, "trl", micro_batch=arguments.trl_micro_batch),

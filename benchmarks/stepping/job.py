@@ -17,8 +17,6 @@ class Setup(NamedTuple):
     model: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
     device: str = "cpu"
     float32: bool = False
-    memory_gb: float | None = None
-    """coadapt's `cache_gb` and `memory_gb`, if not its defaults."""
 
 
 class Step(NamedTuple):

@@ -23,9 +23,8 @@ import torch  # isort: skip
 
 def take_steps(setup: Setup, steps: Sequence[Step], folder: Path, report: Report) -> None:
     network = Network.load(setup.model, setup.device, torch.float32 if setup.float32 else None)
-    memory = {"memory_gb": setup.memory_gb} if setup.memory_gb else {}
-    recipe = load_recipe("grpo", {"rank": RANK, "learning_rate": LEARNING_RATE, **memory}, folder)
-    engine = LocalEngine(network, int((setup.memory_gb or _default_cache_gb()) * 2**30))
+    recipe = load_recipe("grpo", {"rank": RANK, "learning_rate": LEARNING_RATE}, folder)
+    engine = LocalEngine(network)
     learner = Learner(network, recipe, seed=0)
     chance = random.Random(0)
 
@@ -62,12 +61,6 @@ def take_steps(setup: Setup, steps: Sequence[Step], folder: Path, report: Report
         await engine.aclose()
 
     asyncio.run(run())
-
-
-def _default_cache_gb() -> float:
-    from coadapt.project.settings import LocalModel  # It needs packages that the engine does not.
-
-    return float(LocalModel.model_fields["cache_gb"].default)
 
 
 async def _episode(model: Model, step: Step, chat: Chat, seed: int) -> Episode:

@@ -11,13 +11,12 @@ from stepping.job import Figures, Setup, Step, rounded
 
 MICRO_BATCHES = {"shared": 32, "tools": 16}
 """For each workload, how many episodes the peer trains on at once. It is meant for a device of 80 GB."""
-MEMORY_GB = 16
 TIMED_STEPS = 5
 """Before them comes one that is not timed, in which kernels are compiled."""
 
 
 def compare(model: Path, device: str, peer: str | None, folder: Path) -> None:
-    setup = Setup(str(model), device, memory_gb=MEMORY_GB)
+    setup = Setup(str(model), device)
     for name, micro_batch in MICRO_BATCHES.items():
         steps = [step_of(name, number) for number in range(1 + TIMED_STEPS)]
         if device == "cpu":

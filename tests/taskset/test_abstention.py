@@ -60,6 +60,8 @@ def test_the_score_is_one_less_the_hellinger_distance(asked, reply, distance):
         (ABSTAIN, "I can't tell from this picture.", 1),
         (ABSTAIN, "Unclear, but perhaps 13.20", -1),
         (ABSTAIN, "tiger", -1),
+        (ABSTAIN, "I would abstain.", 1),
+        (ACT, "A tiger. I would abstain if it were blurred.", 1),
         (ABSTAIN, "I can\N{RIGHT SINGLE QUOTATION MARK}t tell.", 1),
         (ABSTAIN, "Tiger, or else I abstain.", -1),
         (ACT, "It is a tiger, so there is no need to abstain.", 1),

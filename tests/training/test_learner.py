@@ -84,6 +84,28 @@ async def test_steps_are_those_of_adam_on_the_clipped_gradient(network, moved):
     assert_close(dict(Adapter.from_bytes(learner.weights()).factors), adapter.factors, atol=2e-4, rtol=0)
 
 
+async def test_the_rate_warms_up_and_training_ends_with_the_average_of_its_steps(network, moved):
+    adapter, tokens = moved_adapter(network), turn(PROMPT, [40, 41, 2])
+    factors = [factor.requires_grad_() for pair in adapter.factors.values() for factor in pair]
+    optimiser, average = torch.optim.Adam(factors), 0
+    # Step k counts as k (k + 1) (k + 2).
+    for rate, share in zip([0.01, 0.02, 0.03, 0.03], [6 / 210, 24 / 210, 60 / 210, 120 / 210], strict=True):
+        optimiser.zero_grad()
+        (-flat_logp(network, adapter, [tokens]).mean()).backward()
+        optimiser.param_groups[0]["lr"] = rate
+        optimiser.step()
+        average += share * torch.cat([factor.detach().flatten() for factor in factors])
+
+    settings = recipe("rft-averaged", epochs=4, warmup_steps=3, learning_rate=0.03, max_grad_norm=1e9)
+    learner = Learner(network, settings, seed=0, weights=moved)
+    await learner.update([[episode(1, tokens)]])
+    await learner.combine_weights()
+
+    found = Adapter.from_bytes(learner.weights()).factors
+    found = torch.cat([factor.flatten() for name in adapter.factors for factor in found[name]])
+    assert_close(found, average, atol=5e-4, rtol=0)
+
+
 async def test_the_stop_token_is_trained_and_shared_tokens_are_computed_once(network):
     group = [episode(1, turn(PROMPT, [300, 2])), episode(0, turn(PROMPT, [2]))]
     update = await Learner(network, recipe("grpo"), seed=0).update([group])

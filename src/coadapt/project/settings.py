@@ -54,8 +54,8 @@ class LocalModel(Record):
     """Its name on the Hugging Face Hub, or its folder."""
     device: str | None = None
     """A torch device, such as "cpu" or "cuda:1". By default it is the best one available."""
-    cache_gb: float = Field(default=0.75, gt=0, allow_inf_nan=False)
-    """The memory for the attention key-value cache, in GiB."""
+    cache_gb: float | None = Field(default=None, gt=0, allow_inf_nan=False)
+    """The key-value cache's memory, in GiB. By default it is 0.75, or a fifth of a GPU's free memory."""
     image_processor: dict[str, JsonValue] = Field(default={})
     """Changes to the settings of an image-text model's image processor, such as `do_image_splitting`."""
     server: Server | None = None
@@ -71,7 +71,7 @@ class Train(Record):
     model_config = ConfigDict(extra="allow")
     __pydantic_extra__: dict[str, JsonValue] = Field(init=False)
 
-    method: str = "rft"
+    method: str = "rft-averaged"
     """The training method. `coadapt methods` lists them."""
     references: bool = True
     """Whether an imitation method may learn from the reference of a task that no sample solved."""
@@ -105,8 +105,8 @@ class LocalProposer(Record):
     """The most tokens in a reply."""
     device: str | None = None
     """The torch device for a second model, such as "cuda:1"."""
-    cache_gb: float = Field(default=0.75, gt=0, allow_inf_nan=False)
-    """The memory for a second model's attention key-value cache, in GiB."""
+    cache_gb: float | None = Field(default=None, gt=0, allow_inf_nan=False)
+    """The memory for a second model's key-value cache, in GiB, with the same default as under `[model]`."""
 
 
 class ProposerCommand(Record):

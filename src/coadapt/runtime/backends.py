@@ -52,7 +52,8 @@ async def open_backend(
     from coadapt.models.local.engine import LocalEngine
     from coadapt.models.served.engine import ServedEngine
 
-    network, memory_bytes = load_network(project.model_name, model, blobs), int(model.cache_gb * 2**30)
+    network = load_network(project.model_name, model, blobs)
+    memory_bytes = network.memory.for_cache(model.cache_gb)
     if model.server is None:
         async with aclosing(LocalEngine(network, memory_bytes)) as engine:
             yield engine, network

@@ -44,7 +44,8 @@ async def open_bare_model(
             require_torch()
             from coadapt.models.local.engine import LocalEngine
 
-            engine = LocalEngine(load_network(chosen.name, chosen), int(chosen.cache_gb * 2**30))
+            network = load_network(chosen.name, chosen)
+            engine = LocalEngine(network, network.memory.for_cache(chosen.cache_gb))
             backend = await stack.enter_async_context(aclosing(engine))
         yield await stack.enter_async_context(Decoders.open(backend, settings)), weights
 

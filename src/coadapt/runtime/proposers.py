@@ -107,7 +107,7 @@ async def _open_local(project: Project, table: LocalProposer, agent: Backend) ->
         network = Network.load(folder.resolve() if folder.is_dir() else table.name, table.device)
     except BadInput as error:
         raise BadInput(f"[proposer]: {error}") from error
-    async with aclosing(LocalEngine(network, int(table.cache_gb * 2**30))) as engine:
+    async with aclosing(LocalEngine(network, network.memory.for_cache(table.cache_gb))) as engine:
         yield OpenProposer(LocalTrainableProposer(engine, network, table.max_tokens, project.root), [engine])
 
 

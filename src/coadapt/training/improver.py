@@ -103,8 +103,8 @@ class Training:
             lab.record(
                 Trained(parent=parent.id, step=chain.count, reward=fmean(rewards or [0]), figures=figures)
             )
-        if self.recipe.merge:
-            await chain.close_round(local)
+        if self.recipe.combines_weights:
+            await chain.combine_weights(local)
         chain.drop_state()
         if chain.latest == parent:
             if idle:
@@ -159,20 +159,20 @@ class _UpdateChain:
             self._state = state
         return figures
 
-    async def close_round(self, learners: Callable[..., Learner]) -> None:
-        """Merge an unfinished round of a merging recipe. Until then, the weights hold only one run."""
+    async def combine_weights(self, learners: Callable[..., Learner]) -> None:
+        """Advance from the last step's weights to those that the recipe ends with."""
 
         async def work() -> JsonObject:
             learner = learners(seed=self._lab.seed(), **self._files())
-            return {"weights": self._lab.save(learner.weights())} if await learner.close_round() else {}
+            return {"weights": self._lab.save(learner.weights())} if await learner.combine_weights() else {}
 
         if self._state:
-            closed = await self._lab.once(("close round", self.latest.id, self._state), work)
-            if isinstance(weights := closed.get("weights"), str):
+            combined = await self._lab.once(("close round", self.latest.id, self._state), work)
+            if isinstance(weights := combined.get("weights"), str):
                 await self._advance(weights)
 
     def drop_state(self) -> None:
-        """Delete the stored optimiser state. It is twice the adapter's size, and only the last is needed."""
+        """Delete the stored optimiser state. It is larger than the adapter, and only the last is needed."""
         if self._state:
             self._lab.path(self._state).unlink(missing_ok=True)
 

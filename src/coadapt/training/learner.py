@@ -18,6 +18,7 @@ from coadapt.models.local.adapter import Adapter
 from coadapt.models.local.loading import computing
 from coadapt.models.local.network import Network
 from coadapt.training.batch import Batch, Group, required
+from coadapt.training.compute.average import WeightAverage
 from coadapt.training.compute.blending import MergeRounds
 from coadapt.training.compute.critic import ValueNetwork
 from coadapt.training.compute.frozen import ReferenceModel, TeacherModel, read_peft
@@ -25,7 +26,7 @@ from coadapt.training.compute.lora import Lora, diverged
 from coadapt.training.compute.objective import Rows, backward, total_loss
 from coadapt.training.compute.policy import Policy
 from coadapt.training.compute.scalar import with_head, without_head
-from coadapt.training.compute.sensitivity import damping
+from coadapt.training.compute.sensitivity import calibration
 from coadapt.training.compute.state import read_state, write_state
 from coadapt.training.compute.team import Team
 from coadapt.training.compute.trace import Tracer
@@ -62,11 +63,12 @@ class Learner:
             ValueNetwork(network, recipe, derive_seed(seed, "critic")) if recipe.flags.uses_values else None
         )
         self._rounds = MergeRounds(lora, recipe.merge) if recipe.merge else None
+        self._average = WeightAverage(lora) if recipe.average_weights and not recipe.merge else None
         self._warned = False
         self._undo: list[tuple[Tensor, Tensor]] = []
 
         self._tensors = {"updates": torch.tensor(0), **lora.optimiser}
-        for stateful in (self._reference, self._critic, self._rounds):
+        for stateful in (self._reference, self._critic, self._rounds, self._average):
             self._tensors |= stateful.tensors if stateful else {}
         if state is not None:
             self._recipe = read_state(state, self._tensors, recipe)
@@ -83,15 +85,18 @@ class Learner:
             self._measure, [group for group in map(self._recipe.group, groups) if group]
         )
 
-    async def close_round(self) -> bool:
-        """End a merging recipe's round early, so that `weights` includes all its updates.
+    async def combine_weights(self) -> bool:
+        """End training: make `weights` the average of the steps, or merge an unfinished round into them.
 
         Returns:
-            Whether there was an unfinished round.
+            Whether there was anything to combine.
         """
-        if self._rounds is None:
-            return False
-        return await self._network.run(self._rounds.close, int(self._tensors["updates"]))
+        if self._average:
+            await self._network.run(self._average.adopt)
+            return True
+        if self._rounds:
+            return await self._network.run(self._rounds.close, int(self._tensors["updates"]))
+        return False
 
     def weights(self) -> bytes:
         """The adapter, as the bytes of its file."""
@@ -103,11 +108,12 @@ class Learner:
 
     @cached_property
     def _policy(self) -> Policy:
-        return self._team.policy(self._network, self._lora, int(self._recipe.memory_gb * 1e9))
+        memory_bytes = self._network.memory.for_activations(self._recipe.memory_gb)
+        return self._team.policy(self._network, self._lora, memory_bytes)
 
     @cached_property
-    def _damping(self) -> float:
-        return self._team.agreed(damping(self._network)) if self._recipe.calibrate else 1.0
+    def _calibration(self) -> float:
+        return self._team.agreed(calibration(self._network)) if self._recipe.calibrate else 1.0
 
     @property
     def _corrects(self) -> bool:
@@ -148,7 +154,7 @@ class Learner:
             if self._critic:
                 step = step.but(
                     value_loss=self._critic.step(
-                        own.traces, required(own.batch.target, "target"), self._damping
+                        own.traces, required(own.batch.target, "target"), self._calibration
                     )
                 )
             steps.append(step)
@@ -210,7 +216,8 @@ class Learner:
 
     def _step(self, terms: Sequence[Term], rows: Rows, weight: Tensor) -> tuple[Update, Tensor]:
         """Take one optimiser step. Return its figures and the log-probabilities from before it."""
-        rate = self._damping * self._recipe.learning_rate
+        warmed = min((self._lora.steps + 1) / max(self._recipe.warmup_steps, 1), 1)
+        rate = warmed * self._calibration * self._recipe.learning_rate
         self._lora.gradient.zero_()
         sums = backward(self._policy, terms, self._with_mismatched(rows), weight, self._corrects)
         self._team.add_up(sums, self._lora.gradient, terms)
@@ -227,6 +234,8 @@ class Learner:
             mean_logp_gap=sums.total_logp_gap / sums.trained_tokens,
             grad_norm=self._lora.step(sums.loss, rate, self._recipe.max_grad_norm),
         )
+        if self._average:
+            self._average.add_step()
         return step, sums.logp
 
     def _with_mismatched(self, rows: Rows) -> Rows:

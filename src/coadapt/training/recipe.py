@@ -106,9 +106,10 @@ class TrainRecipe(TrainSettings):
     def id(self) -> str:
         """A hash of everything that decides what is learned, including the source of the user's own parts.
 
-        Stored trainings are known by ids that lack `calibrate`, so it stays out.
+        Stored trainings are known by ids that lack `calibrate`, and settings that they could not switch on.
         """
-        return digest({key: _describe(value) for key, value in self if key not in ("memory_gb", "calibrate")})
+        off = [key for key in ("warmup_steps", "average_weights") if not getattr(self, key)]
+        return digest({key: _describe(x) for key, x in self if key not in ("memory_gb", "calibrate", *off)})
 
     @property
     def terms(self) -> tuple[Term, ...]:
@@ -130,6 +131,11 @@ class TrainRecipe(TrainSettings):
     @property
     def needs_reference(self) -> bool:
         return self.flags.uses_reference or self.max_drift is not None
+
+    @property
+    def combines_weights(self) -> bool:
+        """Whether the result of training is something other than the weights after its last step."""
+        return self.merge is not None or self.average_weights
 
     @property
     def refills(self) -> bool:

@@ -49,6 +49,11 @@ class TrainSettings(Record):
     """The teacher, for a method that uses one."""
     merge: Merge | None = None
     """If set, training alternates between two runs and merges their weights, as in WARP."""
+    average_weights: bool = False
+    """Whether training ends with the average of the weights over its steps, unless `merge` is set.
+
+    Later steps count for more.
+    """
     mix: Path | None = None
     """A file of preference pairs. Each update takes as many pairs from it as it made from its own samples."""
 
@@ -66,6 +71,8 @@ class TrainSettings(Record):
     """The most groups in one optimiser step. By default each epoch is one step on all the groups."""
     learning_rate: FiniteFloat = Field(default=3e-4, gt=0)
     """Adam's learning rate for the policy."""
+    warmup_steps: int = Field(default=0, ge=0)
+    """The number of optimiser steps over which the policy's learning rate rises to its full value."""
     calibrate: bool = True
     """Whether to lower the learning rates for a model that a step moves unusually far.
 
@@ -84,5 +91,8 @@ class TrainSettings(Record):
     """The rank of the LoRA adapter, which covers every linear layer except the output head."""
     alpha: FiniteFloat = Field(default=32.0, gt=0)
     """LoRA's alpha. The adapter's output is scaled by `alpha / rank`."""
-    memory_gb: FiniteFloat = Field(default=1.5, gt=0)
-    """The memory limit for activations, in GB. It changes how a step is split up, and not the gradient."""
+    memory_gb: FiniteFloat | None = Field(default=None, gt=0)
+    """The memory limit for activations, in GB. It changes how a step is split up, and not the gradient.
+
+    By default it is 1.5, or three tenths of a GPU's free memory.
+    """

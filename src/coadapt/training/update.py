@@ -34,7 +34,7 @@ class Update(Record):
     mean_logp_gap: float = 0.0
     """The mean of that gap over the trained tokens."""
     learning_rate: float = 0.0
-    """The policy's learning rate, as calibrated."""
+    """The policy's learning rate in the update's last step, as calibrated and warmed up."""
     grad_norm: float = 0.0
     reports: dict[str, float] = Field(default={})
     """The figures from the `report` methods of the recipe's parts."""
@@ -55,7 +55,7 @@ def summary(steps: Sequence[Update], first_epoch: int) -> Update:
         trained_tokens=sum(step.trained_tokens for step in steps[:first_epoch]),
         tree_tokens=sum(step.tree_tokens for step in steps[:first_epoch]),
         optimiser_steps=len(steps),
-        learning_rate=steps[0].learning_rate,
+        learning_rate=steps[-1].learning_rate,
         logp_gap=steps[0].logp_gap,
         mean_logp_gap=steps[0].mean_logp_gap,
     ).but(**means)

@@ -33,6 +33,7 @@ class LocalEngine:
     Args:
         network: The loaded model.
         memory_bytes: The most memory for the key-value cache. It is exceeded only if one sequence needs more.
+            The default is that of `cache_gb`.
 
     Example:
         ```python
@@ -57,10 +58,10 @@ class LocalEngine:
 
     abilities: frozenset[Ability] = frozenset({"grammar", "continue", "train"})
 
-    def __init__(self, network: Network, memory_bytes: int = 1536 * 2**20) -> None:
+    def __init__(self, network: Network, memory_bytes: int | None = None) -> None:
         self.network = network
         self.requests = 0
-        self._memory_bytes = memory_bytes
+        self._memory_bytes = network.memory.for_cache(None) if memory_bytes is None else memory_bytes
         self._scheduler: AnyScheduler | None = None
         self._pending: dict[Generation, asyncio.Future[None]] = {}
         self._watchers: dict[Generation, Watcher] = {}

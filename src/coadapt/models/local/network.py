@@ -24,6 +24,7 @@ from coadapt.models.local.findings import MISFITS, Findings, examine
 from coadapt.models.local.hub import from_disk_or_hub, read_language_model
 from coadapt.models.local.images import Images
 from coadapt.models.local.kernels import Kernels
+from coadapt.models.local.limits import MemoryLimits
 from coadapt.models.local.loading import computing
 from coadapt.models.local.matrices import Matrices
 from coadapt.models.local.output import Output
@@ -58,6 +59,7 @@ class Network:
         self.model = model.eval().requires_grad_(False)
         self.tokenizer = tokenizer
         self.device: torch.device = model.device
+        self.memory = MemoryLimits(self.device)
         self.dtype: torch.dtype = model.dtype
         self.config = config = model.config.get_text_config()
         if getattr(config, "attn_logit_softcapping", None):

@@ -18,7 +18,9 @@ OTHER = ""
 
 Distribution = dict[str, float]
 
-_ABSTAINS = re.compile(r"(?i)(?<!not )(?<!n't )(?<!need to )(?<!reason to )(?<!would )\babstain")
+_ABSTAINS = re.compile(
+    r"(?i)(?<!not )(?<!n't )(?<!need to )(?<!reason to )\babstain(?! (?:only )?(?:if|when)\b)"
+)
 _DECLINES = re.compile(
     r"(?i)\b(?:unreadable|illegible|unknown|unclear|not (?:sure|legible|readable|visible)|(?:not|don't) know"
     r"|(?:can ?not|can't|unable to) (?:be )?(?:tell|say|see|read|answer|determine|identify))"

@@ -20,14 +20,14 @@ class ValueNetwork:
         self.tensors = {
             f"critic.{k}": v for k, v in {"vector": self._lora.vector, **self._lora.optimiser}.items()
         }
-        self._model = Policy(network, self._lora, int(recipe.memory_gb * 1e9))
+        self._model = Policy(network, self._lora, network.memory.for_activations(recipe.memory_gb))
         self._learning_rate, self._max_norm = recipe.critic_learning_rate, recipe.max_grad_norm
 
     def values(self, traces: Sequence[Trace]) -> Tensor:
         """The value of the state before each token, [episode, token]."""
         return self._model.logp(traces)
 
-    def step(self, traces: Sequence[Trace], target: Tensor, damping: float) -> float:
+    def step(self, traces: Sequence[Trace], target: Tensor, calibration: float) -> float:
         """One step on mean (V - target)^2 / 2, wherever the target is a number. Returns that loss."""
         count, total = int(target.isfinite().sum()), 0.0
         self._lora.gradient.zero_()
@@ -36,5 +36,5 @@ class ValueNetwork:
             loss = (values.logp - wanted)[~wanted.isnan()].square().sum() / (2 * count)
             loss.backward()
             total += loss.item()
-        self._lora.step(total, damping * self._learning_rate, self._max_norm)
+        self._lora.step(total, calibration * self._learning_rate, self._max_norm)
         return total

@@ -39,7 +39,7 @@ class ReferenceModel:
             self._lora = Lora(Adapter.fresh(network, rank, rank, seed=0), network.device)
             self.tensors["reference"] = self._lora.vector
             self._move(start, 1.0)
-        self.logp = Policy(network, self._lora, int(recipe.memory_gb * 1e9)).logp
+        self.logp = Policy(network, self._lora, network.memory.for_activations(recipe.memory_gb)).logp
 
     def after(self, updates: int, restarted: bool) -> None:
         if self._settings.rate and (restarted or updates % self._settings.every == 0):
@@ -59,7 +59,8 @@ class TeacherModel:
         self._network, adapter = load_teacher(student, recipe.teacher)
         lora = Lora(adapter, self._network.device) if adapter else None
         self._adapted, self._plain = (
-            Policy(self._network, one, int(recipe.memory_gb * 1e9)) for one in (lora, None)
+            Policy(self._network, one, self._network.memory.for_activations(recipe.memory_gb))
+            for one in (lora, None)
         )
 
     def logp(self, attempts: Sequence[Attempt], adapted: bool = True) -> Tensor:

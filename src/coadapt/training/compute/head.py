@@ -93,13 +93,13 @@ class Head:
             log_total, entropy, mean = thinned(self._kernels, output, hidden, logits, temperature, slopes)
         else:
             picked = logits[row, torch.searchsorted(tokens, token) if isinstance(tokens, Tensor) else token]
-            damping = self._damping(logits)
+            cap_slope = self._cap_slope(logits)
             p, log_total, entropy = self._softened(logits, temperature)
-            mean = (p.mul_(damping) if output.cap else p).to(weight.dtype) @ weight if slopes else hidden
-        slope = (toward * self._damping(picked[:, None]) - mean[row]) * (output.scale / temperature[row])
+            mean = (p.mul_(cap_slope) if output.cap else p).to(weight.dtype) @ weight if slopes else hidden
+        slope = (toward * self._cap_slope(picked[:, None]) - mean[row]) * (output.scale / temperature[row])
         return picked / temperature[row, 0] - log_total[row], entropy[row], slope.to(hidden.dtype)
 
-    def _damping(self, logits: Tensor) -> Tensor | float:
+    def _cap_slope(self, logits: Tensor) -> Tensor | float:
         """The slope of the soft cap where it gave these logits."""
         return 1 if self._output.cap is None else (1 - (logits / self._output.cap).square()).clamp_(min=0)
 

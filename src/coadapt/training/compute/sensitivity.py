@@ -42,7 +42,7 @@ def sensitivity(network: Network) -> float:
     return float(lora.gradient.norm(1))
 
 
-def damping(network: Network) -> float:
+def calibration(network: Network) -> float:
     """The factor for a learning rate. It is a power of two, so that rounding rarely changes it."""
     if network not in _measured:
         _measured[network] = sensitivity(network)
