@@ -9,8 +9,10 @@ demo: .venv/installed-train
 	$(BIN)/coadapt evolve demo/seed-$(SEED)
 	$(BIN)/coadapt kernel verify demo/seed-$(SEED)
 
+# The tests start hundreds of interpreters, which should find bytecode. They often wait, hence the spare worker.
 test: lint docs
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 8 --dist loadgroup
+	$(BIN)/python -m compileall -q src tests/support
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n $$(($$(getconf _NPROCESSORS_ONLN) + 1)) --maxprocesses 8 --dist loadgroup
 
 test-gpu:
 	PATH="$(BIN):$$PATH" $(PYTHON) tests/gpu/check.py $(if $(DEVICE),--device $(DEVICE))

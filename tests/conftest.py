@@ -19,6 +19,14 @@ os.environ["XDG_STATE_HOME"] = tempfile.mkdtemp(prefix="coadapt-state-")
 atexit.register(shutil.rmtree, os.environ["XDG_STATE_HOME"], ignore_errors=True)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A file's tests stay on one worker, so that its fixtures are built once."""
+    for item in items:
+        if not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group(f"{item.path.parent.name}.{item.path.stem}"))
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     """Public data sets, which are kept beside the repository and not in it."""

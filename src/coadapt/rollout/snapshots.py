@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
+from coadapt.models.recent import Recent
+
 MAX_HARNESSES = 32
 
 
@@ -18,12 +20,11 @@ class Snapshots:
     """What `make` returned for each of the harnesses that were used last, by their ids."""
 
     def __init__(self) -> None:
-        self._slots: dict[str, _Slot] = {}
+        self._slots = Recent[str, _Slot](most_entries=MAX_HARNESSES)
 
     async def of(self, harness: str, make: Callable[[], Awaitable[bytes | None]]) -> bytes | None:
-        slot = self._slots[harness] = self._slots.pop(harness, _Slot())
-        if len(self._slots) > MAX_HARNESSES:
-            del self._slots[next(iter(self._slots))]
+        slot = self._slots.get(harness) or _Slot()
+        self._slots.put(harness, slot)
         async with slot.lock:
             if not slot.is_filled:
                 slot.snapshot, slot.is_filled = await make(), True
