@@ -5,7 +5,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-RANK, TEMPERATURE, LEARNING_RATE = 16, 0.8, 1e-5
+RANK, TEMPERATURE = 16, 0.8
+LEARNING_RATE = 1e-7
+"""It is tiny, or random rewards would change the replies, and the two sides would not do the same work."""
 
 Chat = list[dict[str, str]]
 Figures = dict[str, float]
