@@ -32,7 +32,7 @@ COLOURS = [
 ]
 TRAINING = """
 [train]
-learning_rate = 0.02
+learning_rate = 0.01
 samples = 1
 tasks_per_update = 8
 minibatch_tasks = 1
