@@ -9,7 +9,8 @@ demo: .venv/installed-train
 	$(BIN)/coadapt evolve demo/seed-$(SEED)
 	$(BIN)/coadapt kernel verify demo/seed-$(SEED)
 
-# The tests start hundreds of interpreters, which should find bytecode. They often wait, hence the spare worker.
+# Compiling first saves each of the tests' many subprocesses from doing so.
+# Tests often wait for those subprocesses, so there is one more worker than there are cores.
 test: lint docs
 	$(BIN)/python -m compileall -q src tests/support
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n $$(($$(getconf _NPROCESSORS_ONLN) + 1)) --maxprocesses 8 --dist loadgroup

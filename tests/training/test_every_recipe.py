@@ -303,8 +303,17 @@ def test_an_episode_that_broke_a_rule_is_never_pushed_up(small, root, method):
 @pytest.mark.parametrize(
     "method",
     [
-        *("d3s", "fimi-rm", "fixpo", "gepo", "kl-penalty", "mocan"),
-        *("ppo", "r2vpo", "rft-averaged", "tr-dpo", "warp"),
+        "d3s",
+        "fimi-rm",
+        "fixpo",
+        "gepo",
+        "kl-penalty",
+        "mocan",
+        "ppo",
+        "r2vpo",
+        "rft-averaged",
+        "tr-dpo",
+        "warp",
     ],
 )
 def test_a_method_that_keeps_state_resumes_exactly(small, root, start, groups, method):

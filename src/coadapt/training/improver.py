@@ -167,6 +167,7 @@ class _UpdateChain:
             return {"weights": self._lab.save(learner.weights())} if await learner.combine_weights() else {}
 
         if self._state:
+            # Stored trainings know this step as "close round".
             combined = await self._lab.once(("close round", self.latest.id, self._state), work)
             if isinstance(weights := combined.get("weights"), str):
                 await self._advance(weights)

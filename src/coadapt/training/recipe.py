@@ -106,7 +106,8 @@ class TrainRecipe(TrainSettings):
     def id(self) -> str:
         """A hash of everything that decides what is learned, including the source of the user's own parts.
 
-        Stored trainings are known by ids that lack `calibrate`, and settings that they could not switch on.
+        A stored training must keep its id when a setting is added. So `calibrate` stays out, and
+        `warmup_steps` and `average_weights` count only when they are on.
         """
         off = [key for key in ("warmup_steps", "average_weights") if not getattr(self, key)]
         return digest({key: _describe(x) for key, x in self if key not in ("memory_gb", "calibrate", *off)})

@@ -21,6 +21,7 @@ Distribution = dict[str, float]
 _ABSTAINS = re.compile(
     r"(?i)(?<!not )(?<!n't )(?<!need to )(?<!reason to )\babstain(?! (?:only )?(?:if|when)\b)"
 )
+"""The word, unless it is denied or conditional, as in "no need to abstain" and "I would abstain if"."""
 _DECLINES = re.compile(
     r"(?i)\b(?:unreadable|illegible|unknown|unclear|not (?:sure|legible|readable|visible)|(?:not|don't) know"
     r"|(?:can ?not|can't|unable to) (?:be )?(?:tell|say|see|read|answer|determine|identify))"

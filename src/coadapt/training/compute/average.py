@@ -1,4 +1,4 @@
-"""A running average of the policy's weights, which has less of the noise of its last few steps."""
+"""A running average of the policy's weights. It is less noisy than the weights after any one step."""
 
 from coadapt.training.compute.lora import Lora
 
