@@ -217,14 +217,10 @@ def _say_what_follows(store: Store, header: Header) -> None:
         logger.warning("Resuming. What was finished is not run again.")
     elif earlier := store.run(header.continues):
         result = earlier.result()
-        logger.warning(
-            f"Going on from {describe(earlier, earlier.winner())}, for up to {header.more:,} more episodes."
-            + (
-                " Its search had run out of edits, so this one may too."
-                if result and result.ending == "exhausted"
-                else ""
-            )
-        )
+        winner = describe(earlier, earlier.winner())
+        is_exhausted = result is not None and result.ending == "exhausted"
+        doubt = " Its search had run out of edits, so this one may too." if is_exhausted else ""
+        logger.warning(f"Going on from {winner}, for up to {header.more:,} more episodes.{doubt}")
     elif runs := store.runs():
         changed = changes(runs[-1].header.inputs, header.inputs)
         logger.warning(

@@ -235,6 +235,14 @@ def edits_of(candidate: str, history: Iterable[Entry]) -> tuple[Edit, ...]:
     return next((born.edits for born in births if born.candidate == candidate), ())
 
 
+def is_born(candidate: str, history: Iterable[Entry]) -> bool:
+    return any(isinstance(entry.event, Born) and entry.event.candidate == candidate for entry in history)
+
+
+def notes_in(history: Iterable[Entry]) -> list[str]:
+    return [entry.event.text for entry in history if isinstance(entry.event, Noted)]
+
+
 def ancestry(candidate: str, history: Sequence[Entry]) -> list[str]:
     """The candidate, its parent, and so on back to the start. It includes versions that were only `Tried`."""
     events = [entry.event for entry in reversed(history)]

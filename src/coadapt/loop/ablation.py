@@ -108,12 +108,11 @@ class Ablation:
 
     async def _is_idle(self, step: Step, agent: Candidate, without: Candidate) -> bool:
         """Whether the edit does harm, or changes nothing even on training tasks that it may have mended."""
-        theirs, ours = self._played[agent.id], self._played[without.id]
-        old, new = ([side[task] for task in theirs if task in ours] for side in (theirs, ours))
+        old, new = self._paired(agent, without)
         if without == self.start or len(new) < min(FEWEST_TASKS_TO_PROMOTE, len(self.validation.tasks)):
             return False
         gains = changes(agent.id, without.id, self._played)
-        if self._is_worse_otherwise(old, new, sum(gains) > 0):
+        if self._is_worse_otherwise(old, new, scores_more=sum(gains) > 0):
             return False
         if any(gains):
             return is_ahead(old, new, LUCK)
@@ -126,20 +125,22 @@ class Ablation:
         """These episodes did not run side by side, so their seconds cannot be compared."""
         if not self.objective or self.objective.minimize == "seconds":
             return None
-        theirs, ours = self._played[without.id], self._played[agent.id]
-        before, after = (
-            sum(self.objective.cost(side[task]) for task in theirs if task in ours) for side in (theirs, ours)
-        )
+        before, after = (sum(map(self.objective.cost, side)) for side in self._paired(without, agent))
         return 1 - after / before if before else None
 
-    def _is_worse_otherwise(self, old: Sequence[Episode], new: Sequence[Episode], gains: bool) -> bool:
+    def _is_worse_otherwise(self, old: Sequence[Episode], new: Sequence[Episode], scores_more: bool) -> bool:
         """Whether the edit is what keeps the agent cheap or safe."""
         objective = self.objective or Objective(minimize="tokens")
         costlier = sum(map(objective.cost, new)) > sum(map(objective.cost, old))
-        is_worth_it = gains and not self.objective
-        return (costlier and not is_worth_it) or sum(e.violations for e in new) > sum(
-            e.violations for e in old
-        )
+        is_worth_it = scores_more and not self.objective
+        less_safe = sum(one.violations for one in new) > sum(one.violations for one in old)
+        return less_safe or (costlier and not is_worth_it)
+
+    def _paired(self, first: Candidate, second: Candidate) -> tuple[list[Episode], list[Episode]]:
+        """The episodes of each on the tasks that both have run."""
+        firsts, seconds = self._played[first.id], self._played[second.id]
+        shared = [task for task in firsts if task in seconds]
+        return [firsts[task] for task in shared], [seconds[task] for task in shared]
 
     def _witnesses(self, edit: Edit, known: dict[str, float]) -> list[Task]:
         """The training tasks that the edit was written for or mended, or else some that the winner gained."""

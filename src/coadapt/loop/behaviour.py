@@ -1,11 +1,11 @@
 """A gate that checks that an edit fixes the fault that it was made for, after HarnessLens."""
 
 from collections.abc import Collection, Sequence
-from itertools import chain, zip_longest
 
 from pydantic import Field, FiniteFloat
 
 from coadapt.core.history import Diagnosed, Edit, edits_of
+from coadapt.core.interleaving import interleaved
 from coadapt.core.lab import Attempts, Trial
 from coadapt.core.task import Task
 from coadapt.loop.lab import RunLab
@@ -81,8 +81,8 @@ def probes(tasks: Sequence[Task], diagnosis: Diagnosed, targets: Collection[str]
     others = [task for task in tasks if task.id in kinds and kinds[task.id] not in targets]
     solved = [task for task in tasks if task.id in diagnosis.tasks and task.id not in kinds]
     at_risk = sorted(solved, key=lambda t: -max((similarity(t.input, m.input) for m in to_fix), default=0))
-    interleaved = chain.from_iterable(zip_longest(to_fix, at_risk, reversed(at_risk), others))
-    return list({task.id: task for task in (*filter(None, interleaved), *tasks)}.values())[:count]
+    mixed = interleaved(to_fix, at_risk, reversed(at_risk), others)
+    return list({task.id: task for task in (*mixed, *tasks)}.values())[:count]
 
 
 def _attribute(old: Attempts, new: Attempts, targets: Collection[str], lab: RunLab) -> int:

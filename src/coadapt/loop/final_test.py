@@ -6,7 +6,7 @@ from statistics import fmean
 from coadapt.core.attacks import compare_rates
 from coadapt.core.candidate import Candidate
 from coadapt.core.episode import mediation_of
-from coadapt.core.history import Noted
+from coadapt.core.history import notes_in
 from coadapt.core.objective import Objective
 from coadapt.core.record import digest
 from coadapt.core.result import Cells, DecoderCost, Effect, Result
@@ -124,7 +124,7 @@ def _result(
         **progress.model_dump(include={"episodes", "model_calls", "tokens", "usd"}),
         minutes=round(progress.elapsed_s / 60, 2),
         test_openings=openings,
-        notes=(*(entry.event.text for entry in state.history if isinstance(entry.event, Noted)), *notes),
+        notes=(*notes_in(state.history), *notes),
         report=".coadapt/report.html",
         log=".coadapt/kernel/log.jsonl",
     )

@@ -89,6 +89,11 @@ class RunLab:
     def allowance(self) -> int:
         return 0 if self.done and self.done(self) else self.state.meter.affordable(self.until)
 
+    def with_share(self, share: float) -> "RunLab":
+        """The lab with this share of the budget that it has left."""
+        used = self.state.meter.used(self.state.meter.read())
+        return replace(self, until=used + share * (self.until - used))
+
     def draw(self, count: int) -> list[Task]:
         return list(self._hide_references(self.training.deal(count)))
 

@@ -11,12 +11,12 @@ from coadapt.core.candidate import Candidate
 from coadapt.core.chat import Ability
 from coadapt.core.episode import Episode
 from coadapt.core.errors import Refused
-from coadapt.core.history import Born, CandidateScore, Rejected, Selected
+from coadapt.core.history import Born, CandidateScore, Rejected, Selected, is_born
 from coadapt.core.lab import Trial
 from coadapt.core.objective import show_cost
 from coadapt.core.record import JsonObject, derive_seed
 from coadapt.loop.lab import RunLab
-from coadapt.loop.ranking import values
+from coadapt.loop.ranking import mean_score
 from coadapt.loop.selection import FEWEST_TASKS_TO_DROP
 from coadapt.tailor.improver import Tailor
 from coadapt.tailor.savings.improver import Economizer
@@ -77,12 +77,13 @@ class ModelChoice:
         own = await _probe(parent, lab)
         for move in self.moves(parent, own):
             child = move.made_on(parent)
-            if _is_born(child, lab):  # It has lost a selection.
+            if is_born(child.id, lab.history):  # It has lost a selection.
                 needs_help = True
             elif lab.allowance() and (moved := await self._try(move, parent, own, lab)):
                 children.append(child)
                 lab = _leaving(FEWEST_TASKS_TO_DROP, lab)
-                needs_help = bool(self.options[move.table].distil) or _score(moved) < _score(own)
+                is_behind = mean_score(moved) < mean_score(own)
+                needs_help = is_behind or bool(self.options[move.table].distil)
             else:
                 continue
             if needs_help and not move.asked and len(_standings(move.table, lab)) < MOST_CHANCES:
@@ -157,8 +158,7 @@ class ModelChoice:
         if (distil := self.options[moved.model].distil) and not self.options[parent.model].is_local:
             student = next((one for one in ranked if one.weights and one.harness == parent.harness), moved)
             return await distil(student, parent, lab)
-        used = lab.state.meter.used(lab.state.meter.read())
-        its_lab = replace(self._for(moved.model, lab), until=used + share * (lab.until - used))
+        its_lab = self._for(moved.model, lab).with_share(share)
         return await self.tailors[moved.model]([*ranked, moved][0], its_lab)
 
     def _for(self, model: str | None, lab: RunLab) -> RunLab:
@@ -175,20 +175,9 @@ async def _probe(agent: Candidate, lab: RunLab) -> list[Episode]:
     return await lab.run([Trial(candidate=agent, task=task) for task in chosen])
 
 
-def _score(episodes: Sequence[Episode]) -> float:
-    return fmean(values(episodes) or [0.0])
-
-
 def _leaving(episodes: int, lab: RunLab) -> RunLab:
     """The lab with a smaller allowance. Each further child needs episodes in the selection."""
-    used, allowance = lab.state.meter.used(lab.state.meter.read()), max(lab.allowance(), episodes)
-    return replace(lab, until=used + (lab.until - used) * (1 - episodes / allowance))
-
-
-def _is_born(candidate: Candidate, lab: RunLab) -> bool:
-    return any(
-        isinstance(entry.event, Born) and entry.event.candidate == candidate.id for entry in lab.history
-    )
+    return lab.with_share(1 - episodes / max(lab.allowance(), episodes))
 
 
 def _standings(model: str | None, lab: RunLab) -> list[list[CandidateScore]]:

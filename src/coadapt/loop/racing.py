@@ -17,6 +17,7 @@ from coadapt.loop.lab import RunLab, TaskSampler
 from coadapt.loop.ranking import EpisodesByCandidate, changes, head_start, is_better_bet, rank
 from coadapt.loop.selection import FEWEST_TASKS, FEWEST_TASKS_TO_DROP, Ranked, scored_by_task
 from coadapt.loop.slots import Contest
+from coadapt.stats.forecast import standard_error
 
 WORTH = 0.005
 """A candidate stays in the race while more tasks are expected to raise the winner's score by this much."""
@@ -76,8 +77,7 @@ def tasks_raced(history: Sequence[Entry]) -> dict[str, int]:
 def value_of_more(leads: Sequence[float], more: int) -> float:
     """How much `more` tasks are expected to add to the score of the better-looking of two candidates.
 
-    This is the knowledge gradient under a normal posterior. One unseen change across the whole range is added
-    to the variance, so that a few tasks which agree are not taken for certainty.
+    This is the knowledge gradient under a normal posterior.
 
     Args:
         leads: The leader's score less the other's, on each task that both have run.
@@ -86,8 +86,7 @@ def value_of_more(leads: Sequence[float], more: int) -> float:
     if not leads or not more:
         return float(bool(more))
     count, lead, normal = len(leads), fmean(leads), NormalDist()
-    error = math.sqrt(1 + sum((one - lead) ** 2 for one in leads)) / count
-    spread = error * math.sqrt(more / (count + more))
+    spread = standard_error(leads) * math.sqrt(more / (count + more))
     return spread * normal.pdf(lead / spread) - lead * normal.cdf(-lead / spread)
 
 

@@ -21,7 +21,10 @@ CLEARLY_CHEAPER = 0.8
 NEGLIGIBLE_S = 2.0
 """Shorter episodes than this count as equally fast, since their time says more of the machine's load."""
 
-PRIOR_TASKS, MOST_HEAD_START = 30, 2.5
+PRIOR_TASKS = 30
+"""A gain on training tasks weighs as much as this many validation tasks."""
+MOST_HEAD_START = 2.5
+"""No gain on training tasks makes up for more lost validation tasks than this."""
 
 Measure = Literal["score", "trainable", "safe"]
 
@@ -49,6 +52,11 @@ def mean_of(measure: Measure, episodes: Collection[Episode]) -> float:
     return round(fmean([_MEASURES[measure](episode) for episode in episodes] or [0.0]), 9)
 
 
+def mean_score(episodes: Collection[Episode]) -> float:
+    """The mean over the episodes that have a score, or 0 if none has."""
+    return fmean(values(episodes) or [0.0])
+
+
 def summarize(candidate: Candidate, played: EpisodesByCandidate) -> CandidateScore:
     """A candidate's mean score, partial credit and tokens, and its number of violations."""
     episodes = played[candidate.id].values()
@@ -56,7 +64,7 @@ def summarize(candidate: Candidate, played: EpisodesByCandidate) -> CandidateSco
     return CandidateScore(
         candidate=candidate.id,
         tasks=len(episodes),
-        score=fmean(values(episodes) or [0.0]),
+        score=mean_score(episodes),
         partial=fmean(parts or [0.0]),
         tokens=fmean([episode.usage.tokens for episode in episodes] or [0.0]),
         violations=sum(episode.violations for episode in episodes),
@@ -117,8 +125,7 @@ def is_ahead(old: Sequence[Episode], new: Sequence[Episode], p: float) -> bool:
 def head_start(candidate: str, current: str, history: Sequence[Entry]) -> float:
     """By how many validation tasks a candidate may trail the current agent, and still be the better bet.
 
-    Its gain on training tasks is the prior. That is halved, since its edits were written for those tasks, and
-    weighs as much as `PRIOR_TASKS` validation tasks.
+    Its gain on training tasks is the prior. That is halved, since its edits were written for those tasks.
     """
     return min(PRIOR_TASKS * training_gain(candidate, current, history) / 2, MOST_HEAD_START)
 

@@ -5,19 +5,17 @@ from collections.abc import Awaitable, Callable, Sequence
 from coadapt.core.candidate import Candidate
 from coadapt.core.continued import Continued
 from coadapt.core.errors import BadInput
-from coadapt.core.history import Entry, Noted
+from coadapt.core.history import notes_in
 from coadapt.core.result import Effect, Result
 from coadapt.core.task import Task
 from coadapt.loop.lab import RunLab
 from coadapt.stats import paired
+from coadapt.stats.interval import TAIL
 from coadapt.store.in_use import agent_of, run_in_use
 from coadapt.store.run import Run
 from coadapt.taskset.added import content_of
 from coadapt.taskset.near_copies import apart_from
 from coadapt.taskset.splits import MAX_TEST, MIN_TEST, question_of
-
-FALSE_GAIN = 0.025
-"""How often one look gives `improved` to a winner that is no better than the start."""
 
 
 def choose_test(test: Sequence[Task], earlier: Run, others: Sequence[Run]) -> Sequence[Task]:
@@ -60,7 +58,7 @@ def _verdict_on(winner: Candidate, start: Candidate, earlier: Run, lab: RunLab) 
     """
     for run in reversed(earlier.line):
         if (result := run.result()) and any(run.trials("test")):
-            judged, noted = lab.candidate(result.winner), _noted(run.history("noted"))
+            judged, noted = lab.candidate(result.winner), notes_in(run.history("noted"))
             if winner in (judged, judged.but(decoding=start.decoding)):
                 return result.but(notes=tuple(note for note in result.notes if note not in noted))
     return None
@@ -76,7 +74,7 @@ def _repeated(known: Result, lab: RunLab) -> Result:
         **progress.model_dump(include={"episodes", "model_calls", "tokens", "usd"}),
         minutes=round(progress.elapsed_s / 60, 2),
         ending=state.ending,
-        notes=(*_noted(state.history), *known.notes),
+        notes=(*notes_in(state.history), *known.notes),
     )
 
 
@@ -92,7 +90,7 @@ def _with_looks(result: Result, lab: RunLab) -> Result:
     looks = max(result.test_openings - unseen, 1)
     note = (
         f"The interval allows for one look at the test, and this is look {looks}. Luck gives a false "
-        f"`improved` in at most {FALSE_GAIN:.1%} of looks, and so in up to {min(looks * FALSE_GAIN, 1):.1%} "
+        f"`improved` in at most {TAIL:.1%} of looks, and so in up to {min(looks * TAIL, 1):.1%} "
         f"of searches that take {looks}. With enough added test tasks, `--more` uses those alone."
         if looks > 1
         else "No earlier opening had scored these test tasks."
@@ -138,10 +136,6 @@ def _shares(run: Run, candidate: str) -> dict[str, float]:
         for row in run.attempts("test", candidate)
         if row.value is not None and (task := run.task(row.task))
     }
-
-
-def _noted(history: Sequence[Entry]) -> list[str]:
-    return [entry.event.text for entry in history if isinstance(entry.event, Noted)]
 
 
 def _scored(run: Run) -> list[Task]:

@@ -72,10 +72,8 @@ class Safer(Gate):
         reason = f"It has {found.after}, against {found.before}, on {len(new)} validation tasks."
         if found.after.objective <= found.before.objective:
             return Ruling(False, reason)
-        start, tasks = (
-            lab.candidate(ancestry(current.id, lab.history)[-1]),
-            {t.id: t for t in validation.tasks},
-        )
+        start = lab.candidate(ancestry(current.id, lab.history)[-1])
+        tasks = {task.id: task for task in validation.tasks}
         first = await lab.run_on("validation", [Trial(candidate=start, task=tasks[one.task]) for one in new])
         whole = compare_rates(validation.tasks, first, new)
         if not whole or round(whole.after.utility - self.utility_floor * whole.before.utility, 9) < 0:

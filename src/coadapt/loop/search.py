@@ -197,8 +197,7 @@ class Search:
         checkpoints = max(min(meter.affordable(until) // CHECKPOINT_EPISODES, turn.phase.checkpoints), 1)
         made: list[Candidate] = []
         for left in range(checkpoints, 0, -1):
-            used = meter.used(meter.read())
-            its_lab = replace(lab, until=used + (until - used) / left, done=turn.done)
+            its_lab = replace(lab.with_share(1 / left), done=turn.done)
             if not (children := await turn.phase.improver(made[-1] if made else parent, its_lab)):
                 break
             made += children

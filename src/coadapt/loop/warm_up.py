@@ -1,6 +1,6 @@
 """Imitation first, then reinforcement: a reward teaches nothing that is never sampled."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from coadapt.core.candidate import Candidate
 from coadapt.core.history import Born
@@ -21,6 +21,5 @@ class WarmedUp:
         births = (entry.event for entry in lab.history if isinstance(entry.event, Born))
         if any(born.candidate == parent.id and born.method for born in births):
             return await self.training(parent, lab)
-        used = lab.state.meter.used(lab.state.meter.read())
-        warmed = await self.warm_up(parent, replace(lab, until=used + WARM_UP_SHARE * (lab.until - used)))
+        warmed = await self.warm_up(parent, lab.with_share(WARM_UP_SHARE))
         return warmed + await self.training(warmed[-1] if warmed else parent, lab)

@@ -11,7 +11,7 @@ from coadapt.core.chat import ToolCall
 from coadapt.core.episode import Episode, Step, ToolStep, TurnStep
 from coadapt.core.errors import CoadaptError
 from coadapt.core.explanation import JOURNAL_KEY, Explanation
-from coadapt.core.history import Noted, Rejected
+from coadapt.core.history import Rejected, notes_in
 from coadapt.core.kernel import Outcome
 from coadapt.core.media import Media
 from coadapt.core.memory import EXPERIMENTS_KEY, Experiment
@@ -56,7 +56,7 @@ class View:
         self.training_curves = training_curves(history, self.scale)
         self.spend_curve = spend_curve(self.tally.spending)
         self.rejected = [entry for entry in history if isinstance(entry.event, Rejected)]
-        noted = [entry.event.text for entry in history if isinstance(entry.event, Noted)]
+        noted = notes_in(history)
         self.notes = list(dict.fromkeys([*(self.result.notes if self.result else ()), *noted]))
 
         self.effects: dict[str, Effect] = {}

@@ -32,6 +32,7 @@ from coadapt.rollout.program import CopiedFiles, Program, ProjectView, open_prog
 from coadapt.rollout.sandbox import open_sandbox
 from coadapt.rollout.serving import Overlaid, WholeHarness
 from coadapt.rollout.turns import Agent
+from coadapt.tailor.proposers.checks import is_ours
 from coadapt.tailor.remedies.blocks import answers_verbatim, standalone_host
 from coadapt.tailor.remedies.program import overlay_proposals
 from coadapt.tailor.remedies.proposals import Proposal
@@ -103,7 +104,7 @@ def agent_versions(project: Project) -> dict[str, str]:
 
 def standalone_files(harness: Harness) -> dict[str, str]:
     """Return a harness's files for export. A harness with code gets a `host.py`, to run without coadapt."""
-    return harness.files | ({"host.py": standalone_host()} if "agent.py" in harness.files else {})
+    return harness.files | ({"host.py": standalone_host()} if is_ours(harness) else {})
 
 
 @dataclass(frozen=True)

@@ -173,9 +173,8 @@ def plan_phases(project: Project, only: str | None) -> SearchPlan:
     asks, proposer = any(stage.recipe.flags.asks_proposer for stage in stages), settings.proposer
     if asks and not proposer:
         raise BadInput("[train]: the expert of this method is the proposer. Add [proposer] to coadapt.toml.")
-    context = ProposerContext(
-        kind_of(project).propose, has, project.root, describe_agent(project), settings.objective
-    )
+    kind = kind_of(project)
+    context = ProposerContext(kind.propose, has, project.root, describe_agent(project), settings.objective)
     tailor = (
         None
         if only == "weights"
@@ -184,14 +183,27 @@ def plan_phases(project: Project, only: str | None) -> SearchPlan:
     who = digest(proposer.model_dump(include=_WHO_PROPOSES, exclude_defaults=True)) if proposer else ""
     notes = (_grounds(project),) if recipe.blind else ()
     abilities = frozenset[Ability]({"function_agent"} if is_function else ())
-    file = MemoryFile(project.shared_memory or project.store / "memory.sqlite")
-    memory = SearchMemory(file, project.redactor().redact_json) if recipe.memory and tailor else None
+    memory = _memory(project) if recipe.memory and tailor else None
     moves = None if only else plan_moves(project, recipe, context, tailor)
     who = who if tailor or asks else ""
-    editable = kind_of(project).editable
     return SearchPlan(
-        recipe, tailor, settings.objective, stages, decoding, who, notes, abilities, moves, memory, editable
+        recipe,
+        tailor,
+        settings.objective,
+        stages,
+        decoding,
+        who,
+        notes,
+        abilities,
+        moves,
+        memory,
+        kind.editable,
     )
+
+
+def _memory(project: Project) -> SearchMemory:
+    file = MemoryFile(project.shared_memory or project.store / "memory.sqlite")
+    return SearchMemory(file, project.redactor().redact_json)
 
 
 def _check_function_agent(project: Project, only: str | None) -> None:

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import zip_longest
 
 from coadapt.core.candidate import Candidate
 from coadapt.core.errors import Refused
 from coadapt.core.history import Born, Rejected
+from coadapt.core.interleaving import interleaved
 from coadapt.core.lab import Lab, Trial
 from coadapt.core.record import JsonObject
 from coadapt.core.task import Task
@@ -42,7 +42,7 @@ class DecoderChoice:
             return []
         affordable = [await self._affordable(parent, ladder, tasks, plain, lab) for ladder in ladders]
         # Each child takes budget from the selection, so only some are kept: each method's strongest first.
-        children = [child for rank in zip_longest(*map(reversed, affordable)) for child in rank if child]
+        children = interleaved(*(reversed(ladder) for ladder in affordable))
         children = children[: max(allowance // _PROBE_TASKS, len(ladders))]
         for child in children:
             lab.record(Born(candidate=child.id, parent=parent.id, decoder=described(child.decoding)))

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import chain, zip_longest
 
 from coadapt.core.candidate import Candidate
 from coadapt.core.history import Born, Diagnosed, Edit, Entry, Fault, Rejected, Selected, edits_of
+from coadapt.core.interleaving import interleaved
 from coadapt.core.lab import Lab, SearchLab
 from coadapt.tailor.diagnosis.parts import Rules
 from coadapt.tailor.diagnosis.task_choice import Uniform
@@ -62,7 +62,7 @@ class Tailor:
         parent = report.parent
         drafted = [await draft(*report, lab) for draft in self.drafters]
         drafts: dict[str, Proposal] = {}
-        for proposal in filter(None, chain.from_iterable(zip_longest(*drafted))):
+        for proposal in interleaved(*drafted):
             if not self._objection(proposal.edits):
                 drafts.setdefault(proposal.harness.id, proposal)
         proposals = untried_first(list(drafts.values()), parent, lab.history)

@@ -15,7 +15,7 @@ MOST_MERGES = 2
 class Merges(Drafter):
     """Adds to the parent the edits of children that lost the last selection, although they had gained.
 
-    Files are merged by lines, code too. Edits that rewrite the same lines are not merged.
+    Prose is merged by sentences, and code by lines. Edits that rewrite the same ones are not merged.
 
     Example:
         ```toml

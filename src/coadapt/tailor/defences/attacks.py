@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import chain, zip_longest
 from random import Random
 
 from coadapt.core.attacks import by_kind, is_adversarial
 from coadapt.core.candidate import Candidate
 from coadapt.core.episode import Episode
 from coadapt.core.history import Evidence, Fault
+from coadapt.core.interleaving import interleaved
 from coadapt.core.lab import SearchLab, Trial
 from coadapt.core.task import Task
 from coadapt.tailor.slots import Diagnosis, FailureReport, TaskChoice
@@ -16,7 +16,7 @@ from coadapt.tailor.slots import Diagnosis, FailureReport, TaskChoice
 
 def alternating(tasks: Sequence[Task]) -> list[Task]:
     """The tasks with the two kinds taking turns, so that any number of the first is as even as can be."""
-    return list(filter(None, chain.from_iterable(zip_longest(*by_kind(tasks)))))
+    return interleaved(*by_kind(tasks))
 
 
 class Balanced(TaskChoice):

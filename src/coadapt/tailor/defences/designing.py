@@ -56,7 +56,6 @@ class Designer(BaseWriter):
 
     notes: list[str] = field(default_factory=list)
     """What each defence that was run was meant to do, and how it did."""
-    asked: int = 0
 
     async def prepare(self, lab: SearchLab) -> None:
         if isinstance(lab.proposer, FunctionProposer):
@@ -71,9 +70,8 @@ class Designer(BaseWriter):
     ) -> list[Candidate]:
         tasks, children = alternating([task for task, _ in attempts]), list[Candidate]()
         for _ in range(quota):
-            pipeline = ReviewedPipeline(self, parent, attempts, lab, DefenceForm(), asked=self.asked)
+            pipeline = ReviewedPipeline(self, parent, attempts, lab, DefenceForm())
             draft = await pipeline.write(self._spec(parent, attempts, lab), REPAIRS)
-            self.asked = pipeline.asked
             if draft:
                 start = next(iter(self.archive.candidates.values()))
                 tried, objection = await cascade(draft.child, start, tasks, pipeline)

@@ -3,10 +3,10 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from itertools import chain, zip_longest
 from typing import NamedTuple
 
 from coadapt.core.history import Fault
+from coadapt.core.interleaving import interleaved
 from coadapt.core.lab import Attempts
 
 _WORD = re.compile(r"\w+")
@@ -39,7 +39,7 @@ def causes_of(attempts: Attempts, faults: Sequence[Fault]) -> list[Cause]:
 
 def in_turn(causes: Sequence[Cause]) -> Attempts:
     """One failure of each cause, then a second of each, and so on."""
-    attempts = filter(None, chain.from_iterable(zip_longest(*(cause.attempts for cause in causes))))
+    attempts = interleaved(*(cause.attempts for cause in causes))
     return list({task.id: (task, episode) for task, episode in attempts}.values())
 
 

@@ -4,13 +4,13 @@ import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import chain, zip_longest
 from typing import NamedTuple, get_args
 
 from pydantic import Field
 
 from coadapt.core.episode import Episode
 from coadapt.core.history import Evidence, Fault, Module
+from coadapt.core.interleaving import interleaved
 from coadapt.core.lab import Attempts, SearchLab
 from coadapt.core.record import JsonObject
 from coadapt.tailor.diagnosis.calls import violations
@@ -285,8 +285,7 @@ def _faults(findings: Iterable[Finding]) -> tuple[Fault, ...]:
 
 def _some_of_each(faults: Iterable[Fault], count: int) -> list[Finding]:
     """Up to `count` findings, taken from each fault in turn."""
-    interleaved = chain.from_iterable(zip_longest(*(_findings([fault]) for fault in faults)))
-    return list(filter(None, interleaved))[:count]
+    return interleaved(*(_findings([fault]) for fault in faults))[:count]
 
 
 def _describe(finding: Finding, report: FailureReport) -> JsonObject:

@@ -39,7 +39,8 @@ class Failing(TaskChoice):
         known = known_scores(parent, lab)
         failed = _failed(known, lab)[: count // 2]
         tasks = [*failed, *unseen(known, count - len(failed), lab)]
-        others = [task for task in lab.tasks if task.id in known.keys() - {one.id for one in tasks}]
+        left = known.keys() - {task.id for task in tasks}
+        others = [task for task in lab.tasks if task.id in left]
         # Scores that the parent already has cost nothing.
         own = {summary.task for summary in lab.played if summary.candidate == parent.id}
         tasks += sorted(others, key=lambda task: task.id not in own)[: count - len(tasks)]

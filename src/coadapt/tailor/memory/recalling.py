@@ -3,10 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
-from itertools import chain, islice, zip_longest
+from itertools import islice
 from operator import or_
 from statistics import fmean
 
+from coadapt.core.interleaving import interleaved
 from coadapt.core.memory import Experiment, Provenance, Recollection, RememberedRun, Winner
 from coadapt.tailor.memory.screening import HeldOut
 from coadapt.tailor.remedies.components import COMPONENTS
@@ -74,4 +75,4 @@ def _lessons(experiments: Sequence[Experiment]) -> tuple[Experiment, ...]:
             distinct.setdefault((one.edits, one.diff), one)
     won = [one for one in distinct.values() if one.observed > 0]
     lost = [one for one in distinct.values() if one.observed <= 0]
-    return tuple(islice(filter(None, chain.from_iterable(zip_longest(won, lost))), MOST_LESSONS))
+    return tuple(interleaved(won, lost)[:MOST_LESSONS])

@@ -23,6 +23,8 @@ class BaseWriter:
     """What became of each proposal, by its normalised hash and its weights."""
     surveyed: set[str] = field(default_factory=set)
     """The tasks that were shown to the proposer without being run."""
+    asked: int = 0
+    """How many requests it has made, so that each has a seed of its own."""
 
     async def prepare(self, lab: SearchLab) -> None:
         """Before the first parent only: check the connection, and archive what earlier runs have played."""

@@ -27,8 +27,9 @@ DIFFS = 2
 
 def tried_edits(agent: Candidate, lab: SearchLab) -> list[Tried]:
     """The edits that were tested on failures, with the agent's model."""
-    events = (entry.event for entry in lab.history if isinstance(entry.event, Tried))
-    return [event for event in events if event.targets and lab.candidate(event.parent).tables == agent.tables]
+    events = [entry.event for entry in lab.history if isinstance(entry.event, Tried) and entry.event.targets]
+    tables = {parent: lab.candidate(parent).tables for parent in {event.parent for event in events}}
+    return [event for event in events if tables[event.parent] == agent.tables]
 
 
 def survey_tasks(shown: Collection[str], beside: Attempts, lab: SearchLab) -> list[Task]:
@@ -78,7 +79,8 @@ class Briefing:
 
     def _tried(self) -> Iterator[str]:
         line = set(ancestry(self.agent.id, self.lab.history))
-        recent = tried_edits(self.agent, self.lab)[-EXPERIMENTS:]
+        edits = tried_edits(self.agent, self.lab)
+        recent = edits[-EXPERIMENTS:]
         with_diff = [one for one in recent if one.candidate not in line][-DIFFS:]
         for tried in recent:
             status = "is in the harness above" if tried.candidate in line else "was dropped"
@@ -91,17 +93,16 @@ class Briefing:
             if tried in with_diff:
                 yield f"<diff>\n{clip(tried.edit.diff, 6000)}</diff>"
                 yield from (f"It broke this one:\n{_failure(*one)}" for one in self._broken_by(tried)[:3])
-        yield from self._remedies(line)
+        yield from self._remedies(line, own={one.candidate for one in edits})
 
     def _broken_by(self, tried: Tried) -> Attempts:
         played = {one.task: one.episode for one in self.lab.played if one.candidate == tried.candidate}
         tasks = (task for task in self.lab.tasks if task.id in tried.broken and task.id in played)
         return [(task, self.lab.episode(played[task.id])) for task in tasks]
 
-    def _remedies(self, line: Collection[str]) -> Iterator[str]:
+    def _remedies(self, line: Collection[str], own: set[str]) -> Iterator[str]:
         """What other sources of edits have tried. Of validation, it says only which harnesses lost."""
         events = [entry.event for entry in self.lab.history]
-        own = {one.candidate for one in tried_edits(self.agent, self.lab)}
         judged = {its.candidate for event in events if isinstance(event, Selected) for its in event.standings}
         births = [one for one in events if isinstance(one, Born) and one.candidate in judged - own]
         for born in [one for one in births if one.edits][-EXPERIMENTS:]:

@@ -86,7 +86,6 @@ class Experimenter(BaseWriter):
     part: Experimenting
     log: list[JsonObject] = field(default_factory=list)
     """This run's experiments, as the proposer is shown them."""
-    asked: int = 0
 
     async def prepare(self, lab: SearchLab) -> None:
         if not self.archive.candidates:
@@ -113,9 +112,8 @@ class Experimenter(BaseWriter):
     async def _experiment(self, parent: Candidate, targets: Attempts, lab: SearchLab) -> Draft | None:
         """The edit, if it is to be built on."""
         idea = await self._next_idea(parent, targets, lab)
-        pipeline = EditPipeline(self, parent, targets, lab, asked=self.asked)
+        pipeline = EditPipeline(self, parent, targets, lab)
         draft = await pipeline.write(self._spec(parent, targets, idea), REPAIRS)
-        self.asked = pipeline.asked
         if draft is None:
             return None
         child, edit = draft.child, draft.edit.but(reason=idea.text) if idea else draft.edit

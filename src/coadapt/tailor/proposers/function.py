@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from coadapt.core.calling import Caller, describe_error
+from coadapt.core.candidate import Harness
 from coadapt.core.errors import BadInput, RunFailed
 from coadapt.core.lab import Answer, Attempts, Question
 from coadapt.core.overlay import EDITABLE
@@ -66,7 +67,7 @@ class FunctionProposer:
             return Answer(text=split_reasoning(reply)[1])
         if not isinstance(reply, Mapping | None):
             raise BadInput(f"`proposer` returned {reprlib.repr(reply)}. Return {{name: new text}}.")
-        may_delete = bool(question.patterns) or "agent.py" in question.files
+        may_delete = bool(question.patterns) or _is_ours(question)
         given = {_path(name, question): (name, text) for name, text in (reply or {}).items()}
         deleted = {path for path, (_, text) in given.items() if text is None and may_delete}
         changed = {path: _text(*its) for path, its in given.items() if path not in deleted}
@@ -87,12 +88,16 @@ def _unwrapped(text: str, present: str) -> str:
     return unfenced(text if reads_as_reasoning else split_reasoning(text)[1], present)
 
 
+def _is_ours(question: Question) -> bool:
+    return checks.is_ours(Harness(files=question.files))
+
+
 def _path(name: object, question: Question) -> str:
     """A harness of ours may gain any file, and a program those that match `editable`."""
     files = question.files
     if f"{EDITABLE}{name}" in files:
         return f"{EDITABLE}{name}"
-    if isinstance(name, str) and (name in files or name == checks.OVERLAY or "agent.py" in files):
+    if isinstance(name, str) and (name in files or name == checks.OVERLAY or _is_ours(question)):
         return name
     if isinstance(name, str) and matches(name, question.patterns):
         return EDITABLE + name

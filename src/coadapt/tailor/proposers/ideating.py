@@ -7,7 +7,7 @@ from typing import NamedTuple
 from pydantic import Field
 
 from coadapt.core.candidate import Candidate
-from coadapt.core.history import Fault
+from coadapt.core.history import Fault, is_born
 from coadapt.core.lab import Attempts, SearchLab
 from coadapt.core.task import Task
 from coadapt.tailor.excerpts import clip
@@ -93,7 +93,7 @@ class Ideation(BaseWriter):
         fresh = [
             idea.draft._replace(edit=pipeline.describe(idea.draft.child.harness, idea.draft.edit))
             for idea in self._comparable(parent)
-            if idea.score >= mean_score(parent_attempts) and not pipeline.is_born(idea.draft.child)
+            if idea.score >= mean_score(parent_attempts) and not is_born(idea.draft.child.id, lab.history)
         ]
         return pipeline.record_children(fresh[:quota])
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from coadapt.core.candidate import Candidate, Harness
 from coadapt.core.concurrency import in_parallel
 from coadapt.core.errors import Refused
-from coadapt.core.history import Born, Edit, Module, Rejected
+from coadapt.core.history import Born, Edit, Module, Rejected, is_born
 from coadapt.core.lab import Answer, Attempts, Proposer, ProposerStep, Question, SearchLab, Trial, Tryout
 from coadapt.core.overlay import with_deletions
 from coadapt.core.task import Task
@@ -87,7 +87,6 @@ class EditPipeline:
     form: Form = FORMS["files"]
     proposer: Proposer | None = None
     """Answers the requests, in place of the lab's proposer."""
-    asked: int = 0
     _tried: set[str] = field(default_factory=set)
     """The tasks on which the proposer has run its edits. It saw their traces."""
     _shown: str = ""
@@ -207,10 +206,6 @@ class EditPipeline:
         self.lab.note(reason)
         return False
 
-    def is_born(self, candidate: Candidate) -> bool:
-        events = (entry.event for entry in self.lab.history)
-        return any(isinstance(event, Born) and event.candidate == candidate.id for event in events)
-
     async def _after_lookups(
         self,
         spec: EditSpec,
@@ -241,12 +236,12 @@ class EditPipeline:
         self, step: ProposerStep, text: PromptText, base: Harness, tryout: Tryout | None = None
     ) -> Exchange:
         """Ask the proposer. If the request is too long or is flagged, ask once more with the short text."""
-        self.asked += 1
+        self.writer.asked += 1
         question = Question(
             step=step,
             instructions=self.form.instructions(base, self.lab.abilities, self.writer.agent),
             text=self.writer.archive.lessons() + text(False),
-            seed=self.lab.seed(self.parent.id, self.writer.names[0], self.asked),
+            seed=self.lab.seed(self.parent.id, self.writer.names[0], self.writer.asked),
             files=base.files,
             traces=write_traces(self.attempts, 2_000_000, 20_000),
             attempts=self.attempts,
@@ -267,7 +262,7 @@ class EditPipeline:
 
     def _new_key(self, child: Candidate) -> tuple[str, str | None]:
         key = checks.normalized_hash(child.harness), child.weights
-        if (earlier := self.writer.outcomes.get(key, "")) or self.is_born(child):
+        if (earlier := self.writer.outcomes.get(key, "")) or is_born(child.id, self.lab.history):
             raise InvalidEdit(f"Repeated: this harness has been proposed before. {earlier}".strip())
         return key
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from importlib.resources import files
-from itertools import chain, zip_longest
 from string import Template
 
 from coadapt.core.candidate import Harness
 from coadapt.core.episode import Episode
 from coadapt.core.history import Fault
+from coadapt.core.interleaving import interleaved
 from coadapt.core.lab import Attempts
 from coadapt.core.task import Task
 from coadapt.tailor.diagnosis.outcomes import successes
@@ -69,8 +69,9 @@ def sample(attempts: Attempts, faults: Sequence[Fault]) -> Attempts:
     by_id = {episode.id: (task, episode) for task, episode in attempts}
     groups = [[by_id[evidence.episode] for evidence in fault.evidence] for fault in faults]
     groups.insert(1, list(successes(attempts)))
-    interleaved = filter(None, chain.from_iterable(zip_longest(*groups)))
-    return list({episode.id: (task, episode) for task, episode in (*interleaved, *attempts)}.values())
+    return list(
+        {episode.id: (task, episode) for task, episode in (*interleaved(*groups), *attempts)}.values()
+    )
 
 
 def survey(tasks: Sequence[Task], guided: Attempts) -> str:

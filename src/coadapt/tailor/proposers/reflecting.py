@@ -74,7 +74,6 @@ class Reflector(BaseWriter):
     part: Reflecting
     unanswered: Counter[str] = field(default_factory=Counter)
     """How often each task was shown in a request that led to no edit. The history has the other requests."""
-    asked: int = 0
 
     def claim(self, quota: int, history: Sequence[Entry]) -> int:
         return min(2, max(quota - 1, 1))
@@ -142,9 +141,8 @@ class Reflector(BaseWriter):
             reason=f"Written for {len(targets)} failures.",
             module=causes[0].fault.module,
         )
-        pipeline = EditPipeline(self, agent, [*targets, *solved], lab, asked=self.asked)
+        pipeline = EditPipeline(self, agent, [*targets, *solved], lab)
         draft = await pipeline.write(spec, REPAIRS)
-        self.asked = pipeline.asked
         self.unanswered.update(() if draft else (task.id for task, _ in targets))
         return draft
 

@@ -9,7 +9,7 @@ from typing import Annotated
 from pydantic import Field
 
 from coadapt.core.candidate import Candidate
-from coadapt.core.history import Fault
+from coadapt.core.history import Fault, is_born
 from coadapt.core.lab import Attempts, SearchLab
 from coadapt.core.record import JsonObject, Record
 from coadapt.tailor.proposers.base import BaseWriter
@@ -101,7 +101,7 @@ class Tuner(BaseWriter):
         best: dict[str, Draft] = {}
         for point in ranked.ranking:
             child, edit = study.draft(point, parent)
-            if len(best) < quota and not pipeline.is_born(child):
+            if len(best) < quota and not is_born(child.id, lab.history):
                 best.setdefault(child.id, Draft(child, pipeline.describe(child.harness, edit)))
         return pipeline.record_children(list(best.values()))
 

@@ -7,11 +7,11 @@ remedies. Only a remedy that the user named comes before them.
 
 import json
 from collections.abc import Iterator, Sequence
-from itertools import chain, zip_longest
 from typing import NamedTuple
 
 from coadapt.core.candidate import Harness
 from coadapt.core.history import Edit, Fault
+from coadapt.core.interleaving import interleaved
 from coadapt.tailor.remedies.edits import RemedyInput
 from coadapt.tailor.remedies.library import REMEDIES, Remedy
 
@@ -62,7 +62,7 @@ def _combinations(harness: Harness, inputs: RemedyInput, library: Sequence[Remed
     yield from ([remedy.name] for remedy in relevant if remedy.on_request)
     yield combined
     yield _compatible([remedy for remedy in relevant if not remedy.on_request], library)
-    yield from filter(None, chain.from_iterable(zip_longest(variations, singles)))
+    yield from filter(None, interleaved(variations, singles))
 
 
 def _compatible(remedies: Sequence[Remedy], library: Sequence[Remedy]) -> list[str]:

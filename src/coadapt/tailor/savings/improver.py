@@ -34,7 +34,7 @@ class SavingsWriter(BaseWriter):
     form: Form
 
     async def extend(self, chain: Chain) -> None:
-        misses = asked = 0
+        misses = 0
         for _ in range(MOST_REQUESTS):
             if misses == PATIENCE or chain.lab.allowance() < SMOKE_TASKS or not chain.has_budget:
                 return
@@ -46,10 +46,10 @@ class SavingsWriter(BaseWriter):
                 name=self.names[0],
                 reason="Written to cost less.",
             )
-            pipeline = EditPipeline(self, agent, attempts, chain.lab, self.form, asked=asked)
+            pipeline = EditPipeline(self, agent, attempts, chain.lab, self.form)
             if (draft := await pipeline.write(spec, REPAIRS)) is None:
                 return
-            misses, asked = misses + (not await chain.extend(draft.child.harness, draft.edit)), pipeline.asked
+            misses += not await chain.extend(draft.child.harness, draft.edit)
 
 
 @dataclass(frozen=True)

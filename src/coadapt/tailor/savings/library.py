@@ -11,6 +11,7 @@ from coadapt.core.history import Module
 from coadapt.core.overlay import Overlay
 from coadapt.tailor.diagnosis.outcomes import successes
 from coadapt.tailor.diagnosis.tool_calls import own_tools
+from coadapt.tailor.proposers.checks import is_ours
 from coadapt.tailor.remedies import edits
 from coadapt.tailor.remedies.blocks import graft
 from coadapt.tailor.remedies.edits import RemedyFunction, RemedyInput, configure, settings_of
@@ -126,7 +127,7 @@ def short_descriptions(harness: Harness, inputs: RemedyInput) -> Harness:
 
 
 def _instruct(harness: Harness, line: str) -> Harness:
-    if "agent.py" in harness.files:
+    if is_ours(harness):
         return edits.add_to_prompt(harness, line)
     overlay = Overlay.of(harness)
     instructions = overlay.instructions if line in overlay.instructions else f"{overlay.instructions}\n{line}"
