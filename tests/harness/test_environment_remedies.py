@@ -342,6 +342,20 @@ async def test_an_untested_edit_is_sent_back_until_it_runs(desk):
     assert [step.outcome.status for step in after.tool_steps] == ["ok", "error", "ok", "ok"]
 
 
+async def test_a_model_that_never_runs_its_edit_is_not_sent_back_without_end(desk):
+    def stubborn(request):
+        has_written = request.messages[-1].role == "tool"
+        return "Done." if has_written else call("write_file", path="a.sh", content="echo 2\n")
+
+    inputs = RemedyInput(
+        [FIX], desk.tools, frozenset(), (), (), [(FIX, await desk.play(desk.start, "No.", FIX))]
+    )
+
+    episode = await desk.play(apply(desk.start, ["check-work"], inputs).harness, stubborn, FIX)
+
+    assert (episode.stop, len(episode.tool_steps)) == ("answered", 4)
+
+
 async def test_a_coder_is_told_to_test_the_whole_request(desk):
     def literal(request):
         number = 2 if "read the request again" in request.messages[0].content else 3

@@ -6,14 +6,17 @@ from action import decide as _bare_decide
 from action import write_move
 from host import Json
 
+_MOST_OBJECTIONS = 3
+
 
 def decide(messages: list[Json], tools: list[Json], turns: list[Json]) -> Json:
-    """The next move. An early answer is sent back once, with the reason."""
+    """The next move. An early answer is sent back with the reason, but not without end."""
     move = _bare_decide(messages, tools, turns)
     objection = "" if move["calls"] else _left_to_do(turns)
-    if not objection:
+    if not objection or len([turn for turn in turns if "objection" in turn]) >= _MOST_OBJECTIONS:
         return move
-    return _bare_decide([*messages, write_move(move), {"role": "user", "content": objection}], tools, turns)
+    heard = [*messages, write_move(move), {"role": "user", "content": objection}]
+    return _bare_decide(heard, tools, turns) | {"objection": objection}
 
 
 def _left_to_do(turns: list[Json]) -> str:
