@@ -1,10 +1,9 @@
 """The generated pages of the reference say what the code says."""
 
 import re
-import subprocess
-import sys
 
 import pytest
+from support import warm
 from support.manual import DOCS, ROOT, blocks, headings
 
 import coadapt
@@ -18,7 +17,7 @@ def read(name):
 
 
 def test_the_committed_pages_are_up_to_date(tmp_path):
-    subprocess.run([sys.executable, "-m", "tools.reference", tmp_path], cwd=ROOT, check=True)
+    warm.python("-m", "tools.reference", tmp_path, cwd=ROOT).check_returncode()
     written = {path.name: path.read_text(encoding="utf-8") for path in tmp_path.iterdir()}
 
     assert {path.name for path in REFERENCE.iterdir()} == {*written, "index.md"}
