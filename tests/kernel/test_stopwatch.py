@@ -4,6 +4,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -58,17 +59,21 @@ async def test_a_sleep_is_ended_even_if_the_reader_is_never_idle():
     busy.cancel()
 
 
-def test_time_that_the_reader_worked_or_paused_is_left_out():
-    watch, end = Stopwatch(), time.monotonic() + 0.1
-    while time.monotonic() < end:
-        pass
-    assert (worked_s := watch.read()) < 0.05
+def test_time_that_the_reader_worked_or_paused_is_left_out(monkeypatch):
+    clock = SimpleNamespace(now=0.0, worked=0.0)
+    scripted = SimpleNamespace(monotonic=lambda: clock.now, thread_time=lambda: clock.worked)
+    monkeypatch.setattr("coadapt_kernel.stopwatch.time", scripted)
+    monkeypatch.setattr(processes, "queued_s", lambda: 0.0)
+    watch = Stopwatch()
 
-    time.sleep(0.1)
-    assert watch.read(paused=True) == worked_s
+    clock.now, clock.worked = 0.1, 0.08
+    assert watch.read() == pytest.approx(0.02)
 
-    time.sleep(0.3)
-    assert watch.read() == pytest.approx(worked_s + 0.1)  # A late reading counts as one tick.
+    clock.now = 0.2
+    assert watch.read(paused=True) == pytest.approx(0.02)
+
+    clock.now = 0.5
+    assert watch.read() == pytest.approx(0.12)  # A late reading counts as one tick.
 
 
 async def test_a_supervisor_is_not_timed_while_it_runs_nothing():
