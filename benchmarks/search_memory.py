@@ -1,6 +1,6 @@
 """Whether a search's memory saves episodes on a second project, and whether a harness suits a second model.
 
-    python benchmarks/search_memory.py ../shared/data/bfcl --work runs/memory
+    python benchmarks/search_memory.py DATA --work runs/memory
 
 It evolves the harness alone, from the remedy library, on BFCL's simple tasks. It then evolves on BFCL's
 parallel tasks twice, with and without that memory, on the same splits and budget. It counts the episodes that

@@ -1,6 +1,5 @@
 """Results are stored one by one, so that a stopped command resumes and a finished cell is not run again."""
 
-import uuid
 from collections.abc import Callable, Iterable
 from importlib import import_module
 from importlib.util import find_spec
@@ -10,22 +9,15 @@ from typing import TypeVar
 
 from coadapt.core.errors import BadInput
 from coadapt.core.record import Record, digest
+from coadapt.store.blobs import write_whole
 
 Cell = TypeVar("Cell", bound=Record)
 
 
 def stored(path: Path, form: type[Cell], run: Callable[[], Cell]) -> Cell:
     if not path.exists():
-        write_whole(path, run().model_dump_json())
+        write_whole(path, run().model_dump_json().encode())
     return form.model_validate_json(path.read_text())
-
-
-def write_whole(path: Path, text: str) -> None:
-    """No reader sees a part of the file."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid.uuid4().hex}")
-    draft.write_text(text, encoding="utf-8")
-    draft.replace(path)
 
 
 def version(paths: Iterable[Path]) -> str:

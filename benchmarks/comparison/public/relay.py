@@ -10,8 +10,8 @@ from anyio.from_thread import BlockingPortal
 
 from coadapt.core.chat import Message, Model, Request
 from coadapt.core.record import digest
+from coadapt.store.blobs import write_whole
 from comparison.arena import Chat
-from comparison.cells import write_whole
 
 PROPOSAL_TOKENS = 8192
 
@@ -39,10 +39,10 @@ class Relay:
         name = f"{digest([text, self._asked[text]])[:16]}.md"
         reply = self.folder / "replies" / name
         reply.parent.mkdir(parents=True, exist_ok=True)
-        write_whole(self.folder / "requests" / name, text)
-        write_whole(self.ledger / name, "")
+        write_whole(self.folder / "requests" / name, text.encode())
+        write_whole(self.ledger / name, b"")
         if self.server and not reply.exists():
-            write_whole(reply, self.server(messages))
+            write_whole(reply, self.server(messages).encode())
         while not (self.server or self._is_complete(reply)):
             time.sleep(self.settle_s / 3)
         return reply.read_text(encoding="utf-8")

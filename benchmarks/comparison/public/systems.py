@@ -80,10 +80,8 @@ class Contest:
         if code := attempt.agent.files.get(program.PROGRAM):
             answer, error = await program.run(code, task.input, self.model, self.sandbox)
         else:
-            answer, error = (
-                (await self.model(request_of(attempt.agent, task.input))).message.content.strip(),
-                "",
-            )
+            reply = await self.model(request_of(attempt.agent, task.input))
+            answer, error = reply.message.content.strip(), ""
         score = await self.scorer(
             task, Episode(id=task.id, candidate="", task=task.id, seed=0, answer=answer)
         )

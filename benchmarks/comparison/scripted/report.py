@@ -21,7 +21,7 @@ def compare(runs: Runs, name: str, seeds: Sequence[int], on_harness: bool) -> Js
     ours = {seed: runs.ours(name, seed, runs.budget, on_harness) for seed in seeds}
     against = {}
     for rival in dict.fromkeys([best_of(peers), "gepa-tuned"]):
-        thirds = {seed: max(_first(curve) // 3, MIN_EPISODES) for seed, curve in peers[rival].items()}
+        thirds = {seed: max(curve.first_at // 3, MIN_EPISODES) for seed, curve in peers[rival].items()}
         hurried = {seed: runs.ours(name, seed, thirds[seed], on_harness) for seed in seeds}
         against[rival] = duel(peers[rival], ours, hurried)
     return {
@@ -83,23 +83,19 @@ def render(worlds: Mapping[str, Json]) -> str:
 def _seed(peer: Curve, ours: Curve, hurried: Curve) -> Json:
     """`ours_at` is None if our full run never has the peer's final score."""
     at = ours.reaches(peer.final)
-    ratio = None if at is None else at / max(_first(peer), 1)
+    ratio = None if at is None else at / max(peer.first_at, 1)
     scores = {"peer": peer.final, "ours": ours.final, "third": hurried.final}
-    return scores | {"peer_at": _first(peer), "ours_at": at, "ratio": ratio, "third_spent": hurried.episodes}
+    return scores | {"peer_at": peer.first_at, "ours_at": at, "ratio": ratio, "third_spent": hurried.episodes}
 
 
 def _figures(curves: BySeed) -> Json:
     """Means over the seeds."""
     return {
         "final": fmean(curve.final for curve in curves.values()),
-        "first_at": fmean(map(_first, curves.values())),
+        "first_at": fmean(curve.first_at for curve in curves.values()),
         "episodes": fmean(curve.episodes for curve in curves.values()),
         "requests": fmean(curve.requests for curve in curves.values()),
     }
-
-
-def _first(curve: Curve) -> int:
-    return curve.reaches(curve.final) or 0
 
 
 def _shown(value: float | None, form: str) -> str:

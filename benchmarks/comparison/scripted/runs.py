@@ -39,6 +39,11 @@ class Curve(Record):
     def final(self) -> float:
         return self.points[-1][1]
 
+    @property
+    def first_at(self) -> int:
+        """The episodes at which it first has its final score."""
+        return self.reaches(self.final) or 0
+
     def reaches(self, score: float) -> int | None:
         """The episodes at which it first has this score."""
         return next((episodes for episodes, its in self.points if its >= score), None)

@@ -63,6 +63,6 @@ def _best(runs: Runs, name: str, grid: list[Settings]) -> Settings:
 def _ranked(runs: Runs, name: str, grid: list[Settings], seeds: Sequence[int]) -> list[Settings]:
     curves = [[runs.peer(name, seed, settings) for seed in seeds] for settings in grid]
     finals = [fmean(curve.final for curve in row) for row in curves]
-    episodes = [fmean(curve.reaches(curve.final) or 0 for curve in row) for row in curves]
+    episodes = [fmean(curve.first_at for curve in row) for row in curves]
     order = sorted(range(len(grid)), key=lambda n: (-min(finals[n], max(finals) - TIE), episodes[n]))
     return [grid[n] for n in order]

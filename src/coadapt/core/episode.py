@@ -1,7 +1,8 @@
 """One attempt by one candidate at one task. Evaluation, diagnosis and training all read this record."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from operator import not_
+from statistics import fmean
 from typing import Annotated, Literal, Protocol
 
 from pydantic import Field, JsonValue
@@ -246,6 +247,11 @@ class Episode(Record):
         if self.score is None:
             return None
         return min(self.score.share, 0.0) if self.violations else self.score.share
+
+
+def mean_value(episodes: Iterable[Episode]) -> float:
+    """The mean score of the episodes that have one, or 0 if none has."""
+    return fmean([episode.value for episode in episodes if episode.value is not None] or [0.0])
 
 
 def mediation_of(episodes: Sequence[Episode]) -> Mediation:

@@ -235,6 +235,11 @@ def edits_of(candidate: str, history: Iterable[Entry]) -> tuple[Edit, ...]:
     return next((born.edits for born in births if born.candidate == candidate), ())
 
 
+def tasks_copied(edits: Iterable[Edit]) -> set[str]:
+    """The ids of the training tasks whose text these edits wrote into a harness."""
+    return {task for edit in edits for task in edit.copies}
+
+
 def is_born(candidate: str, history: Iterable[Entry]) -> bool:
     return any(isinstance(entry.event, Born) and entry.event.candidate == candidate for entry in history)
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from pydantic import Field, FiniteFloat
 
-from coadapt.core.history import Diagnosed, Edit, edits_of
+from coadapt.core.history import Diagnosed, Edit, edits_of, tasks_copied
 from coadapt.core.interleaving import interleaved
 from coadapt.core.lab import Attempts, Trial
 from coadapt.core.task import Task
@@ -43,7 +43,7 @@ class Behaviour(Gate):
         if not edits or not diagnoses:
             return Ruling(True, "")
         targets = targets_of(edits, diagnoses[-1])
-        quoted = {task for edit in edits for task in edit.copies}
+        quoted = tasks_copied(edits)
         tasks = probes(
             [task for task in lab.tasks if task.id not in quoted], diagnoses[-1], targets, self.tasks
         )

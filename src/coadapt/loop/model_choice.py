@@ -9,14 +9,13 @@ from typing import NamedTuple
 
 from coadapt.core.candidate import Candidate
 from coadapt.core.chat import Ability
-from coadapt.core.episode import Episode
+from coadapt.core.episode import Episode, mean_value
 from coadapt.core.errors import Refused
 from coadapt.core.history import Born, CandidateScore, Rejected, Selected, is_born
 from coadapt.core.lab import Trial
 from coadapt.core.objective import show_cost
 from coadapt.core.record import JsonObject, derive_seed
 from coadapt.loop.lab import RunLab
-from coadapt.loop.ranking import mean_score
 from coadapt.loop.selection import FEWEST_TASKS_TO_DROP
 from coadapt.tailor.improver import Tailor
 from coadapt.tailor.savings.improver import Economizer
@@ -82,7 +81,7 @@ class ModelChoice:
             elif lab.allowance() and (moved := await self._try(move, parent, own, lab)):
                 children.append(child)
                 lab = _leaving(FEWEST_TASKS_TO_DROP, lab)
-                is_behind = mean_score(moved) < mean_score(own)
+                is_behind = mean_value(moved) < mean_value(own)
                 needs_help = is_behind or bool(self.options[move.table].distil)
             else:
                 continue

@@ -8,7 +8,7 @@ from statistics import fmean, median, pstdev
 from typing import Literal
 
 from coadapt.core.candidate import Candidate
-from coadapt.core.episode import Episode
+from coadapt.core.episode import Episode, mean_value
 from coadapt.core.history import CandidateScore, Entry, training_gain
 from coadapt.core.pairing import paired_gains
 from coadapt.stats import chance_of_luck
@@ -52,11 +52,6 @@ def mean_of(measure: Measure, episodes: Collection[Episode]) -> float:
     return round(fmean([_MEASURES[measure](episode) for episode in episodes] or [0.0]), 9)
 
 
-def mean_score(episodes: Collection[Episode]) -> float:
-    """The mean over the episodes that have a score, or 0 if none has."""
-    return fmean(values(episodes) or [0.0])
-
-
 def summarize(candidate: Candidate, played: EpisodesByCandidate) -> CandidateScore:
     """A candidate's mean score, partial credit and tokens, and its number of violations."""
     episodes = played[candidate.id].values()
@@ -64,7 +59,7 @@ def summarize(candidate: Candidate, played: EpisodesByCandidate) -> CandidateSco
     return CandidateScore(
         candidate=candidate.id,
         tasks=len(episodes),
-        score=mean_score(episodes),
+        score=mean_value(episodes),
         partial=fmean(parts or [0.0]),
         tokens=fmean([episode.usage.tokens for episode in episodes] or [0.0]),
         violations=sum(episode.violations for episode in episodes),

@@ -11,7 +11,7 @@ from coadapt.core.chat import ToolCall
 from coadapt.core.episode import Episode, Step, ToolStep, TurnStep
 from coadapt.core.errors import CoadaptError
 from coadapt.core.explanation import JOURNAL_KEY, Explanation
-from coadapt.core.history import Rejected, notes_in
+from coadapt.core.history import Rejected, notes_in, tasks_copied
 from coadapt.core.kernel import Outcome
 from coadapt.core.media import Media
 from coadapt.core.memory import EXPERIMENTS_KEY, Experiment
@@ -109,7 +109,7 @@ class View:
 
     def copied_tasks(self) -> set[str]:
         """The training tasks whose text was written into the current agent's harness, or an ancestor's."""
-        return {task for node in self.lineage.path for edit in node.born.edits for task in edit.copies}
+        return tasks_copied(edit for node in self.lineage.path for edit in node.born.edits)
 
     def agent(self) -> Candidate | str:
         """The current agent, or why it cannot be read. One damaged file should not cost the whole page."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from coadapt.core.candidate import Candidate
-from coadapt.core.history import Entry, Rejected, Selected, edits_of
+from coadapt.core.history import Entry, Rejected, Selected, edits_of, tasks_copied
 from coadapt.core.lab import Attempts, SearchLab
 from coadapt.tailor.checking import Change, changes_on
 from coadapt.tailor.diagnosis.causes import causes_of, in_turn
@@ -112,5 +112,5 @@ class AdaptiveTailor(Tailor):
 
 async def _on_targets(child: Candidate, targets: Attempts, lab: SearchLab) -> list[Change]:
     """A task that the child quotes is skipped, since a gain on it would mean nothing."""
-    quoted = {task for edit in edits_of(child.id, lab.history) for task in edit.copies}
+    quoted = tasks_copied(edits_of(child.id, lab.history))
     return await changes_on([pair for pair in targets if pair[0].id not in quoted][:TARGETS], child, lab)

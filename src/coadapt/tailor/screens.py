@@ -8,7 +8,7 @@ from typing import get_args
 from pydantic import Field
 
 from coadapt.core.candidate import Candidate
-from coadapt.core.history import Edit, Module, Rejected, edits_of
+from coadapt.core.history import Edit, Module, Rejected, edits_of, tasks_copied
 from coadapt.core.lab import SearchLab, Trial
 from coadapt.core.record import JsonObject
 from coadapt.core.task import Task
@@ -55,7 +55,7 @@ class General(Screen):
     """
 
     def objection(self, edits: Sequence[Edit]) -> str:
-        quoted = {task for edit in edits for task in edit.copies}
+        quoted = tasks_copied(edits)
         return f"It quotes {len(quoted)} training tasks. Write what holds for all tasks." if quoted else ""
 
 
@@ -186,7 +186,7 @@ async def _gains(
     """
     gains, each = {}, max(lab.allowance() // len(children), 3)
     for child in children:
-        quoted = {task for edit in edits_of(child.id, lab.history) for task in edit.copies}
+        quoted = tasks_copied(edits_of(child.id, lab.history))
         unquoted = [task for task in tasks if task.id not in quoted][:each]
         episodes = await lab.run(
             [Trial(candidate=who, task=task) for task in unquoted for who in (parent, child)]

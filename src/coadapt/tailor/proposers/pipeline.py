@@ -4,11 +4,11 @@ import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from statistics import fmean
 from typing import NamedTuple
 
 from coadapt.core.candidate import Candidate, Harness
 from coadapt.core.concurrency import in_parallel
+from coadapt.core.episode import mean_value
 from coadapt.core.errors import Refused
 from coadapt.core.history import Born, Edit, Module, Rejected, is_born
 from coadapt.core.lab import Answer, Attempts, Proposer, ProposerStep, Question, SearchLab, Trial, Tryout
@@ -283,8 +283,7 @@ def flagged(attempts: Attempts) -> int:
 
 
 def mean_score(attempts: Attempts) -> float:
-    """The mean over the episodes that have a score, or 0 if none has."""
-    return fmean([episode.value for _, episode in attempts if episode.value is not None] or [0.0])
+    return mean_value(episode for _, episode in attempts)
 
 
 def _reason(answer: Answer, spec: EditSpec) -> str:

@@ -69,9 +69,8 @@ def sample(attempts: Attempts, faults: Sequence[Fault]) -> Attempts:
     by_id = {episode.id: (task, episode) for task, episode in attempts}
     groups = [[by_id[evidence.episode] for evidence in fault.evidence] for fault in faults]
     groups.insert(1, list(successes(attempts)))
-    return list(
-        {episode.id: (task, episode) for task, episode in (*interleaved(*groups), *attempts)}.values()
-    )
+    ordered = [*interleaved(*groups), *attempts]
+    return list({episode.id: (task, episode) for task, episode in ordered}.values())
 
 
 def survey(tasks: Sequence[Task], guided: Attempts) -> str:
