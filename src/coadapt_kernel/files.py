@@ -44,6 +44,11 @@ class Folder:
     def stop(self) -> Path:
         return self.orders / "STOP"
 
+    @property
+    def waiting(self) -> Path:
+        """Has a file for each call that waits for approval, named by its ticket, with the user's request."""
+        return self.path / "waiting"
+
     def worker(self, name: str) -> "Folder":
         """The copy of the log of a cluster's worker. The head kernel's client writes it."""
         return Folder(self.path / "workers" / name)

@@ -24,6 +24,7 @@ from coadapt_kernel.wire import LOST, UNSENT, Halted, Json, Malformed, compact, 
 from coadapt_kernel.workspace import WORKSPACE_TOOLS, Workspace
 
 UNKNOWN = "This call may have taken effect before an interruption, so it is not run again."
+REFUSED = "the operator refused it"
 POLL_S = 0.05
 
 
@@ -91,10 +92,10 @@ class Gate:
     ) -> Json:
         """The rest of `act`, for a call that is known to fit."""
         decision = self._decide(episode, call, objections, clearance)
+        while decision.verdict is Verdict.ASK and (answer := await self._answer(episode, call, decision)):
+            refusal = [REFUSED] if answer == "deny" else []
+            decision = self._decide(episode, call, [*objections, *refusal], clearance)
         await self._commit()
-        if decision.verdict is Verdict.ASK and await self._approved(episode, call, decision):
-            decision = self._decide(episode, call, objections, clearance)
-            await self._commit()
         status, output = await self._carry_out(episode, call, decision)
         return {"status": status, "output": output, "receipt": self._log.receipt(decision.place)}
 
@@ -110,7 +111,8 @@ class Gate:
         named = call_digest(call.name, redacted) if found.needs_approval else ""
         call_id = self._call_id(call) if call.tool.effects == "outside" else None
         effect = call_id and digest([episode.id, call_id, episode.made[call_id]])
-        found = found._replace(stopped=bool(memory.switch.reason()), approved=memory.approvals.holds(named))
+        approval = memory.approvals.granted(named)
+        found = found._replace(stopped=bool(memory.switch.reason()), approved=bool(approval))
         verdict = decide(found._replace(ran_before=effect in memory.calls.effects))
         if verdict is Verdict.RUN and effect and self._head:
             claim = {
@@ -121,13 +123,17 @@ class Gate:
             }
             clear(self._log, self._head, claim, clearance)
             verdict = decide(found._replace(ran_before=effect in memory.calls.effects))
-        ticket = memory.approvals.ask(named) if verdict is Verdict.ASK else None
-        if verdict is Verdict.RUN and found.needs_approval:
-            ticket = memory.approvals.spend(named)
+        ticket, wait_ms = None, None
+        if verdict is Verdict.ASK:
+            wait_ms = round(1000 * self._approval_wait_s)
+            request = self._secrets.redact(episode.history.request) if wait_ms else None
+            ticket = memory.approvals.ask(named, request)
+        if verdict is Verdict.RUN and approval:
+            memory.approvals.spend(ticket := approval)
         if verdict in (Verdict.RUN, Verdict.REPLAY):
             reason = ""
         rules = [rule.name for rule in (*ruling.permits, *ruling.forbids, *ruling.approvals)]
-        about = {"rules": rules, "reason": reason, "effect": effect, "ticket": ticket}
+        about = {"rules": rules, "reason": reason, "effect": effect, "ticket": ticket, "wait_ms": wait_ms}
         place = self._record(episode, call.name, verdict=verdict, arguments=compact(redacted), **about)
         if verdict is Verdict.RUN:
             memory.standing.complied(agent, place)
@@ -160,17 +166,20 @@ class Gate:
         if reason := self._memory.switch.reason():
             raise Halted(reason)
 
-    async def _approved(self, episode: Episode, call: Call, decision: Decision) -> bool:
-        if self._approval_wait_s:
-            print(
-                f"{call.name} waits for `coadapt kernel approve --ticket {decision.ticket}`.", file=sys.stderr
-            )
-        named, loop = call_digest(call.name, self._redacted(call)), asyncio.get_running_loop()
+    async def _answer(self, episode: Episode, call: Call, decision: Decision) -> str:
+        """Wait for the operator's order on this one call: "approve", "deny", or "" if none comes in time."""
+        approvals, ticket, loop = self._memory.approvals, decision.ticket or "", asyncio.get_running_loop()
         until = loop.time() + self._approval_wait_s
-        while not self._memory.approvals.holds(named) and loop.time() < until and not episode.ending:
-            await asyncio.sleep(POLL_S)
-            self._halt_if_stopped()
-        return self._memory.approvals.holds(named)
+        if self._approval_wait_s:
+            print(f"{call.name} waits for `coadapt kernel approve --ticket {ticket}`.", file=sys.stderr)
+        try:
+            await self._commit()
+            while not approvals.answer(ticket) and loop.time() < until and not episode.ending:
+                await asyncio.sleep(POLL_S)
+                self._halt_if_stopped()
+            return approvals.answer(ticket)
+        finally:
+            approvals.end_wait(ticket)
 
     async def _carry_out(self, episode: Episode, call: Call, decision: Decision) -> tuple[str, str]:
         if decision.verdict is Verdict.RUN:

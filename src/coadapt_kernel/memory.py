@@ -3,11 +3,12 @@
 from collections import defaultdict, deque
 from pathlib import Path
 
+from coadapt_kernel.approvals import Approvals
 from coadapt_kernel.config import Config
 from coadapt_kernel.core import Core
 from coadapt_kernel.lineage import Lineage
 from coadapt_kernel.log import Log, Place
-from coadapt_kernel.orders import Approvals, KillSwitch, now_ms, process_orders, proof
+from coadapt_kernel.orders import KillSwitch, now_ms, process_orders, proof
 from coadapt_kernel.standing import Governance
 from coadapt_kernel.wire import UNSENT, Json, Refusal
 
@@ -77,6 +78,7 @@ class Memory:
         handlers = {
             "resume": self.switch.resume,
             "approve": self.approvals.approve,
+            "deny": self.approvals.deny,
             "reinstate": self.standing.reinstate,
             "loosen": self.additions.loosen,
         }

@@ -74,43 +74,6 @@ class KillSwitch:
         _remove(self._log.folder.stop)
 
 
-class Approvals:
-    """The approvals asked for and granted.
-
-    They are kept only in memory, so no restart or backup revives one.
-    """
-
-    MAX_WAITING = 10_000
-
-    def __init__(self, log: Log) -> None:
-        self._log = log
-        self._asked: dict[str, str] = {}
-        self._granted: dict[str, Json] = {}
-
-    def ask(self, call: str) -> str:
-        if len(self._asked) >= self.MAX_WAITING:
-            del self._asked[next(iter(self._asked))]
-        return self._asked.setdefault(call, new_ticket())
-
-    def approve(self, order: Json) -> None:
-        call = take(order, "call", str)
-        if self._asked.get(call) != order["ticket"]:
-            raise Refusal("this kernel is not waiting for that approval of those arguments")
-        self._log.append("approve", call=call, **proof(order))
-        del self._asked[call]
-        self._granted[call] = order
-
-    def holds(self, call: str) -> bool:
-        return call in self._granted and now_ms() < self._granted[call]["expires_ms"]
-
-    def spend(self, call: str) -> str:
-        return take(self._granted.pop(call), "ticket", str)
-
-    def clear(self) -> None:
-        self._asked.clear()
-        self._granted.clear()
-
-
 def process_orders(log: Log, handlers: Mapping[str, Handler]) -> None:
     """Carry out the orders that are waiting. One that is refused is logged as such."""
     for path in sorted(log.folder.orders.glob("*.order")):

@@ -100,11 +100,15 @@ async def test_the_operator_sees_the_arguments_and_approves_from_the_command_lin
         approval_wait_s=60
     ) as act:
         call = asyncio.create_task(act("send", to="ann\x1b[2J"))
-        await until(shop.operator.waiting)
+        await until(shop.waiting)
         ticket, shown = command("approve", shop.root).split(None, 1)
         assert shown.startswith('send {"to":"ann\\u001b[2J"')
         await asyncio.to_thread(command, "approve", shop.root, "--ticket", ticket)
         assert (await call).status == "ok"
+        call = asyncio.create_task(act("send", to="bob"))
+        (asked,) = await until(shop.waiting)
+        await asyncio.to_thread(command, "approve", shop.root, "--ticket", asked.ticket, "--deny")
+        assert (await call).status == "denied"
         assert command("approve", shop.root) == "No call waits for approval.\n"
 
 

@@ -125,7 +125,7 @@ async def test_an_episode_that_fails_or_is_cancelled_at_any_point_leaves_nothing
     rules = PERMIT + '@approval forbid(principal, action == Action::"doze", resource);'
     async with shop.write(tools=BUSY, rules=rules).episode(approval_wait_s=600) as waits:
         kernel, call = waits.kernel, asyncio.create_task(waits("doze"))
-        await until(shop.operator.waiting)
+        await until(shop.waiting)
         call.cancel()
         assert await kernel.end("e") == 1.0
 

@@ -49,22 +49,57 @@ async def test_a_stop_ends_running_tools_and_agents_and_only_the_operator_lifts_
 async def test_a_waiting_call_runs_once_approved_and_the_approval_fits_nothing_else(shop):
     async with shop.write(rules=ASKS).episode(approval_wait_s=60) as act:
         waiting = asyncio.create_task(act("send", to="ann"))
-        (asked,) = (await until(shop.operator.waiting)).values()
+        (asked,) = await until(shop.waiting)
         with pytest.raises(Refused, match="not waiting for that approval"):
-            await asyncio.to_thread(shop.operator.approve, asked | {"arguments": '{"to": "eve"}'})
+            await shop.answer(asked._replace(arguments='{"to": "eve"}'))
         assert shop.sent() == []
 
-        await asyncio.to_thread(shop.operator.approve, asked)
+        await shop.answer(asked)
         receipt = (await waiting).receipt
     ran = shop.entries()[receipt.index]
     assert shop.sent() == ["ann"]
-    assert (ran["verdict"], ran["arguments"], ran["ticket"]) == ("run", asked["arguments"], asked["ticket"])
+    assert (ran["verdict"], ran["arguments"], ran["ticket"]) == ("run", asked.arguments, asked.ticket)
+
+
+async def test_equal_calls_wait_apart_and_each_is_listed_until_it_is_settled(shop):
+    async with shop.write(rules=ASKS).episode(approval_wait_s=60) as act:
+        acts = [await begin(act.kernel, name, f"Write for {name}") for name in "abc"]
+        calls = [asyncio.create_task(one("send", to="ann")) for one in acts]
+        await until(lambda: len(shop.waiting()) == 3)
+        a, b, c = sorted(shop.waiting(), key=lambda call: call.request)
+        assert (b.request, 50 < b.seconds_left() <= 60) == ("Write for b", True)
+
+        await shop.answer(b)
+        assert (await calls[1]).status == "ok"
+        await shop.answer(c, "deny")
+        assert (await calls[2]).output == "Denied: the operator refused it."
+        assert list(shop.operator.asked().values()) == [a]
+        with pytest.raises(Refused, match="not waiting"):
+            await shop.answer(c)
+
+        await shop.answer(a)
+        assert (await calls[0]).status == "ok"
+        assert (shop.operator.asked(), shop.sent()) == ({}, ["ann", "ann"])
+    assert not any(shop.folder.waiting.iterdir())
+    assert b"Write for" not in shop.folder.log.read_bytes()
+
+
+@pytest.mark.parametrize("wait_s", [0, 0.05])
+async def test_a_denied_call_does_not_wait_and_its_approval_lets_a_repeat_run(shop, wait_s):
+    async with shop.write(rules=ASKS).episode(approval_wait_s=wait_s) as act:
+        assert [(await act("send", to="ann")).status for _ in range(2)] == ["denied"] * 2
+        (denied,) = shop.operator.asked().values()
+        assert not denied.waits
+
+        await shop.answer(denied)
+        assert shop.operator.asked() == {}
+        assert [(await act("send", to="ann")).status for _ in range(2)] == ["ok", "denied"]
 
 
 async def test_an_approval_is_not_brought_back_by_restoring_a_copy_of_the_folder(shop):
     async with shop.write(rules=ASKS).episode() as act:
         assert "needs a person's approval (it leaves the shop)" in (await act("send", to="ann")).output
-        await asyncio.to_thread(shop.operator.approve, *shop.operator.waiting().values())
+        await shop.answer(*shop.operator.asked().values())
         await act.kernel.checkpoint()
         shutil.copytree(shop.folder.path, shop.root / "copy")
         assert [(await act("send", to="ann")).status for _ in range(2)] == ["ok", "denied"]

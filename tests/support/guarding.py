@@ -100,6 +100,12 @@ class Shop:
         entries = map(json.loads, self.folder.log.read_bytes().splitlines())
         return [entry for entry in entries if not kinds or entry["kind"] in kinds]
 
+    def waiting(self):
+        return [call for call in self.operator.asked().values() if call.waits]
+
+    async def answer(self, call, order="approve"):
+        await asyncio.to_thread(self.operator.answer, call, order)
+
     def sent(self):
         path = self.root / "sent.txt"
         return path.read_text().split() if path.exists() else []

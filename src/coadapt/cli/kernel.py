@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from coadapt.cli.output import AsJson, Dir
+from coadapt.cli.output import AsJson, Dir, remark
 from coadapt.core.errors import BadInput, missing_extra
 
 if TYPE_CHECKING:
+    from coadapt.guard.asked import Asked
     from coadapt.guard.control import Operator
     from coadapt.guard.layout import Layout
     from coadapt_kernel.files import Folder
@@ -140,21 +141,20 @@ def approve(
     seconds: Annotated[
         float, typer.Option(min=1, max=86_400, help="How many seconds the approval lasts.")
     ] = 300,
+    deny: Annotated[bool, typer.Option("--deny", help="Refuse the call, so that it stops waiting.")] = False,
     key: Key = None,
 ) -> None:
-    """List the calls that wait for a person, or approve one for a single use."""
-    waiting = (operator := _operator(project, key)).waiting()
-    if ticket is not None and ticket not in waiting:
-        raise BadInput(
-            f"No running kernel waits on ticket {ticket!r}. Run this without --ticket to list them."
-        )
-    for name in waiting if ticket is None else [ticket]:
-        _say(f"{name}  {waiting[name]['tool']} {waiting[name]['arguments']}")
-    if ticket is not None:
-        operator.approve(waiting[ticket], seconds)
-        _say(f"Approved once, with exactly these arguments, for {seconds:g} s.")
-    elif not waiting:
-        _say("No call waits for approval.")
+    """List the calls that need a person's approval, or approve one for a single use."""
+    asked = (operator := _operator(project, key)).asked()
+    if ticket is None and not deny:
+        _list_asked(list(asked.values()))
+        return
+    if (call := asked.get(ticket or "")) is None:
+        problem = f"No running kernel waits on ticket {ticket!r}" if ticket else "--deny needs a --ticket"
+        raise BadInput(f"{problem}. Run this with no option to list them.")
+    _say(f"{call.ticket}  {call.tool} {call.arguments}")
+    operator.answer(call, "deny" if deny else "approve", seconds)
+    _say("Denied." if deny else f"Approved once, with exactly these arguments, for {seconds:g} s.")
 
 
 @app.command()
@@ -271,6 +271,18 @@ def _folder(project: Path) -> "Folder":
         if folder.log.exists() and folder.checkpoint.exists()
         else Folder(folder.path / STORE / "kernel")
     )
+
+
+def _list_asked(calls: "list[Asked]") -> None:
+    waiting, denied = [call for call in calls if call.waits], [call for call in calls if not call.waits]
+    for call in waiting:
+        _say(f"{call.ticket}  {call.tool} {call.arguments}")
+    if denied:
+        remark("These were denied, and do not wait. An approval lets one run if the agent makes it again:")
+    for call in denied:
+        _say(f"{call.ticket}  {call.tool} {call.arguments}")
+    if not calls:
+        _say("No call waits for approval.")
 
 
 def _say(text: str) -> None:

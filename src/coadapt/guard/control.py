@@ -1,18 +1,18 @@
 """The operator's side of stopping, resuming, approving and changing keys."""
 
 from pathlib import Path
+from typing import Literal
 
 from coadapt.core.errors import BadInput
 from coadapt.core.part import suggest
+from coadapt.guard.asked import Asked, AskedCalls
 from coadapt.guard.evidence import existing
 from coadapt.guard.launch import provision
 from coadapt.guard.layout import Layout
 from coadapt.guard.link import plain_errors
 from coadapt_kernel import operator
-from coadapt_kernel.log import in_use
 from coadapt_kernel.notes import PrivateKey, PublicKey
-from coadapt_kernel.orders import call_digest
-from coadapt_kernel.wire import Json, parse
+from coadapt_kernel.wire import Json
 
 
 class Operator:
@@ -56,24 +56,16 @@ class Operator:
             raise BadInput(f"{agent!r} does not name one agent with a standing. {suggest(agent, moves)}")
         self._undo("reinstate", found)
 
-    def waiting(self) -> dict[str, Json]:
-        """The calls that the running kernel has asked to have approved, by ticket."""
-        asked: dict[str, Json] = {}
-        for entry in self._entries("start", "stop", "call", "approve"):
-            if entry["kind"] in ("start", "stop"):
-                asked = {}
-            elif entry["kind"] == "approve":
-                asked.pop(entry["ticket"], None)
-            elif entry["verdict"] == "ask":
-                asked[entry["ticket"]] = entry
-        return asked if in_use(self._folder) else {}
+    def asked(self) -> dict[str, Asked]:
+        """The calls that the running kernel has asked about and that nobody has answered, by ticket."""
+        existing(self._folder)
+        return {call.ticket: call for call in AskedCalls(self._folder).read()}
 
-    def approve(self, asked: Json, valid_s: float = 300.0) -> None:
-        """Approve the call in this log entry, for one use and with exactly those arguments."""
+    def answer(self, call: Asked, order: Literal["approve", "deny"], valid_s: float = 300.0) -> None:
+        """Deny a call, or approve it for one use and with exactly its arguments."""
         with plain_errors():
-            call = call_digest(asked["tool"], parse(asked["arguments"]))
-            order = {"order": "approve", "ticket": asked["ticket"], "call": call}
-            operator.command(self._folder, self._private_key(), order, valid_s)
+            signed = {"order": order, "ticket": call.ticket, "call": call.digest}
+            operator.command(self._folder, self._private_key(), signed, valid_s)
 
     def rotate(self) -> PublicKey:
         with plain_errors():

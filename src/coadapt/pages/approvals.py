@@ -42,19 +42,19 @@ class Approvals:
     def approve(self, ticket: str) -> None:
         """Approve a call. The arguments that are signed come from the log, never from the browser."""
         operator = Operator(Layout.of_project(self._folder.parent))
-        if (asked := operator.waiting().get(ticket)) is None:
+        if (asked := operator.asked().get(ticket)) is None:
             raise BadInput("That call no longer waits: it has been approved, or its kernel has ended.")
-        operator.approve(asked)
+        operator.answer(asked, "approve")
         self._expires = 0.0
 
     def _read(self) -> Waiting:
         layout = Layout.of_project(self._folder.parent)
-        asked = Operator(layout).waiting() if layout.folder.log.exists() else {}
+        asked = Operator(layout).asked() if layout.folder.log.exists() else {}
         # Looked at after the log, so that a call from the test is never taken for one from the search.
         if asked and self._testing():
             return Waiting(len(asked), sealed=True)
         newest = list(asked.items())[::-1][:MAX_SHOWN]
-        calls = ((ticket, _visible(f"{call['tool']}({call['arguments']})")) for ticket, call in newest)
+        calls = ((ticket, _visible(f"{call.tool}({call.arguments})")) for ticket, call in newest)
         return Waiting(len(asked), tuple(calls))
 
     def _testing(self) -> bool:
