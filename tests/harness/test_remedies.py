@@ -1,18 +1,22 @@
 """Each remedy is run in the real sandbox against the fault that it treats, beside the harness without it."""
 
 import json
+from dataclasses import replace
 
 import pytest
 from support.playing import call, prompt_of
 
-from coadapt.core.chat import Message, Tool
+from coadapt.core.chat import Message, Tool, ToolCall
+from coadapt.core.episode import Episode, ToolStep
 from coadapt.core.history import Evidence, Fault
+from coadapt.core.kernel import Outcome, Receipt
 from coadapt.core.task import Task
 from coadapt.tailor.diagnosis.kinds import OWNERS
 from coadapt.tailor.remedies.blocks import seed_harness
-from coadapt.tailor.remedies.edits import RemedyInput
+from coadapt.tailor.remedies.edits import RemedyInput, add_to_prompt
 from coadapt.tailor.remedies.examples import ExampleTurn, WorkedExample
 from coadapt.tailor.remedies.library import REMEDIES
+from coadapt.tailor.remedies.particulars import Particulars
 from coadapt.tailor.remedies.proposals import apply, propose_edits
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -244,15 +248,60 @@ async def test_known_answers_are_listed_and_enforced_only_for_a_choice(stage):
     [
         ("finish-the-job", "several calls"),
         ("only-when-needed", "only if"),
-        ("state-rules", "first is too big"),
     ],
 )
 async def test_advice_reaches_the_model_once(stage, remedy, words):
-    known = inputs(stage, faults=[fault("violation", detail="first is too big")])
+    known = inputs(stage)
     harness = apply(SEED, [remedy], known).harness
 
     assert words in prompt_of((await stage.play(harness, "ok")).steps[0])
     assert apply(harness, [remedy], known).edits == ()
+
+
+def denied(task, output, **arguments):
+    outcome = Outcome(status="denied", output=output, receipt=Receipt(index=0, leaf="", signature=""))
+    step = ToolStep(call=ToolCall(name="refund", arguments=arguments), outcome=outcome)
+    return task, Episode(id=task.id, candidate="", task=task.id, seed=0, steps=(step,))
+
+
+@pytest.mark.parametrize(
+    ("output", "stated"),
+    [
+        ("Denied: a refund is at most 100.", ": a refund is at most 100."),
+        ("Denied: it needs a person's approval. Its ticket is 12ab.", ": it needs a person's approval."),
+        ("Denied: ann@example.com did not ask for it.", "."),
+        ("Denied: the order belongs to Mallory.", "."),
+    ],
+)
+async def test_state_rules_gives_the_rule_and_none_of_the_customers_data(stage, output, stated):
+    task = Task(id="t", input="Refund order A-4471 for Mallory to ann@example.com")
+    attempts = [denied(task, output, order="A-4471", to="ann@example.com")] * 2
+    known = replace(inputs(stage, tasks=[task]), attempts=attempts)
+
+    harness, (edit,) = apply(SEED, ["state-rules"], known)
+
+    line = f"Some calls to refund are against the rules{stated} Never attempt one of those.\n"
+    assert (harness.files["prompt.md"], edit.copies) == (SEED.files["prompt.md"] + line, ())
+    assert apply(harness, ["state-rules"], known).edits == ()
+
+
+@pytest.mark.parametrize(
+    ("line", "copied"),
+    [
+        ("Never refund with {'order': 'A-4471'}", ("a",)),
+        ("Write to bo@example.com", ("b",)),
+        ("Beware of Mallory.", ("a",)),
+        ("Say: Where is my parcel, Acme?", ("c",)),
+        ("You work for Acme. Refund at most 1000.", ()),
+    ],
+)
+def test_an_edit_with_one_tasks_data_is_marked_and_one_with_common_words_is_not(line, copied):
+    tasks = [
+        Task(id="a", input="Dear Acme, refund A-4471 for Mallory, all 1000 of it"),
+        Task(id="b", input="Dear Acme, write to me", setup={"email": "bo@example.com"}),
+        Task(id="c", input="Where is my parcel, Acme?"),
+    ]
+    assert Particulars(tasks).copied(SEED, add_to_prompt(SEED, line)) == copied
 
 
 async def test_longer_replies_doubles_the_room(stage):

@@ -15,13 +15,12 @@ from coadapt.core.chat import Tool
 from coadapt.core.files import entries_of
 from coadapt.core.task import Task
 from coadapt.tailor.proposers.checks import InvalidEdit
+from coadapt.tailor.remedies.particulars import RARE
 from coadapt.taskset import solution
 
 MAX_FILE_BYTES = 2**20
 """How much of one task's files is looked for. A task may bring a whole repository."""
 QUOTE_WORDS = 8
-RARE = 2
-"""A word or a phrase that appears in more tasks than this is general vocabulary, and not a copy."""
 RECURRING = 0.2
 """Values of one kind are a vocabulary if at least this share of their uses are of one that another task has.
 

@@ -1,7 +1,8 @@
 """What each remedy does to a harness. An edit that does not apply returns the harness unchanged."""
 
 import json
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,9 +14,12 @@ from coadapt.core.chat import Ability, Tool
 from coadapt.core.episode import Episode
 from coadapt.core.history import Fault
 from coadapt.core.task import Task
+from coadapt.core.text import as_text
 from coadapt.tailor.diagnosis.kinds import environments_of
+from coadapt.tailor.diagnosis.tool_calls import moves
 from coadapt.tailor.remedies import examples
 from coadapt.tailor.remedies.blocks import graft
+from coadapt.tailor.remedies.particulars import Particulars
 from coadapt.tailor.remedies.seeds import REPLY, Kind
 from coadapt.tailor.remedies.shapes import copied_shapes
 from coadapt.taskset import Solution, solution
@@ -27,6 +31,7 @@ MAX_REPLY_TOKENS = 4096
 RESULT_CHARACTERS = 1200
 TOOLS_SHOWN = 5
 ANSWERS_SHOWN = 5
+RULES_STATED = 3
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,10 @@ class RemedyInput:
     def has_real_tools(self) -> bool:
         """Whether calls are run and have results. If not, they are only recorded."""
         return bool(self.tools) or "runs_task_tools" in self.abilities
+
+    @cached_property
+    def particulars(self) -> Particulars:
+        return Particulars(self.tasks)
 
     @cached_property
     def kinds(self) -> set[Kind]:
@@ -238,11 +247,27 @@ def only_when_needed(harness: Harness, inputs: RemedyInput) -> Harness:
 
 
 def state_rules(harness: Harness, inputs: RemedyInput) -> Harness:
-    denials = [fault.evidence[0].detail for fault in inputs.faults if fault.kind == "violation"]
-    lead = "Never attempt a call like this one, which is against the rules:"
-    if not denials or lead in harness.files.get("prompt.md", ""):
-        return harness
-    return add_to_prompt(harness, f"{lead} {denials[0]}")
+    """Say which tools the kernel denied, and why. The arguments are a user's data, so they stay out."""
+    for rule in list(dict.fromkeys(_denials(inputs)))[:RULES_STATED]:
+        harness = add_to_prompt(harness, rule)
+    return harness
+
+
+def _denials(inputs: RemedyInput) -> Iterator[str]:
+    for _, episode in inputs.attempts:
+        denied = [
+            (f"calls to {m.call.name}", m.call.arguments, m.output)
+            for m in moves(episode)
+            if m.status == "denied"
+        ]
+        denied += [("actions", turn.action, turn.observation) for turn in episode.turns if turn.denied]
+        for what, arguments, output in denied:
+            reason = re.sub(r"^Denied: | Its ticket is \w+\.$", "", " ".join(output.split()))
+            # A check or a reviewer words its reason for the one call, and may quote it.
+            values = arguments.values() if isinstance(arguments, dict) else [arguments]
+            quotes = any(len(text) > 3 and text in reason for text in map(as_text, values))
+            why = "." if quotes or inputs.particulars.owners(reason) else f": {reason}"
+            yield f"Some {what} are against the rules{why} Never attempt one of those."
 
 
 def add_to_prompt(harness: Harness, line: str) -> Harness:

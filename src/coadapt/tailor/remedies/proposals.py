@@ -5,7 +5,6 @@ the relevant remedies together are proposed first, followed in turn by variation
 remedies. Only a remedy that the user named comes before them.
 """
 
-import json
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -94,12 +93,10 @@ def _episode_count(faults: Sequence[Fault]) -> int:
 
 def _describe(remedy: Remedy, before: Harness, after: Harness, inputs: RemedyInput) -> Edit:
     faults = ", ".join(f"{fault.kind} in {len(fault.evidence)}" for fault in _addressed(remedy, inputs))
-    old, new = ("\n".join(harness.files.values()) for harness in (before, after))
-    quoted = ((task.id, json.dumps(task.input, ensure_ascii=False)[1:-1]) for task in inputs.tasks)
     return Edit(
         name=remedy.name,
         module=remedy.module,
         reason=f"{remedy.why} Seen: {faults} of the failed episodes." if faults else remedy.why,
         diff=before.diff(after),
-        copies=tuple(name for name, text in quoted if len(text) > 8 and text in new and text not in old),
+        copies=inputs.particulars.copied(before, after),
     )
