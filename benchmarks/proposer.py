@@ -14,7 +14,7 @@ from pathlib import Path
 import coadapt
 from coadapt.core.history import Born, Event, Rejected
 from coadapt.store.database import read_store
-from coadapt.store.run import Progress
+from coadapt.store.progress import Progress
 
 TASKS = 32
 PROJECT = """

@@ -44,7 +44,8 @@ from coadapt.runtime.cluster import on_cluster
 from coadapt.runtime.runtime import open_runtime
 from coadapt.runtime.scoring import open_scoring
 from coadapt.store.database import read_store, write_store
-from coadapt.store.run import Header, Progress
+from coadapt.store.progress import Progress
+from coadapt.store.run import Header
 
 AT_ONCE, WAIT_S = 4, 2.0
 """For each worker, and for each reply of the model that waits."""

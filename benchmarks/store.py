@@ -39,7 +39,7 @@ from coadapt.core.task import Score
 from coadapt.project.value import store_of
 from coadapt.store.database import DATABASE, write_store
 from coadapt.store.episodes import decode, encode
-from coadapt.store.run import Progress
+from coadapt.store.progress import Progress
 from coadapt_kernel.files import Folder
 from coadapt_kernel.log import Log
 

@@ -9,7 +9,8 @@ from coadapt.core.history import Born, Entry
 from coadapt.project.rewriting import write_files
 from coadapt.project.value import Project, store_of
 from coadapt.store.database import write_store
-from coadapt.store.run import Header, Progress
+from coadapt.store.progress import Progress
+from coadapt.store.run import Header
 
 START = Candidate(harness=Harness(files={"agent.py": "x = 1\n", "prompt.md": "Be brief.\n"}))
 

@@ -6,7 +6,8 @@ from coadapt.core.candidate import Candidate, Harness
 from coadapt.core.history import Born, Edit, Entry
 from coadapt.project.value import store_of
 from coadapt.store.database import write_store
-from coadapt.store.run import Header, Progress
+from coadapt.store.progress import Progress
+from coadapt.store.run import Header
 
 
 def agent_with(files, **more):

@@ -21,7 +21,8 @@ from coadapt.core.kernel import Outcome, Receipt
 from coadapt.core.record import digest
 from coadapt.core.result import Cells, Effect, Result
 from coadapt.core.task import Score, Task
-from coadapt.store.run import Header, Progress
+from coadapt.store.progress import Progress
+from coadapt.store.run import Header
 
 SEALED = "a sealed request"
 

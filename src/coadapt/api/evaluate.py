@@ -33,6 +33,8 @@ from coadapt.rollout.serving import fresh_name
 from coadapt.runtime.arms import AgentChoice, Arms, open_arms
 from coadapt.runtime.session import Session, open_session
 from coadapt.runtime.waiting import wait_for
+from coadapt.store.evaluations import EvaluatedTasks, StoredEvaluation
+from coadapt.store.lock import TEST, announce
 from coadapt.taskset.scorers.abstention import SCORERS, by_group
 from coadapt.taskset.splits import question_of
 
@@ -117,6 +119,7 @@ async def _evaluate(
         arms = await stack.enter_async_context(open_arms(session, choice))
         agent, openings = arms.arms[-1].candidate.id, None
         if split == "test":
+            announce(session.store.folder, TEST)
             openings = await open_test(arms.runtimes[0].kernel, tasks, agent, f"eval/{fresh_name()}")
         with hiding(sealed := tasks if split == "test" else ()):
             rows = await _rows(arms, tasks, _scope(arms, split, options.fresh), options.repeats, watch)
@@ -155,10 +158,14 @@ async def _evaluate(
                 *_crash_notes([row[0] for row in rows if len(row) > 1], split, "baseline"),
             ),
         )
-        if choice.against is None:
-            return found
-        found, objective = _compared(found, table, rows), project.settings.objective
-        return _with_cost(found, table, rows, objective) if objective else found
+        if choice.against is not None:
+            found, objective = _compared(found, table, rows), project.settings.objective
+            found = _with_cost(found, table, rows, objective) if objective else found
+        for arm in arms.arms:
+            session.store.put_candidate(arm.candidate)
+        stored = StoredEvaluation.of(found, rows, choice.model or project.model_name, session.scorer)
+        session.store.put_evaluation(stored, EvaluatedTasks.of(found, rows, tasks))
+        return found
 
 
 def _require_a_score(table: ScoreTable, rows: Sequence[Row], sealed: Sequence[Task]) -> None:

@@ -34,10 +34,13 @@ from coadapt.runtime.plan import SearchPlan, plan_phases
 from coadapt.runtime.runtime import Runtime
 from coadapt.runtime.session import Session, open_session
 from coadapt.runtime.waiting import wait_for
+from coadapt.runtime.watching import recording_stop, reporting_retries
 from coadapt.store.database import Store
 from coadapt.store.in_use import last_in_line, run_in_use
+from coadapt.store.lock import announce
+from coadapt.store.progress import Progress
 from coadapt.store.pruning import drop_checkpoints
-from coadapt.store.run import Header, Progress, Run
+from coadapt.store.run import Header, Run
 from coadapt.taskset import Splits
 
 logger = logging.getLogger(__name__)
@@ -115,7 +118,9 @@ async def _evolve(
             watch(run.progress())
         else:
             job = _continuation(job, more, session) if more else job
-            run = await _conduct(job, session, ray, watch, began)
+            announce(store.folder, job.header.id)
+            with recording_stop(store, job.header.id, project.redactor()):
+                run = await _conduct(job, session, ray, watch, began)
         if not project.settings.keep_adapters:
             drop_checkpoints(store, run)
         write_report(store, run)
@@ -161,7 +166,7 @@ async def _conduct(job: _Job, session: Session, ray: str | None, watch: OnProgre
         run = store.open_run(header)
         run.add_tasks("train", job.splits.train)
         run.add_tasks("validation", job.splits.validation)
-        meter, usd = Meter(run, job.budget, _gauges(runtime, began), watch), job.budget.usd
+        meter, usd = Meter(run, job.budget, _gauges(runtime, began), watch, runtime.account), job.budget.usd
         reserve = Reserve(run, meter, cost_limit, usd, job.plan.tested_agents) if usd else None
         result = await _search_and_test(job, runtime, RunState(session.runner(runtime), run, meter, reserve))
     run.finish(result)
@@ -171,9 +176,9 @@ async def _conduct(job: _Job, session: Session, ray: str | None, watch: OnProgre
 async def _search_and_test(job: _Job, runtime: Runtime, state: RunState) -> Result:
     plan, splits, earlier = job.plan, job.splits, state.run.earlier
     try:
-        with runtime.cost_limit.recorded_by(state.meter.update):
+        with runtime.cost_limit.recorded_by(state.meter.update), reporting_retries(runtime, state.meter):
             await runtime.kernel.seal(job.test)
-            _announce(plan, runtime, state, splits.but(test=job.test))
+            _introduce(plan, runtime, state, splits.but(test=job.test))
             search = plan.search(runtime, state, splits, job.start)
             search = continued(search, earlier) if earlier else search
             phases, memory = plan.phases(runtime), plan.memory
@@ -183,7 +188,7 @@ async def _search_and_test(job: _Job, runtime: Runtime, state: RunState) -> Resu
             test = partial(final_test, search.lab, job.start, winner, plan.recipe.adversarial)
             return await (retest(search.lab, winner, earlier, test) if earlier else test())
     finally:
-        state.meter.update()
+        state.meter.update(retrying=())
 
 
 def _header(session: Session, plan: SearchPlan, splits: Splits, start: Candidate) -> Header:
@@ -240,7 +245,7 @@ def _gauges(runtime: Runtime, began: float) -> Callable[[], tuple[float, int, fl
     return lambda: (time.monotonic() - began, runtime.requests, cost_limit.committed_usd - earlier_usd)
 
 
-def _announce(plan: SearchPlan, runtime: Runtime, state: RunState, splits: Splits) -> None:
+def _introduce(plan: SearchPlan, runtime: Runtime, state: RunState, splits: Splits) -> None:
     state.meter.update(isolation=runtime.kernel.isolation, score_range=state.score_range)
     for note in splits.notes:
         state.note(note)

@@ -4,7 +4,7 @@ import logging
 from contextlib import AsyncExitStack
 
 from coadapt.core.errors import BadInput
-from coadapt.core.explanation import JOURNAL_KEY, Explanation
+from coadapt.core.explanation import COST_KEY, JOURNAL_KEY, Explanation, ExplanationCost
 from coadapt.core.record import digest
 from coadapt.core.result import Result
 from coadapt.evaluation.attribution.ceiling import SecondModel
@@ -24,7 +24,6 @@ from coadapt.store.database import Store, read_store
 from coadapt.store.run import Run
 
 MAX_SAMPLES = 256
-_SPENT = "dollars spent on explanations"
 
 logger = logging.getLogger(__name__)
 
@@ -75,17 +74,21 @@ async def _explain(
         run, result = _finished(session.store, name)
         _check_unchanged(run, session.inputs | {"tasks": digest(splits.but(notes=()))})
         study = Study.read(session.store, run, result, splits)
-        earlier_usd = (run.recall(_SPENT) or {}).get("usd")
-        cost_limit = CostLimit(project.settings.budget.usd, result.usd + _number(earlier_usd))
-        with cost_limit.recorded_by(
-            lambda: run.remember(_SPENT, {"usd": cost_limit.committed_usd - result.usd})
-        ):
-            async with session.start(cost_limit) as runtime, AsyncExitStack() as stack:
-                if model is not None:
-                    second = runner_under(model, study.tested["base"].candidate, session, runtime)
-                    study.second = SecondModel(model, await stack.enter_async_context(second))
-                lab = StudyLab(session.runner(runtime), runtime.kernel)
-                explanation = await _conduct(study, lab, runtime, samples, control)
+        earlier = ExplanationCost.model_validate(run.recall(COST_KEY) or {})
+        cost_limit = CostLimit(project.settings.budget.usd, result.usd + earlier.usd)
+        async with session.start(cost_limit) as runtime, AsyncExitStack() as stack:
+
+            def record_cost() -> None:
+                usd, account = cost_limit.committed_usd - result.usd, runtime.account.after(earlier.account)
+                run.remember(COST_KEY, ExplanationCost(usd=usd, account=account).model_dump(mode="json"))
+
+            stack.enter_context(cost_limit.recorded_by(record_cost))
+            stack.callback(record_cost)
+            if model is not None:
+                second = runner_under(model, study.tested["base"].candidate, session, runtime)
+                study.second = SecondModel(model, await stack.enter_async_context(second))
+            lab = StudyLab(session.runner(runtime), runtime.kernel)
+            explanation = await _conduct(study, lab, runtime, samples, control)
         run.remember(JOURNAL_KEY, explanation.model_dump(mode="json"))
         write_report(session.store, run)
         return explanation
@@ -119,7 +122,3 @@ def _check_unchanged(run: Run, versions: dict[str, str]) -> None:
             f"Changed since the run: {', '.join(changed)}. New episodes could not be compared with its own. "
             "Undo that, or run `coadapt evolve` again."
         )
-
-
-def _number(value: object) -> float:
-    return value if isinstance(value, int | float) else 0.0

@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from coadapt.api.status import RunStage, result_of, stage_of
+from coadapt.api.status import result_of
 from coadapt.core.record import Record
 from coadapt.core.result import Result
 from coadapt.project.settings import FILE_NAME
 from coadapt.project.value import Project, ProjectLike, store_of
 from coadapt.store.connection import no_run
 from coadapt.store.database import DATABASE, read_store
-from coadapt.store.in_use import agent_of, run_in_use
+from coadapt.store.in_use import RunStage, agent_of, run_in_use, stage_of
 
 
 class RunSummary(Record):
@@ -62,7 +62,7 @@ def runs(folder: ProjectLike = ".") -> list[RunSummary]:
             RunSummary(
                 id=run.header.id,
                 started=run.header.started,
-                state=stage_of(store, run),
+                state=stage_of(run, home),
                 in_use=run is in_use,
                 continues=run.header.continues,
                 start=run.header.start,

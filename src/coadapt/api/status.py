@@ -1,7 +1,5 @@
 """`status`: report a run's progress, whether or not it has finished."""
 
-from typing import Literal
-
 from coadapt.core.history import Born, CandidateScore, Selected
 from coadapt.core.record import Record
 from coadapt.core.result import Result
@@ -13,11 +11,10 @@ from coadapt.project.choosing import (
     named_or_latest_run,
 )
 from coadapt.project.value import ProjectLike, store_of
-from coadapt.store.database import Store, is_being_written, read_store
-from coadapt.store.in_use import agent_of
-from coadapt.store.run import Progress, Run
-
-RunStage = Literal["running", "stopped", "finished"]
+from coadapt.store.database import Store, read_store
+from coadapt.store.in_use import RunStage, agent_of, stage_of
+from coadapt.store.progress import Progress
+from coadapt.store.run import Run
 
 
 class Status(Record):
@@ -68,7 +65,7 @@ def status(folder: ProjectLike = ".", *, run: str | None = None) -> Status:
         selections = [entry.event for entry in shown.history("selected") if isinstance(entry.event, Selected)]
         return Status(
             run=shown.header.id,
-            state=stage_of(store, shown),
+            state=stage_of(shown, store.folder),
             continues=shown.header.continues,
             more=shown.header.more,
             progress=progress,
@@ -84,10 +81,3 @@ def result_of(store: Store, run: Run) -> Result | None:
     """Return a run's result, with the path of that run's own report even if a later run has finished."""
     result, report = run.result(), report_path(store, run).relative_to(store.folder.parent).as_posix()
     return result and result.but(report=report, files=files_in_use(store, run))
-
-
-def stage_of(store: Store, run: Run) -> RunStage:
-    if run.result() is not None:
-        return "finished"
-    is_latest = run.number == store.runs()[-1].number
-    return "running" if is_latest and is_being_written(store.folder) else "stopped"

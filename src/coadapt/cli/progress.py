@@ -9,7 +9,7 @@ from rich.console import Console
 
 from coadapt.cli.output import remark
 from coadapt.pages.progress import describe
-from coadapt.store.run import Progress
+from coadapt.store.progress import Progress
 
 _LINE_EVERY_S = 20.0
 

@@ -62,6 +62,10 @@ def status(folder: Dir = Path(), run: RunId = None, as_json: AsJson = False) -> 
     for standing in found.standings:
         score = found.progress.score_range.show(standing.score)
         say(f"  {standing.candidate[:12]}  {score:>5} on {standing.tasks} validation tasks")
+    for line in filter(
+        None, [found.progress.stopped] if found.state == "stopped" else found.progress.retrying
+    ):
+        say(line)
     if found.state == "stopped" and run is None:
         say(f"`coadapt evolve{f' --more {found.more}' if found.more else ''}` goes on from here.")
 

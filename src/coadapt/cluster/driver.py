@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from coadapt.cluster.bundle import Blob
+from coadapt.core.account import Account
 from coadapt.core.candidate import Candidate
 from coadapt.guard.client import KernelClient
 from coadapt.guard.shipping import Shipment
@@ -30,6 +31,7 @@ class DriverState:
 
     kernel: KernelClient
     cost_limit: CostLimit
+    account: Account
     blobs: Blobs
     candidates: dict[str, Candidate] = field(default_factory=dict)
     requests: int = 0

@@ -11,6 +11,7 @@ from ray.exceptions import RayError, RayTaskError
 
 from coadapt.cluster.channel import DriverRequest
 from coadapt.cluster.driver import DriverService, DriverState
+from coadapt.cluster.worker import Done
 from coadapt.core.episode import Episode
 from coadapt.core.errors import CoadaptError, KernelLost
 from coadapt.core.lab import Trial
@@ -44,6 +45,7 @@ class WorkerHandle:
         self.started = self.gone = False
         self._actor, self._turns = actor, asyncio.Semaphore(at_once)
         self._blobs, self._folders, self._sending = driver.blobs, set[str](), asyncio.Lock()
+        self._account = driver.account
         self._service = DriverService(driver, self.name, lambda: on_ready(self))
 
     async def attend(self, config: object) -> None:
@@ -67,16 +69,16 @@ class WorkerHandle:
                 how["task"] = await self._send_folders(trial.task)
                 call = self._actor.run.remote(candidate, how, name, seed)
                 try:
-                    done: tuple[Episode, int] = await outcome(call)
+                    done: Done = await outcome(call)
                 except asyncio.CancelledError:
                     ray.cancel(call, recursive=False)
                     raise
         finally:
             self.load -= 1
-        episode, requests = done
-        self._service.count(requests)
-        await self._fetch_media(trial, episode)
-        return episode
+        self._service.count(done.requests)
+        self._account.add_all(done.spent)
+        await self._fetch_media(trial, done.episode)
+        return done.episode
 
     async def dismiss(self, stop: str | None) -> None:
         with suppress(WorkerLost):

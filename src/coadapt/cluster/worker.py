@@ -9,11 +9,13 @@ from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from coadapt.cluster.bundle import Blob, FileBundle
 from coadapt.cluster.channel import DriverChannel, DriverRequest, RemoteCostLimit, RemoteHead, Warnings
+from coadapt.core.account import Account, Role
 from coadapt.core.candidate import Candidate
+from coadapt.core.chat import Usage
 from coadapt.core.episode import Episode, Grade
 from coadapt.core.errors import BadInput, KernelLost
 from coadapt.core.files import FileTree
@@ -35,6 +37,9 @@ class WorkerRuntime(Protocol):
     @property
     def requests(self) -> int: ...
 
+    @property
+    def account(self) -> Account: ...
+
     async def grade(self, trial: Trial, episode: Episode) -> Grade: ...
 
 
@@ -47,6 +52,14 @@ class WorkerConfig:
     head_key: str
     added_rules: tuple[str, ...]
     limit_usd: float | None
+
+
+class Done(NamedTuple):
+    episode: Episode
+    requests: int
+    """How many the worker has sent so far."""
+    spent: dict[Role, Usage]
+    """What its judge and its reviewer have used since its last episode."""
 
 
 class Worker:
@@ -79,15 +92,16 @@ class Worker:
             # The kernel signed its last entries as it shut down.
             await channel.ask("leave", shipper.next(), self._runtime.requests)
 
-    async def run(self, candidate: str, how: dict[str, Any], name: str, seed: int) -> tuple[Episode, int]:
-        """Run and score a trial. Also return how many requests this worker has sent so far."""
+    async def run(self, candidate: str, how: dict[str, Any], name: str, seed: int) -> Done:
+        """Run and score a trial."""
         if candidate not in self._candidates:
             self._candidates[candidate] = asyncio.create_task(self._fetch(candidate))
         how["task"] = how["task"].with_folders(lambda folder: self._folders[folder.sha256])
         trial = Trial(candidate=await asyncio.shield(self._candidates[candidate]), **how)
         episode = await self._runtime.executor(trial, name, seed)
         # If the scorer fails here, the driver scores the episode itself and gets the error.
-        return episode.but(score=(await self._runtime.grade(trial, episode)).score), self._runtime.requests
+        episode = episode.but(score=(await self._runtime.grade(trial, episode)).score)
+        return Done(episode, self._runtime.requests, self._runtime.account.take())
 
     async def keep(self, folder: FileTree) -> None:
         """Hold a folder that tasks name, which many may share."""

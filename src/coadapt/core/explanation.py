@@ -1,5 +1,9 @@
 """The result of `coadapt explain`. Every score in it is measured on the run's test tasks."""
 
+from pydantic import Field
+
+from coadapt.core.account import Role
+from coadapt.core.chat import Usage
 from coadapt.core.outlook import Outlook
 from coadapt.core.record import JsonObject, Record
 from coadapt.core.result import Effect
@@ -7,6 +11,14 @@ from coadapt.core.scale import UNIT, ScoreRange
 
 JOURNAL_KEY = "explanation"
 """The key under which a run's latest explanation is stored."""
+COST_KEY = "dollars spent on explanations"
+
+
+class ExplanationCost(Record):
+    """What all the explanations of one run have spent. `usd` also counts the requests that failed."""
+
+    usd: float = 0.0
+    account: dict[Role, Usage] = Field(default={})
 
 
 class Attribution(Record):

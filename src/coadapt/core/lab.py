@@ -6,8 +6,9 @@ from typing import Literal, NamedTuple, Protocol, Self, runtime_checkable
 
 from pydantic import ConfigDict, Field
 
+from coadapt.core.account import Role
 from coadapt.core.candidate import Candidate
-from coadapt.core.chat import Ability, Message, Request, Tool
+from coadapt.core.chat import Ability, Message, Request, Tool, Usage
 from coadapt.core.episode import Episode
 from coadapt.core.history import Entry, Event
 from coadapt.core.record import JsonObject, Record
@@ -155,6 +156,8 @@ class Answer(Record):
     """The ids of the training tasks on which the proposer ran its edit."""
     is_out_of_money: bool = False
     """Whether the proposer was stopped, because it had spent its part of the budget's dollars."""
+    usage: Usage = Field(default=Usage(), exclude=True)
+    """What the answer cost."""
 
     @property
     def is_refusal(self) -> bool:
@@ -229,6 +232,9 @@ class Lab(Protocol):
     async def once(self, key: object, work: Callable[[], Awaitable[JsonObject]]) -> JsonObject:
         """Do `work` and store its result, or return what was stored under `key` in this run."""
         ...
+
+    def charge(self, role: Role, usage: Usage) -> None:
+        """Put a reply that is no part of an episode on the run's account."""
 
     def save(self, content: bytes) -> str:
         """Store a file, and return the SHA-256 that names it."""

@@ -5,8 +5,9 @@ hash of the scorer. So no episode is run twice, and a new scorer costs no call t
 """
 
 from collections.abc import Awaitable, Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from coadapt.core.account import Account
 from coadapt.core.concurrency import in_parallel
 from coadapt.core.episode import Episode, Grade
 from coadapt.core.errors import BadInput, InputFlagged, ProviderRefused, ScorerFailed
@@ -38,6 +39,7 @@ class Runner:
     """A hash of all that shapes a score beside its episode."""
     seed: int
     at_once: int
+    account: Account = field(default_factory=Account)
     executed: int = 0
     """How many episodes it has run."""
     _has_worked: bool = False
@@ -102,6 +104,8 @@ class Runner:
         """Run a trial. Nothing is stored."""
         episode = await self.execute(trial, name, derive_seed(self.seed, trial.task.id, trial.sample))
         self.executed += 1
+        self.account.add("agent", episode.usage)
+        self.account.add("user", episode.user_usage)
         self._observe(trial, episode)
         return episode
 

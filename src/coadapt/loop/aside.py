@@ -9,7 +9,7 @@ from coadapt.core.episode import Episode
 from coadapt.core.history import Event
 from coadapt.loop.budget import Meter
 from coadapt.loop.state import RunState
-from coadapt.store.run import Progress
+from coadapt.store.progress import Progress
 
 
 def off_the_record(state: RunState) -> RunState:
@@ -30,8 +30,8 @@ class _LiveMeter(Meter):
     def __init__(self, whole: Meter) -> None:
         self._whole, self.budget = whole, whole.budget
 
-    def count(self, episode: Episode) -> None:
-        self._whole.count(episode)
+    def count(self, episode: Episode, is_new: bool) -> None:
+        self._whole.count(episode, is_new)
 
     def update(self, **changes: object) -> None:
         self._whole.update(**changes)

@@ -7,9 +7,12 @@ from typing import Self
 
 from pydantic import Field, FiniteFloat, model_validator
 
+from coadapt.core.account import Account
+from coadapt.core.chat import Usage
 from coadapt.core.episode import Episode
 from coadapt.core.record import Record
-from coadapt.store.run import Progress, Run
+from coadapt.store.progress import Progress, Spent
+from coadapt.store.run import Run
 
 MIN_EPISODES = 24
 """The smallest budget.
@@ -67,36 +70,46 @@ class Meter:
         budget: Budget,
         measure: Callable[[], tuple[float, int, float]],
         watch: Callable[[Progress], None],
+        account: Account | None = None,
     ) -> None:
         """`measure` returns the seconds, model calls and dollars that this process has spent or reserved."""
+        self._account = account or Account()
         self._run, self.budget, self._measure, self._watch = run, budget, measure, watch
         self._before = run.progress()
         self._readings = itertools.count()
         self.progress = self._before.but(episodes=run.count_trials(), tokens=run.count_tokens())
 
-    def count(self, episode: Episode) -> None:
-        tokens = (episode.usage + episode.user_usage).tokens
-        self.update(episodes=self.progress.episodes + 1, tokens=self.progress.tokens + tokens)
+    def count(self, episode: Episode, is_new: bool) -> None:
+        now, usage = self.progress, episode.usage + episode.user_usage
+        reuse = {} if is_new else {"reused": now.reused + 1, "reused_usage": now.reused_usage + usage}
+        tested = now.tested + (now.phase == "test")
+        self.update(episodes=now.episodes + 1, tokens=now.tokens + usage.tokens, tested=tested, **reuse)
 
     def update(self, **changes: object) -> None:
+        self.save(**changes)
+        self._watch(self.progress)
+
+    def save(self, **changes: object) -> None:
+        """Update the stored progress, without calling back."""
         elapsed_s, model_calls, usd = self._measure()
         progress = self.progress.but(
             elapsed_s=self._before.elapsed_s + elapsed_s,
             model_calls=self._before.model_calls + model_calls,
             usd=self._before.usd + usd,
-            **changes,
+            account=self._account.after(self._before.account),
         )
+        if "phase" in changes:
+            self._run.end_phase(Spent.by(progress))
+        progress = progress.but(**changes)
         self.progress = progress.but(fraction=min(self.used(progress), 1.0))
         self._run.set_progress(self.progress)
-        self._watch(self.progress)
 
     def read(self) -> Progress:
         key = ("reading", next(self._readings))
         if (stored := self._run.recall(key)) is not None:
             return Progress.model_validate(stored)
         self.update()
-        self._run.remember(key, self.progress.model_dump(mode="json"))
-        return self.progress
+        return self._keep(key, self.progress)
 
     def used(self, reading: Progress) -> float:
         """Return the share of the budget that is spent, for the limit that is closest to being reached."""
@@ -120,6 +133,12 @@ class Meter:
         reading, limit = self.read(), self.budget.episode_limit or math.inf
         if episodes and (self.used(reading) >= 1 or reading.episodes + episodes > limit):
             raise BudgetSpent
+
+    def _keep(self, key: object, progress: Progress) -> Progress:
+        """Store a reading, without the parts that no decision depends on."""
+        reading = progress.but(account={}, reused_usage=Usage(), retrying=())
+        self._run.remember(key, reading.model_dump(mode="json"))
+        return reading
 
     def _limits(self, reading: Progress) -> list[tuple[float, float]]:
         spent = (reading.episodes, reading.elapsed_s / 60, reading.usd)

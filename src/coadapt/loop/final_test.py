@@ -36,6 +36,8 @@ async def final_test(lab: RunLab, start: Candidate, winner: Candidate, adversari
     for candidate in agents.values():
         if candidate not in (start, winner):
             await lab.admit(candidate, winner)
+    tested = sum(1 for _ in state.run.trials("test"))
+    state.meter.update(tested=tested, to_test=len(agents) * len(opening.tasks))
     rows = await _run(state, list(agents.values()), opening.tasks)
     state.meter.update(phase="finished")
     result = _result(state, list(agents), rows, opening.tasks, opening.count)

@@ -6,8 +6,9 @@ from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from coadapt.core.account import Role
 from coadapt.core.candidate import Candidate
-from coadapt.core.chat import Ability, Model, Request, Tool
+from coadapt.core.chat import Ability, Model, Request, Tool, Usage
 from coadapt.core.episode import Episode
 from coadapt.core.errors import BadInput, BadRequest, InputFlagged
 from coadapt.core.history import Entry, Event, Split
@@ -123,8 +124,9 @@ class RunLab:
             raise BadInput("This needs the agent's model, and the search was given none.")
 
         async def work() -> JsonObject:
+            model = self.state.runner.account.metered("proposer", model_of(candidate.but(decoding={})))
             try:
-                text = (await model_of(candidate.but(decoding={}))(request)).message.content
+                text = (await model(request)).message.content
             except (BadRequest, InputFlagged):
                 text = ""
             self.state.meter.update()
@@ -141,6 +143,7 @@ class RunLab:
 
         async def work() -> JsonObject:
             answer = await proposer(question)
+            self.charge("proposer", answer.usage)
             self.state.meter.update()
             return answer.model_dump()
 
@@ -174,6 +177,9 @@ class RunLab:
             result = await work()
             self.state.run.remember(key, result, durably=True)
         return result
+
+    def charge(self, role: Role, usage: Usage) -> None:
+        self.state.runner.account.add(role, usage)
 
     def save(self, content: bytes) -> str:
         return self.state.runner.store.blobs.put(content)

@@ -125,7 +125,7 @@ class Search:
         ablation = Ablation(start, self.current, self.validation, self.recipe.gates, self.objective, self.lab)
         if (lean := await ablation.run()) != self.current:
             self.current, self.survivors = lean, [lean]
-            self.lab.state.meter.update(current=lean.id)
+            self.lab.state.show_current(lean.id)
 
     def _has_budget(self) -> bool:
         return self.lab.state.meter.affordable(self._ceiling()) >= FEWEST_ROUND_EPISODES
@@ -235,4 +235,4 @@ class Search:
         lab.record(Selected(phase=phase.name, standings=standings, survivors=names, spent=spent))
         for ruling in rulings:
             lab.record(ruling)
-        meter.update(current=self.current.id, score=scale.score(contest.standing(self.current).score))
+        lab.state.show_current(self.current.id)

@@ -12,7 +12,7 @@ from coadapt.core.lab import EpisodeSummary
 from coadapt.loop.budget import Meter
 from coadapt.loop.lab import RunLab, TaskSampler
 from coadapt.loop.slots import Improve
-from coadapt.store.run import Progress
+from coadapt.store.progress import Progress
 
 
 async def side_by_side(
@@ -61,8 +61,8 @@ class _SiblingMeter(Meter):
         self._start, self._parent, self._readings = start, parent.id, itertools.count()
         self._played, self._earlier = played, len(played)
 
-    def count(self, episode: Episode) -> None:
-        self._whole.count(episode)
+    def count(self, episode: Episode, is_new: bool) -> None:
+        self._whole.count(episode, is_new)
 
     def update(self, **changes: object) -> None:
         self._whole.update(**changes)
@@ -80,5 +80,4 @@ class _SiblingMeter(Meter):
             elapsed_s=start.elapsed_s + part * (now.elapsed_s - start.elapsed_s),
             usd=start.usd + part * (now.usd - start.usd),
         )
-        self._run.remember(key, reading.model_dump(mode="json"))
-        return reading
+        return self._keep(key, reading)

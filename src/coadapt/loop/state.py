@@ -38,6 +38,7 @@ class RunState:
     ending: Ending | None = None
     edits: tuple[EditShare, ...] = ()
     _flagged_tasks: set[str] = field(default_factory=set)
+    _new_gaps: set[str] = field(default_factory=set)
     _has_crashed: bool = False
 
     @property
@@ -49,7 +50,7 @@ class RunState:
         self.meter.permit(sum(not self.run.has_trial(name) for name in set(map(self.runner.name, trials))))
 
         def charge(trial: Trial, episode: Episode, is_new: bool) -> None:
-            self._charge([episode], split, trial.guided)
+            self._charge([episode], split, is_new, trial.guided)
             if is_new and trial.is_unaided:
                 fresh.append(episode)
 
@@ -64,7 +65,9 @@ class RunState:
 
         def charge(row: Row, is_new: bool) -> None:
             if all(episode.score for episode in row):
-                self._charge(row, "test")
+                self._charge(row, "test", is_new)
+            elif is_new:
+                self._new_gaps.add(row[0].id)
             if is_new:
                 fresh.extend(row)
 
@@ -74,7 +77,12 @@ class RunState:
     def keep_gaps(self, rows: Sequence[Row]) -> None:
         """Charge the test's rows that lack a score. Call this once the scorer will not be asked again."""
         for row in rows:
-            self._charge(row, "test")
+            self._charge(row, "test", row[0].id in self._new_gaps)
+
+    def show_current(self, candidate: str) -> None:
+        """Put the current agent in the run's progress, with its score on all its validation tasks."""
+        standing = self.run.standings(candidate).get(candidate)
+        self.meter.update(current=candidate, score=standing and standing.score)
 
     def record(self, event: Event) -> None:
         self.history.append(Entry(round=self.round, event=event))
@@ -94,7 +102,7 @@ class RunState:
         if self.reserve and fresh:
             self.reserve.observe(fresh, self.reserve.spent_usd - before_usd)
 
-    def _charge(self, episodes: Sequence[Episode], split: Split, guided: bool = False) -> None:
+    def _charge(self, episodes: Sequence[Episode], split: Split, is_new: bool, guided: bool = False) -> None:
         if not (uncounted := [episode for episode in episodes if not self.run.has_trial(episode.id)]):
             return
         with self.run.transaction():
@@ -103,7 +111,7 @@ class RunState:
                     self.runner.settle(episode)
                 self.run.add_trial(episode, split, self.round, guided)
         for episode in uncounted:
-            self.meter.count(episode)
+            self.meter.count(episode, is_new)
 
     def _note_gaps(self, episodes: Sequence[Episode]) -> None:
         """Say why episodes have no score. A flagged task is named only the first time."""

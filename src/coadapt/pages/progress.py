@@ -5,7 +5,7 @@ import sys
 import time
 from collections.abc import Callable
 
-from coadapt.store.run import Progress
+from coadapt.store.progress import Progress
 
 _REDRAW_S = 0.25
 
@@ -13,6 +13,8 @@ _REDRAW_S = 0.25
 def describe(progress: Progress) -> str:
     searching = progress.phase not in ("starting", "ablation", "test", "finished")
     pieces = [f"round {progress.round}, {progress.phase}" if searching else progress.phase]
+    if progress.phase == "test" and progress.to_test:
+        pieces[0] += f", {progress.tested:,} of {progress.to_test:,}"
     pieces.append(f"{progress.episodes:,} episodes in {_clock(progress.elapsed_s)}")
     if progress.score is not None:
         pieces.append(f"validation score {progress.score_range.show(progress.score)}")

@@ -58,7 +58,8 @@ async def on_cluster(
         bundle, copy = FileBundle.pack(project.root, _left_behind(project)), _Copy.of(project, scoring)
         config = WorkerConfig(bundle, copy.open, kernel.key, kernel.added, runtime.cost_limit.limit_usd)
         blobs = runtime.executor.blobs
-        pool = WorkerPool(DriverState(kernel, runtime.cost_limit, blobs), config, settings, resources)
+        driver = DriverState(kernel, runtime.cost_limit, runtime.account, blobs)
+        pool = WorkerPool(driver, config, settings, resources)
         teams = Teams(bundle, copy.learners, settings.trainers, resources)
         async with aclosing(teams), pool.at_work():
             yield replace(

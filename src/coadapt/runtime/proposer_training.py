@@ -121,9 +121,11 @@ class ProposerTrainer:
         async def work() -> JsonObject:
             model = self.trainable.backend.model(lab.path(self.weights) if self.weights else None)
             try:
-                return (await model(request)).model_dump(mode="json")
+                reply = await model(request)
             except ContextOverflow as overflow:
                 return {"overflow": str(overflow)}
+            lab.charge("proposer", reply.usage)
+            return reply.model_dump(mode="json")
 
         return await lab.once(("pupil", self.weights, request), work)
 

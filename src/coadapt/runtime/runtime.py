@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
+from coadapt.core.account import Account
 from coadapt.core.chat import Backend
 from coadapt.core.episode import Episode, Grade
 from coadapt.core.lab import Trial
@@ -55,6 +56,7 @@ class Runtime:
     """Each back end, by the name of its table in the project file."""
     cost_limit: CostLimit
     """The limit in dollars that all hosted models share."""
+    account: Account
     decoders: Decoders
     proposer: OpenProposer | None
     networks: "dict[str, Network]" = field(default_factory=dict)
@@ -71,10 +73,18 @@ class Runtime:
     @property
     def requests(self) -> int:
         """The number of requests that its models have sent."""
-        senders: list[RequestCounter] = [*self.backends.values(), *([self.pool] if self.pool else ())]
-        return sum(
-            sender.requests for sender in (*senders, *(self.proposer.senders if self.proposer else ()))
-        )
+        return sum(sender.requests for sender in self._senders)
+
+    @property
+    def retrying(self) -> tuple[str, ...]:
+        """What each model answered to the requests that are being retried. A cluster's workers do not say."""
+        notices = (line for sender in self._senders for line in getattr(sender, "retrying", ()))
+        return tuple(dict.fromkeys(notices))
+
+    @property
+    def _senders(self) -> list[RequestCounter]:
+        others = [*filter(None, [self.pool]), *(self.proposer.senders if self.proposer else ())]
+        return [*self.backends.values(), *others]
 
     async def grade(self, trial: Trial, episode: Episode) -> Grade:
         return await self.grader(trial, episode) if self.grader else Grade()
@@ -121,7 +131,7 @@ async def open_runtime(
     head: DriverKernel | None = None,
 ) -> AsyncIterator[Runtime]:
     """Start the models, kernel and agent. On a cluster's worker, `head` is the driver's kernel."""
-    settings, secrets = project.settings, project.redactor()
+    settings, secrets, account = project.settings, project.redactor(), Account()
     at_once = EPISODES_AT_ONCE if scoring else _SERVED_AT_ONCE
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
@@ -139,7 +149,8 @@ async def open_runtime(
         judge = backends.get("judge", backend)
         environments = _environments(project, backends.get("user", backend))
         decoders = await enter(Decoders.open(backend, settings.decoding, project.root, judge, cost_limit))
-        kernel = await enter(open_kernel(project.layout(store.folder), judge.model(), head))
+        reviewer = account.metered("reviewer", judge.model())
+        kernel = await enter(open_kernel(project.layout(store.folder), reviewer, head))
         yield Runtime(
             Executor(
                 agent,
@@ -152,11 +163,12 @@ async def open_runtime(
                 named,
                 environments,
             ),
-            grader_of(project, scoring, judge, secrets) if scoring else None,
+            grader_of(project, scoring, judge, account) if scoring else None,
             network,
             kernel,
             backends | decoders.backends,
             cost_limit,
+            account,
             decoders,
             # With no scorer there is no search, so the proposer is not started.
             await enter(open_proposer(project, backend, cost_limit)) if scoring else None,

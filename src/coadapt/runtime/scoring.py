@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
+from coadapt.core.account import Account
 from coadapt.core.calling import Caller
 from coadapt.core.chat import Backend
 from coadapt.core.episode import Scorer
@@ -17,7 +18,6 @@ from coadapt.taskset import VersionedScorer, open_scorer
 from coadapt.taskset.ranges import InRange
 from coadapt.taskset.scorers.function import FunctionScorer
 from coadapt.taskset.scorers.judge import INSTRUCTIONS, Judge
-from coadapt_kernel.redaction import Secrets
 
 
 @dataclass(frozen=True)
@@ -51,13 +51,13 @@ def scorer_version(project: Project, scoring: Scoring) -> str:
     return digest([scoring.version, project.settings.score_range, asks_a_model and project.judge_version()])
 
 
-def grader_of(project: Project, scoring: Scoring, judge: Backend, secrets: Secrets) -> Grader:
-    settings = project.settings
+def grader_of(project: Project, scoring: Scoring, judge: Backend, account: Account) -> Grader:
+    settings, model = project.settings, account.metered("judge", judge.model())
     scorer: Scorer
     if isinstance(scoring, Rubric):
-        scorer = Judge(judge.model(), scoring.text, "grammar" in judge.abilities)
+        scorer = Judge(model, scoring.text, "grammar" in judge.abilities)
     else:
         scorer = InRange(scoring, settings.score_range) if settings.has_own_range else scoring
     shaping = settings.kernel.reward
-    reward = rule_scorer(scorer, project.rules, shaping, judge.model()) if shaping else None
-    return Grader(scorer, reward, secrets)
+    reward = rule_scorer(scorer, project.rules, shaping, model) if shaping else None
+    return Grader(scorer, reward, project.redactor())

@@ -84,7 +84,8 @@ class Session:
     def runner(self, runtime: Runtime) -> Runner:
         pool, seed = runtime.pool, self.project.settings.seed
         execute, at_once = (pool, pool.at_once) if pool else (runtime.executor, EPISODES_AT_ONCE)
-        return Runner(self.store, execute, runtime.grade, digest(self.conditions), self.scorer, seed, at_once)
+        versions = digest(self.conditions), self.scorer
+        return Runner(self.store, execute, runtime.grade, *versions, seed, at_once, runtime.account)
 
     async def _require_sight(self, runtime: Runtime, tasks: Sequence[Task]) -> None:
         """A harness sends a task's media to the model. A program may do something else with it."""

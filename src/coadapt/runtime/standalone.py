@@ -6,8 +6,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from coadapt.core.account import Role
 from coadapt.core.candidate import Candidate
-from coadapt.core.chat import Ability, Backend, Message, Reply, Request, Tool
+from coadapt.core.chat import Ability, Backend, Message, Reply, Request, Tool, Usage
 from coadapt.core.episode import Episode, ModelStep
 from coadapt.core.errors import BadRequest, RunFailed
 from coadapt.core.history import Entry, Event, Trained
@@ -133,6 +134,9 @@ class StandaloneLab:
         except ValueError:
             raise RunFailed(f"{path} is damaged. Restore it, or train into another folder.") from None
         return result
+
+    def charge(self, role: Role, usage: Usage) -> None:
+        """Training on its own keeps no account."""
 
     def save(self, content: bytes) -> str:
         self._saved.add(name := self.blobs.put(content))

@@ -9,8 +9,8 @@ from pathlib import Path
 from coadapt.core.errors import BadInput, RunFailed
 from coadapt.store.rows import Damaged
 
-FORMAT = 3
-"""Format 2 made episodes compact. Format 3 stores their scores apart, one for each scorer."""
+FORMAT = 4
+"""Format 2 made episodes compact, 3 stores their scores apart for each scorer, and 4 keeps evaluations."""
 
 _SCORES = """CREATE TABLE IF NOT EXISTS scores (
     episode TEXT NOT NULL REFERENCES episodes,
@@ -18,6 +18,11 @@ _SCORES = """CREATE TABLE IF NOT EXISTS scores (
     body BLOB NOT NULL,
     PRIMARY KEY (episode, scorer)
 ) WITHOUT ROWID"""
+_EVALUATIONS = """CREATE TABLE IF NOT EXISTS evaluations (
+    id TEXT PRIMARY KEY,
+    body BLOB NOT NULL,
+    tasks BLOB NOT NULL
+)"""
 
 _NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
 _NO_ACCESS = (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_PERM)
@@ -31,8 +36,7 @@ def connect(path: Path, create: bool) -> Iterator[sqlite3.Connection]:
     """
     try:
         with closing(_open(path) if create else _open_to_read(path)) as database:
-            (version,) = database.execute("PRAGMA user_version").fetchone()
-            if version > FORMAT:
+            if (version := format_of(database)) > FORMAT:
                 raise BadInput(f"{path} has format {version}, from a newer coadapt. Upgrade to open it.")
             if version == 0 and not create:
                 raise no_run(path.parent)
@@ -56,13 +60,14 @@ def check(database: sqlite3.Connection) -> None:
 
 def raise_format(database: sqlite3.Connection) -> None:
     """Upgrade the store to the current format, which an older coadapt refuses. Old rows are not changed."""
-    if not is_current(database):
+    if format_of(database) < FORMAT:
         database.execute(_SCORES)
+        database.execute(_EVALUATIONS)
         database.execute(f"PRAGMA user_version = {FORMAT}")
 
 
-def is_current(database: sqlite3.Connection) -> bool:
-    return bool(database.execute("PRAGMA user_version").fetchone()[0] == FORMAT)
+def format_of(database: sqlite3.Connection) -> int:
+    return int(database.execute("PRAGMA user_version").fetchone()[0])
 
 
 @contextmanager

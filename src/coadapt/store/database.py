@@ -1,26 +1,24 @@
 """A project's store, `.coadapt/`: one writer at a time, and any number of readers."""
 
-import errno
-import fcntl
 import json
 import logging
 import sqlite3
-import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import IO
 
 from coadapt.core.candidate import Candidate, Harness
 from coadapt.core.episode import Episode, Grade
-from coadapt.core.errors import BadInput, RunFailed
-from coadapt.core.privacy import make_private
+from coadapt.core.errors import RunFailed
 from coadapt.core.task import Task
-from coadapt.store.blobs import Blobs, no_room
-from coadapt.store.connection import check, connect, is_current, no_run, raise_format, transaction
+from coadapt.store.blobs import Blobs
+from coadapt.store.connection import check, connect, format_of, no_run, raise_format, transaction
 from coadapt.store.episodes import decode, encode, media_in
+from coadapt.store.evaluations import EvaluatedTasks, StoredEvaluation
+from coadapt.store.lock import announce, locked
+from coadapt.store.progress import Progress
 from coadapt.store.rows import Damaged, pack, unpack
-from coadapt.store.run import Header, Progress, Run
+from coadapt.store.run import Header, Run
 
 DATABASE = "store.sqlite"
 
@@ -52,6 +50,7 @@ class Store:
 
     def open_run(self, header: Header) -> Run:
         """Open the run with this header's id, creating it if necessary."""
+        announce(self.folder, header.id)
         raise_format(self._database)
         progress = Progress(current=header.start)
         if earlier := self.run(header.continues):
@@ -63,6 +62,24 @@ class Store:
             (header.id, pack(header.model_dump_json()), pack(progress.model_dump_json())),
         )
         return self.runs()[-1]
+
+    def put_evaluation(self, evaluation: StoredEvaluation, tasks: EvaluatedTasks) -> None:
+        raise_format(self._database)
+        bodies = (pack(record.model_dump_json()) for record in (evaluation, tasks))
+        self._database.execute("INSERT OR IGNORE INTO evaluations VALUES (?, ?, ?)", (evaluation.id, *bodies))
+
+    def evaluations(self) -> list[StoredEvaluation]:
+        """Every evaluation, oldest first."""
+        if format_of(self._database) < 4:
+            return []
+        rows = self._database.execute("SELECT body FROM evaluations ORDER BY rowid")
+        return [StoredEvaluation.model_validate_json(unpack(body)) for (body,) in rows]
+
+    def evaluated_tasks(self, evaluation: StoredEvaluation) -> EvaluatedTasks:
+        (body,) = self._database.execute(
+            "SELECT tasks FROM evaluations WHERE id = ?", (evaluation.id,)
+        ).fetchone()
+        return EvaluatedTasks.model_validate_json(unpack(body))
 
     def put_candidate(self, candidate: Candidate) -> None:
         harness = self.blobs.put(json.dumps(candidate.harness.files, sort_keys=True).encode())
@@ -123,7 +140,7 @@ class Store:
     def grade(self, episode: str, scorer: str) -> Grade | None:
         """Return the grade that `scorer` gave an episode. A damaged row counts as absent, so it is redone."""
         query = "SELECT body FROM scores WHERE episode = ? AND scorer = ?"
-        if is_current(self._database) and (
+        if format_of(self._database) >= 3 and (
             row := self._database.execute(query, (episode, scorer)).fetchone()
         ):
             with suppress(Damaged):
@@ -143,39 +160,7 @@ def read_store(folder: Path) -> Iterator[Store]:
 
 @contextmanager
 def write_store(folder: Path) -> Iterator[Store]:
-    """Open or create a store as its only writer. The lock ends with the process, however that ends."""
-    try:
-        make_private(folder)
-        lock = (folder / "lock").open("w")
-    except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            raise no_room(folder, error) from None
-        raise BadInput(f"Cannot write to {folder}: {error.strerror}. Use a writable folder.") from None
-    with lock:
-        # `is_being_written` holds the lock for an instant, so try more than once.
-        if not any(_takes(lock, after_s) for after_s in (0, 0.02, 0.1)):
-            raise BadInput(
-                f"Another coadapt is already writing to {folder}. Wait for it, or see `coadapt status`."
-            )
-        with connect(folder / DATABASE, create=True) as database:
-            check(database)
-            yield Store(folder, database)
-
-
-def _takes(lock: IO[str], after_s: float) -> bool:
-    time.sleep(after_s)
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
-
-
-def is_being_written(folder: Path) -> bool:
-    """Whether a live process holds the store's lock."""
-    try:
-        with (folder / "lock").open() as lock:
-            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except OSError as error:
-        return isinstance(error, BlockingIOError)
-    return False
+    """Open or create a store as its only writer."""
+    with locked(folder), connect(folder / DATABASE, create=True) as database:
+        check(database)
+        yield Store(folder, database)

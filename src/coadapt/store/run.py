@@ -17,6 +17,7 @@ from coadapt.core.result import Result
 from coadapt.core.scale import UNIT, ScoreRange
 from coadapt.core.task import Task
 from coadapt.store.connection import transaction
+from coadapt.store.progress import Progress, Spent
 from coadapt.store.rows import pack, unpack
 
 _UPSERT = "ON CONFLICT (run, id) DO UPDATE SET body = excluded.body WHERE body IS NOT excluded.body"
@@ -71,37 +72,6 @@ class Header(Record):
         return self.but(inputs=self.inputs | {"continues": earlier.id, "more": str(more)})
 
 
-class Progress(Record):
-    """How far a run has come, and what it has spent."""
-
-    current: str
-    """The id of the current agent, which is the best so far."""
-    score: float | None = None
-    """The current agent's validation score in the latest selection, or None if it has none."""
-    score_range: ScoreRange = UNIT
-    """The project's range of scores."""
-    round: int = 0
-    """The number of the current round. Round 0 is the set-up."""
-    phase: str = "starting"
-    """What the run is doing, such as `harness`, `weights`, `selection`, `test` or `finished`."""
-    fraction: float = 0.0
-    """The share of the search's budget that is spent, from 0 to 1."""
-    episodes: int = 0
-    """The number of episodes used."""
-    model_calls: int = 0
-    """The number of requests sent to models."""
-    tokens: int = 0
-    """The number of tokens in the episodes used."""
-    usd: float = 0.0
-    """The US dollars spent. A request that is under way counts at its highest possible cost."""
-    search_usd: float | None = None
-    """If the budget has a limit in dollars, the part of it that is not reserved for the test."""
-    elapsed_s: float = 0.0
-    """The seconds that the run has taken, over all the times that it was resumed."""
-    isolation: str = ""
-    """One line that says what separates the kernel from the agent on this machine."""
-
-
 class TrialRow(NamedTuple):
     """An episode without its steps. `value` is in the scorer's own units."""
 
@@ -116,7 +86,33 @@ class TrialRow(NamedTuple):
     tokens: int
     usd: float
 
+    @classmethod
+    def of(
+        cls, episode: Episode, scale: ScoreRange, split: Split, round: int = 0, guided: bool = False
+    ) -> Self:
+        usage = episode.usage + episode.user_usage
+        place = (episode.id, episode.candidate, episode.task, split, round, guided)
+        value = None if episode.value is None else scale.score(episode.value)
+        return cls(*place, value, episode.violations, usage.tokens, usage.usd)
 
+
+class Standing(NamedTuple):
+    """A candidate's means over all the validation tasks on which it has a score. The cost is an episode's."""
+
+    tasks: int
+    score: float
+    tokens: float
+    usd: float
+
+
+_STANDINGS = """
+    SELECT candidate, count(*), avg(value), avg(tokens), avg(usd) FROM (
+        SELECT candidate, avg(value) AS value, avg(tokens) AS tokens, avg(usd) AS usd FROM trials
+        WHERE run IN (SELECT value FROM json_each(?)) AND split = 'validation'
+            AND value NOTNULL AND NOT guided {}
+        GROUP BY candidate, task
+    ) GROUP BY candidate"""
+_SPENDING = "spending"
 _TRIALS = f"SELECT {', '.join(TrialRow._fields)} FROM trials"
 
 
@@ -147,6 +143,17 @@ class Run:
 
     def set_progress(self, progress: Progress) -> None:
         self._rows("UPDATE runs SET progress = ?2 WHERE number = ?1", pack(progress.model_dump_json()))
+
+    def spending(self) -> list[Spent]:
+        """Its totals at the end of each phase that spent anything. Earlier releases stored none."""
+        stored: Any = self.recall(_SPENDING) or {"phases": []}
+        return list(map(Spent._make, stored["phases"]))
+
+    def end_phase(self, spent: Spent) -> None:
+        """Store the totals so far. A resumed run passes through its phases again, and adds nothing."""
+        last = phases[-1] if (phases := self.spending()) else Spent()
+        if (spent.episodes, spent.requests) != (last.episodes, last.requests):
+            self.remember(_SPENDING, {"phases": [list(one) for one in (*phases, spent)]})
 
     def result(self) -> Result | None:
         (body,) = self._rows("SELECT result FROM runs WHERE number = ?").fetchone()
@@ -228,6 +235,12 @@ class Run:
             return next(filter(None, reversed(by_run)), [])
         return [row for rows in by_run for row in rows]
 
+    def standings(self, only: str = "") -> dict[str, Standing]:
+        """The standing of each candidate of this run and the earlier ones, or of `only` one."""
+        query = _STANDINGS.format("AND candidate = ?" if only else "")
+        values = filter(None, (json.dumps([run.number for run in self.line]), only))
+        return {name: Standing(*rest) for name, *rest in self._database.execute(query, tuple(values))}
+
     def trial(self, episode: str) -> TrialRow | None:
         row = self._newest(f"{_TRIALS} WHERE run = ? AND episode = ?", episode)
         return None if row is None else TrialRow._make(row)
@@ -247,10 +260,7 @@ class Run:
         return bool(self._newest("SELECT 1 FROM trials WHERE run = ? AND episode = ?", episode))
 
     def add_trial(self, episode: Episode, split: Split, round: int, guided: bool) -> None:
-        usage = episode.usage + episode.user_usage
-        place = (episode.id, episode.candidate, episode.task, split, round, guided)
-        value = None if episode.value is None else self.header.score_range.score(episode.value)
-        row = TrialRow(*place, value, episode.violations, usage.tokens, usage.usd)
+        row = TrialRow.of(episode, self.header.score_range, split, round, guided)
         self._rows(f"INSERT OR IGNORE INTO trials VALUES (?{', ?' * len(row)})", *row)
 
     def recall(self, key: object) -> JsonObject | None:

@@ -64,5 +64,5 @@ CREATE TABLE journal (
     UNIQUE (run, key)
 );
 
-PRAGMA user_version = 2;  -- `raise_format` adds the table of scores.
+PRAGMA user_version = 2;  -- `raise_format` adds the tables of scores and evaluations.
 COMMIT;

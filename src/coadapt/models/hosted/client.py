@@ -75,6 +75,11 @@ class HostedModel:
         return self._connection.requests
 
     @property
+    def retrying(self) -> list[str]:
+        """What the server answered to the requests that are being retried, if any are."""
+        return self._connection.retrying
+
+    @property
     def abilities(self) -> frozenset[Ability]:
         """What is known of the model beforehand. It does not change with what the server says."""
         takes_forced_call = self._translator.writer(self.endpoint.protocol).takes_forced_call

@@ -83,6 +83,10 @@ class Connection:
         is_set = "concurrency" in endpoint.model_fields_set
         self._clients = policy(endpoint.concurrency if is_set else _MOST_FROM_CLIENTS, slow_start=False)
 
+    @property
+    def retrying(self) -> list[str]:
+        return [*self._own.retrying, *self._clients.retrying]
+
     def open(self) -> None:
         self._key = self._endpoint.key()
         self._session = aiohttp.ClientSession(

@@ -30,9 +30,16 @@ class RetryPolicy:
         self._name, self._patience_s = server_name, patience_s
         self._window = Window(concurrency, slow_start)
         self._warned_at = -math.inf
+        self._failing: dict[object, str] = {}
+        """The latest failure of each call that is being retried."""
         # Half of each wait is fixed and half is random, so that calls which failed together retry apart.
         half = _FIRST_WAIT_S / 2, _LONGEST_WAIT_S / 2
         self._backoff = tenacity.wait_exponential(*half) + tenacity.wait_random_exponential(*half)
+
+    @property
+    def retrying(self) -> list[str]:
+        """A line on the calls that have failed and are being tried again, if there are any."""
+        return [self._notice(cause) for cause in list(self._failing.values())[-1:]]
 
     async def call(self, attempt: Callable[[], Awaitable[T]]) -> T:
         """Return the result of `attempt`, trying again while it raises `Transient`.
@@ -54,24 +61,29 @@ class RetryPolicy:
             if now + max(0, failure.retry_after_s) >= deadline:
                 raise self._outage(failure, state.attempt_number) from None
             self._warn(failure, now)
+            self._failing[attempt] = failure.cause
             return min(max(failure.retry_after_s, self._backoff(state)), deadline - now)
 
         retrying = tenacity.AsyncRetrying(retry=tenacity.retry_if_exception_type(Transient), wait=on_failure)
         # The slot is kept between retries, so that a long queue cannot add to one call's retry time.
         async with self._window.slot():
-            async for trial in retrying:
-                with trial:
-                    cuts_when_sent = self._window.cuts
-                    result = await attempt()
+            try:
+                async for trial in retrying:
+                    with trial:
+                        cuts_when_sent = self._window.cuts
+                        result = await attempt()
+            finally:
+                self._failing.pop(attempt, None)
             self._window.grow()
             return result
 
     def _warn(self, failure: Transient, now: float) -> None:
         if now - self._warned_at >= _WARN_EVERY_S:
             self._warned_at = now
-            logger.warning(
-                "%s gave %s. Retrying for up to %g s.", self._name, failure.cause, self._patience_s
-            )
+            logger.warning(self._notice(failure.cause))
+
+    def _notice(self, cause: str) -> str:
+        return f"{self._name} gave {cause}. Retrying for up to {self._patience_s:g} s."
 
     def _outage(self, failure: Transient, attempts: int) -> Outage:
         asked = f" and asked for a wait of {failure.retry_after_s:g} s" if failure.retry_after_s > 0 else ""

@@ -40,6 +40,10 @@ class ServedEngine(LocalEngine):
         self._adapters = AdapterCache(self._audited)
         self._warned: set[str] = set()
 
+    @property
+    def retrying(self) -> list[str]:
+        return self._retries.retrying
+
     async def start(self) -> None:
         """Check the server's model and its adapters, and learn whether it follows grammars."""
 

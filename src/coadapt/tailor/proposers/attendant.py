@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from pydantic import Field, ValidationError
 
-from coadapt.core.chat import Reply, Request, ToolCall
+from coadapt.core.chat import Reply, Request, ToolCall, Usage
 from coadapt.core.errors import BadRequest, StreamBroken
 from coadapt.core.lab import Trying, Tryout
 from coadapt.core.record import Record
@@ -17,6 +17,7 @@ from coadapt.models.hosted import CostLimitReached, HostedModel
 from coadapt.models.relay import SideReply, SideRequest
 
 T = TypeVar("T")
+R = TypeVar("R", Reply, SideReply)
 
 USD_SHARE = 0.5
 """The share of the search's remaining dollars that one request may spend. The rest can test its edit."""
@@ -37,12 +38,13 @@ class Attendant:
         episodes: How many more episodes the command may run.
         tried: The ids of the tasks that it has run.
         was_answered: Whether its model has answered it.
+        usage: What those answers cost.
     """
 
     def __init__(self, model: HostedModel | None, tryout: Tryout | None, episodes: int) -> None:
         self.episodes = min(episodes, tryout.allowance()) if tryout and episodes else 0
         self.tried: list[str] = []
-        self.was_answered = False
+        self.was_answered, self.usage = False, Usage()
         self._model, self._tryout, self._usd_limit = model, tryout, math.inf
         if model and (limit := model.cost_limit).limit_usd is not None:
             left_usd = limit.limit_usd - limit.kept_usd - limit.spent_usd
@@ -80,14 +82,14 @@ class Attendant:
             raise self._failure
         return running.result()
 
-    async def _paid(self, call: Callable[[HostedModel], Awaitable[T]]) -> T:
-        async def work() -> T:
+    async def _paid(self, call: Callable[[HostedModel], Awaitable[R]]) -> R:
+        async def work() -> R:
             if not self._model:
                 raise BadRequest("[proposer] names no model.")
             if self._usd_limit < self._model.cost_limit.spent_usd:
                 raise CostLimitReached("The proposer has spent its part of `usd` under [budget]. Raise that.")
             reply = await call(self._model)
-            self.was_answered = True
+            self.was_answered, self.usage = True, self.usage + reply.usage
             return reply
 
         return await self._guarded(work, passed_on=(BadRequest, StreamBroken))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
+from coadapt.core.chat import Usage
 from coadapt.core.errors import InputFlagged, RunFailed
 from coadapt.core.lab import Answer, Question
 from coadapt.core.reasoning import split_reasoning
@@ -66,7 +67,8 @@ class CommandProposer:
                 if question.step != "write" or not attendant.was_answered:
                     raise
                 answer = self._answer(Finished(0, "", ""), question, job).but(is_out_of_money=True)
-        return answer.but(tried=tuple(dict.fromkeys(attendant.tried)))
+        usage = attendant.usage if model else Usage(requests=1)
+        return answer.but(tried=tuple(dict.fromkeys(attendant.tried)), usage=usage)
 
     @asynccontextmanager
     async def _prepared(self, question: Question, attendant: Attendant) -> AsyncIterator[_Job]:

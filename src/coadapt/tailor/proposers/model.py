@@ -42,4 +42,4 @@ def request_of(question: Question, max_tokens: int) -> Request:
 def answer_of(reply: Reply) -> Answer:
     message = reply.message
     text = message.content if message.reasoning else split_reasoning(message.content)[1]
-    return Answer(text=text, finish="cut_off" if reply.finish == "length" else "end")
+    return Answer(text=text, finish="cut_off" if reply.finish == "length" else "end", usage=reply.usage)

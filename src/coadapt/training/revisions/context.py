@@ -139,9 +139,11 @@ class RolloutContext:
 
         async def work() -> JsonObject:
             try:
-                return (await model(request)).model_dump(mode="json")
+                reply = await model(request)
             except (BadRequest, InputFlagged):
                 return {}
+            self.lab.charge("judge" if who == "judge" else "teacher", reply.usage)
+            return reply.model_dump(mode="json")
 
         stored = await self.lab.once((who, request), work)
         return Reply.model_validate(stored) if stored else None
