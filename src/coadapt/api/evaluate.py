@@ -163,7 +163,8 @@ async def _evaluate(
             found = _with_cost(found, table, rows, objective) if objective else found
         for arm in arms.arms:
             session.store.put_candidate(arm.candidate)
-        stored = StoredEvaluation.of(found, rows, choice.model or project.model_name, session.scorer)
+        model, tools = choice.model or project.model_name, arms.runtimes[0].kernel.tools
+        stored = StoredEvaluation.of(found, rows, model, session.scorer, tools)
         session.store.put_evaluation(stored, EvaluatedTasks.of(found, rows, tasks))
         return found
 

@@ -247,6 +247,7 @@ def _gauges(runtime: Runtime, began: float) -> Callable[[], tuple[float, int, fl
 
 def _introduce(plan: SearchPlan, runtime: Runtime, state: RunState, splits: Splits) -> None:
     state.meter.update(isolation=runtime.kernel.isolation, score_range=state.score_range)
+    state.run.set_tools(runtime.kernel.tools)
     for note in splits.notes:
         state.note(note)
     logger.info(

@@ -10,6 +10,7 @@ from coadapt.project.value import Project, ProjectLike, store_of
 from coadapt.store.connection import no_run
 from coadapt.store.database import DATABASE, read_store
 from coadapt.store.in_use import RunStage, agent_of, run_in_use, stage_of
+from coadapt.store.lock import current_job
 
 
 class RunSummary(Record):
@@ -62,7 +63,7 @@ def runs(folder: ProjectLike = ".") -> list[RunSummary]:
             RunSummary(
                 id=run.header.id,
                 started=run.header.started,
-                state=stage_of(run, home),
+                state=stage_of(run, current_job(home)),
                 in_use=run is in_use,
                 continues=run.header.continues,
                 start=run.header.start,

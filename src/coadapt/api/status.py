@@ -13,6 +13,7 @@ from coadapt.project.choosing import (
 from coadapt.project.value import ProjectLike, store_of
 from coadapt.store.database import Store, read_store
 from coadapt.store.in_use import RunStage, agent_of, stage_of
+from coadapt.store.lock import current_job
 from coadapt.store.progress import Progress
 from coadapt.store.run import Run
 
@@ -65,7 +66,7 @@ def status(folder: ProjectLike = ".", *, run: str | None = None) -> Status:
         selections = [entry.event for entry in shown.history("selected") if isinstance(entry.event, Selected)]
         return Status(
             run=shown.header.id,
-            state=stage_of(shown, store.folder),
+            state=stage_of(shown, current_job(store.folder)),
             continues=shown.header.continues,
             more=shown.header.more,
             progress=progress,

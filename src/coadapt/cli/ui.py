@@ -14,7 +14,7 @@ def ui(
         int, typer.Option(min=0, max=65535, help="The TCP port on 127.0.0.1. 0 picks a free one.")
     ] = 8765,
 ) -> None:
-    """Watch a run in the browser. This does not open the test."""
+    """Watch runs and decide on tool calls in the browser. This does not open the test."""
     import asyncio
 
     from coadapt.pages.live import serve

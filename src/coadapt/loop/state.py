@@ -81,7 +81,7 @@ class RunState:
 
     def show_current(self, candidate: str) -> None:
         """Put the current agent in the run's progress, with its score on all its validation tasks."""
-        standing = self.run.standings(candidate).get(candidate)
+        standing = self.run.all_trials().standings(candidate).get(candidate)
         self.meter.update(current=candidate, score=standing and standing.score)
 
     def record(self, event: Event) -> None:

@@ -1,70 +1,97 @@
-"""Calls that wait for a person, as the live page shows and approves them. These functions block."""
+"""Calls that need a person's approval, as the live page shows and answers them. These functions block."""
 
-import time
+import json
+import re
+import unicodedata
+from collections.abc import Iterator
+from itertools import groupby
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from coadapt.core.errors import BadInput
+from coadapt.guard.asked import Asked, AskedCalls
 from coadapt.guard.control import Operator
 from coadapt.guard.layout import Layout
-from coadapt.pages import watch
-from coadapt.store.database import read_store
+from coadapt.guard.standalone import OUTSIDER
+from coadapt.store.database import DATABASE, read_store
+from coadapt.store.lock import TEST, last_job
+from coadapt_kernel.files import Folder
 
-MAX_SHOWN = 20
+MAX_DENIED = 20
+
+_LOOK_ALIKES = ("CYRILLIC", "GREEK")
 
 
-class Waiting(NamedTuple):
-    """The calls that wait for approval.
+class Calls(NamedTuple):
+    """`sealed` counts the waiting calls that are not shown, since they could reveal a task of the test."""
 
-    `calls` holds the newest of the `total`, each as its ticket and its text. While the test runs, `sealed` is
-    set and `calls` is empty, since a call could reveal a test task.
-    """
-
-    total: int = 0
-    calls: tuple[tuple[str, str], ...] = ()
-    sealed: bool = False
+    waiting: list[Asked]
+    denied: list[Asked]
+    """The latest of those that do not wait, newest first."""
+    sealed: int
 
 
 class Approvals:
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._waiting = Waiting()
-        self._expires = 0.0
+        self._folder, self._log = folder, AskedCalls(Folder(folder / "kernel"))
 
-    def waiting(self) -> Waiting:
-        """Return the waiting calls. Finding them reads the kernel's whole log, so the answer is cached."""
-        if time.monotonic() >= self._expires:
-            began = time.thread_time()
-            self._waiting = self._read()
-            self._expires = time.monotonic() + watch.CACHE_FACTOR * (time.thread_time() - began)
-        return self._waiting
-
-    def approve(self, ticket: str) -> None:
-        """Approve a call. The arguments that are signed come from the log, never from the browser."""
-        operator = Operator(Layout.of_project(self._folder.parent))
-        if (asked := operator.asked().get(ticket)) is None:
-            raise BadInput("That call no longer waits: it has been approved, or its kernel has ended.")
-        operator.answer(asked, "approve")
-        self._expires = 0.0
-
-    def _read(self) -> Waiting:
-        layout = Layout.of_project(self._folder.parent)
-        asked = Operator(layout).asked() if layout.folder.log.exists() else {}
+    def calls(self) -> Calls:
+        asked = self._log.read()
         # Looked at after the log, so that a call from the test is never taken for one from the search.
-        if asked and self._testing():
-            return Waiting(len(asked), sealed=True)
-        newest = list(asked.items())[::-1][:MAX_SHOWN]
-        calls = ((ticket, _visible(f"{call.tool}({call.arguments})")) for ticket, call in newest)
-        return Waiting(len(asked), tuple(calls))
+        is_testing = bool(asked) and self._is_testing()
+        shown = [call for call in asked if not is_testing or call.candidate == OUTSIDER.id]
+        waiting, denied = [call for call in shown if call.waits], [call for call in shown if not call.waits]
+        return Calls(waiting, denied[::-1][:MAX_DENIED], sum(call.waits for call in asked) - len(waiting))
 
-    def _testing(self) -> bool:
-        with read_store(self._folder) as store:
-            return any(
-                run.result() is None and (run.progress().phase == "test" or any(run.trials("test")))
-                for run in store.runs()[-1:]
+    def answer(self, ticket: str, order: Literal["approve", "deny"], waiting: bool) -> str:
+        """Answer a call, and say what was done. What is signed comes from the log, never from the browser.
+
+        `waiting` says how the call was shown. If its wait has run out since, it is not the same decision.
+        """
+        calls = self.calls()
+        call = next(
+            (one for one in (calls.waiting if waiting else calls.denied) if one.ticket == ticket), None
+        )
+        if call is None:
+            raise BadInput(
+                "That call no longer waits: it was answered, its time ran out, or its kernel ended."
             )
+        Operator(Layout.of_project(self._folder.parent)).answer(call, order)
+        if order == "deny":
+            return f"You denied {call.tool}."
+        return (
+            f"You approved {call.tool}." if waiting else f"{call.tool} may run once in the next five minutes."
+        )
+
+    def _is_testing(self) -> bool:
+        if (job := last_job(self._folder)) in ("", TEST) or not (self._folder / DATABASE).exists():
+            return job == TEST
+        with read_store(self._folder) as store:
+            run = store.run(job)
+            return bool(run and not run.result() and (run.progress().phase == "test" or run.tasks("test")))
 
 
-def _visible(text: str) -> str:
-    """Escape the characters that hide or reorder text, so that a person reads exactly what will run."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+def arguments_of(call: Asked) -> Iterator[tuple[str, str, bool]]:
+    """Each argument's name and value, and whether that is a text. Any other value is given as JSON."""
+    for name, value in json.loads(call.arguments).items():
+        is_text = isinstance(value, str)
+        yield name, value if is_text else json.dumps(value, ensure_ascii=False, indent=2), is_text
+
+
+def legible(text: str) -> Iterator[tuple[str, bool]]:
+    """The text in pieces, with True for each that had to be spelled out, so that a person reads what will run.
+
+    That is each character that hides or reorders text, and each look-alike letter in a Latin word.
+    """
+    for word in re.findall(r"[^\W\d_]+|[\W\d_]+", text):
+        is_latin = bool(re.search("[A-Za-z]", word))
+        for hides, run in groupby(word, lambda letter: _hides(letter, is_latin)):  # noqa: B023
+            piece = "".join(run)
+            yield (ascii(piece)[1:-1] if hides else piece), hides
+
+
+def _hides(character: str, among_latin: bool) -> bool:
+    if not character.isprintable():
+        return character not in "\n\t"
+    name = unicodedata.name(character, "")
+    return "VARIATION SELECTOR" in name or "FILLER" in name or (among_latin and name.startswith(_LOOK_ALIKES))

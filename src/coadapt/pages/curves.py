@@ -1,28 +1,39 @@
-"""The charts of a run: validation scores, training, and spend."""
+"""The charts of a run: validation scores, training, and score against cost."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
+from operator import attrgetter
+from typing import NamedTuple
 
-from coadapt.core.history import CandidateScore, Entry, Selected, Trained
+from coadapt.core.history import Entry, Selected, Trained
 from coadapt.core.scale import UNIT, ScoreRange
-from coadapt.pages.charts import Chart, Point, chart, thin
-from coadapt.pages.tally import Spent
-from coadapt.pages.words import compact, count, dollars
+from coadapt.pages.charts import Chart, Point, axis, chart, thin
+from coadapt.pages.lineage import Node
+from coadapt.pages.words import clip, compact, count, dollars
+from coadapt.store.trials import Standing
 
 TRAINING = {"reward": "Training reward", "kl": "KL divergence", "entropy": "Entropy"}
 
 
-def validation_curve(history: Sequence[Entry], start: str, scale: ScoreRange) -> Chart | None:
+def validation_curve(history: Sequence[Entry], nodes: Mapping[str, Node], scale: ScoreRange) -> Chart | None:
     """The leader of each selection against the episodes spent by then, with the rest as faint dots."""
     selections = [e.event for e in history if isinstance(e.event, Selected) and e.event.standings]
+
+    def points(names: Iterable[str], spent: int, tone: str) -> Iterator[Point]:
+        for node in filter(None, map(nodes.get, names)):
+            if node.validation:
+                yield Point(spent, node.validation.score, tone, _tip(node, node.validation, scale))
+
     if not selections:
         return None
-    leaders = [_point(s.standings[0], s.spent, s.phase, scale) for s in selections]
-    others = [_point(scored, s.spent, "faint", scale) for s in selections for scored in s.standings[1:]]
-    origin = [_point(s, 0, "start", scale) for s in selections[0].standings if s.candidate == start]
-    line = thin(origin + leaders)
-    return chart("Validation score", "episodes spent", [line], [*thin(others), *line], scale.show)
+    line = list(points([name for name, node in nodes.items() if node.phase == "start"], 0, "start"))
+    others: list[Point] = []
+    for selection in selections:
+        leader, *rest = (scored.candidate for scored in selection.standings)
+        line += points([leader], selection.spent, selection.phase)
+        others += points(rest, selection.spent, "faint")
+    return chart("Validation score", "episodes spent", [thin(line)], [*thin(others), *thin(line)], scale.show)
 
 
 def training_curves(history: Sequence[Entry], scale: ScoreRange = UNIT) -> list[Chart]:
@@ -41,16 +52,46 @@ def training_curves(history: Sequence[Entry], scale: ScoreRange = UNIT) -> list[
     return charts
 
 
-def spend_curve(spending: Sequence[Spent]) -> Chart | None:
-    """Dollars as the episodes went by, or tokens where the model has no price."""
-    if not spending[-1].episodes:
+class Front(NamedTuple):
+    """`members` are the candidates than which no other is both cheaper and better, the cheapest first."""
+
+    chart: Chart
+    members: list[tuple[Node, Standing]]
+    least_tasks: int
+
+
+def front(nodes: Iterable[Node], scale: ScoreRange) -> Front | None:
+    """Score against the cost of an episode, in dollars if every candidate has a price, and else in tokens."""
+    scored = [(node, node.validation) for node in nodes if node.validation]
+    if len(scored) < 2 or not any(its.tokens for _, its in scored):
         return None
-    priced = spending[-1].usd > 0
-    line = [Point(spent.episodes, spent.usd if priced else spent.tokens) for spent in spending]
-    title = "Dollars spent" if priced else "Tokens spent"
-    return chart(title, "episodes", [line], label=dollars if priced else compact)
+    is_priced = all(its.usd for _, its in scored)
+    cost: Callable[[Standing], float] = attrgetter("usd" if is_priced else "tokens")
+    # A candidate that was dropped after a few lucky tasks would otherwise hold the front.
+    least = min(
+        [(max(its.tasks for _, its in scored) + 1) // 2, *(its.tasks for n, its in scored if n.current)]
+    )
+    members: list[tuple[Node, Standing]] = []
+    for node, its in sorted(scored, key=lambda pair: (cost(pair[1]), -pair[1].score)):
+        if its.tasks >= least and (not members or its.score > members[-1][1].score):
+            members.append((node, its))
+    tones = {node: "harness" for node, _ in members} | {
+        node: "start" for node, _ in scored if not node.parent
+    }
+    tones |= {node: "current" for node, _ in scored if node.current}
+    dots = [
+        Point(cost(its), its.score, tones.get(node, "faint"), _tip(node, its, scale)) for node, its in scored
+    ]
+    line = [Point(cost(its), its.score, "harness") for _, its in members]
+    x = axis([dot.x for dot in dots], dollars if is_priced else compact)
+    y = axis([dot.y for dot in dots], scale.show)
+    dots = [
+        *thin([dot for dot in dots if dot.tone == "faint"]),
+        *(dot for dot in dots if dot.tone != "faint"),
+    ]
+    unit = f"{'dollars' if is_priced else 'tokens'} an episode"
+    return Front(Chart("Validation score", unit, x, y, [line], dots), members, least)
 
 
-def _point(scored: CandidateScore, spent: int, tone: str, scale: ScoreRange) -> Point:
-    tip = f"{scored.candidate[:8]}: {scale.show(scored.score)} on {count(scored.tasks, 'task')}"
-    return Point(spent, scored.score, tone, tip)
+def _tip(node: Node, standing: Standing, scale: ScoreRange) -> str:
+    return f"{clip(node.title, 100)}: {scale.show(standing.score)} on {count(standing.tasks, 'task')}"

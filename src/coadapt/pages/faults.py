@@ -1,4 +1,4 @@
-"""A run's diagnoses, gathered by module and kind of fault."""
+"""Failures by their cause: those of the agents that are judged, and those that the search diagnosed."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -6,6 +6,34 @@ from dataclasses import dataclass
 from typing import get_args
 
 from coadapt.core.history import Diagnosed, Entry, Evidence, Module
+from coadapt.pages.source import Source
+from coadapt.store.trials import TrialRow
+
+MAX_DIAGNOSED = 200
+"""The most failures of one agent that are read for their cause."""
+
+
+@dataclass(frozen=True)
+class Causes:
+    """For each cause, each agent's failures with their evidence. The last agent's commonest comes first."""
+
+    groups: dict[str, list[list[tuple[TrialRow, Evidence]]]]
+    failed: list[int]
+    attempts: list[int]
+
+
+def causes(source: Source, agents: Sequence[Sequence[TrialRow]]) -> Causes | None:
+    """Group each agent's attempts that scored below the top. None if no cause can be named."""
+    top = source.scale.high
+    failures = [[row for row in rows if row.value is not None and row.value < top] for rows in agents]
+    groups = defaultdict[str, list[list[tuple[TrialRow, Evidence]]]](lambda: [[] for _ in agents])
+    for column, rows in enumerate(failures):
+        for row in rows[:MAX_DIAGNOSED]:
+            if (transcript := source.transcript(row)) and transcript.cause:
+                name, evidence = transcript.cause
+                groups[name][column].append((row, evidence))
+    ordered = sorted(groups.items(), key=lambda group: [-len(found) for found in reversed(group[1])])
+    return Causes(dict(ordered), list(map(len, failures)), list(map(len, agents))) if groups else None
 
 
 @dataclass(frozen=True)

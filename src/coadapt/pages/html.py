@@ -11,15 +11,17 @@ from markupsafe import Markup
 from coadapt.core.errors import RunFailed
 from coadapt.core.scale import percent
 from coadapt.core.text import as_text
-from coadapt.pages import gain, words
+from coadapt.pages import diffs, gain, words
 from coadapt.pages.outlook import outlook_lines
 from coadapt.pages.view import View
 from coadapt.store.blobs import write_whole
 from coadapt.store.database import Store
 from coadapt.store.in_use import run_in_use
+from coadapt.store.lock import current_job
 from coadapt.store.run import Run
 
 TEMPLATES = Path(__file__).with_name("templates")
+SCRIPTS = ("morph.js", "live.js", "approvals.js")
 
 
 def write_report(store: Store, run: Run) -> Path:
@@ -47,7 +49,7 @@ def _own_path(store: Store, run: Run) -> Path:
 
 
 def _write(store: Store, run: Run, paths: set[Path]) -> None:
-    page = render("report.html", view=View(store, run), live=False)
+    page = render("report.html", view=View(store, run, current_job(store.folder)), live=False)
     for path in sorted(paths):
         try:
             write_whole(path, page)
@@ -65,10 +67,11 @@ def render(template: str, **values: object) -> bytes:
 @cache
 def content_policy(live: bool) -> str:
     """Allow only our style sheet and embedded images. The live page runs our script, and asks its server."""
-    policy = f"default-src 'none'; base-uri 'none'; form-action 'none'; style-src {_hash('style.css')}"
+    policy = f"default-src 'none'; base-uri 'none'; style-src {_hash('style.css')}"
     if not live:
-        return f"{policy}; img-src data:"
-    return f"{policy}; img-src 'self'; script-src {_hash('live.js')}; connect-src 'self'"
+        return f"{policy}; form-action 'none'; img-src data:"
+    scripts = " ".join(map(_hash, SCRIPTS))
+    return f"{policy}; form-action 'self'; img-src 'self'; script-src {scripts}; connect-src 'self'"
 
 
 @cache
@@ -90,9 +93,11 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    figures = percent, words.compact, words.dollars, words.duration, words.clip
+    figures = percent, words.compact, words.dollars, words.duration, words.clip, words.moment
     environment.filters |= {figure.__name__: figure for figure in figures}
     environment.filters |= {"counted": words.count, "text": as_text, "commas": "{:,}".format}
-    environment.globals.update(words=words, gain=gain, asset=_asset, content_policy=content_policy)
-    environment.globals["outlook_lines"] = outlook_lines
+    environment.globals.update(
+        words=words, gain=gain, diffs=diffs, asset=_asset, content_policy=content_policy
+    )
+    environment.globals.update(outlook_lines=outlook_lines, scripts=SCRIPTS)
     return environment

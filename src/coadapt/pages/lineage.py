@@ -1,9 +1,10 @@
 """The family tree of a run's candidates, with each one's validation score and what became of it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from coadapt.core.history import Born, CandidateScore, Entry, Gated, Selected
+from coadapt.core.history import Born, Entry, Gated, Selected
+from coadapt.store.trials import Standing
 
 MAX_CANDIDATES = 100
 
@@ -13,8 +14,8 @@ class Node:
     born: Born
     round: int
     parent: "Node | None"
-    validation: CandidateScore | None = None
-    """Its score in the selection that gave it the most validation tasks."""
+    validation: Standing | None = None
+    """Its one score on every page."""
     dropped: int | None = None
     """The round in which it left the search."""
     gate: Gated | None = None
@@ -27,15 +28,7 @@ class Node:
 
     @property
     def title(self) -> str:
-        if self.born.parent is None:
-            return "The starting agent"
-        if self.born.edits:
-            return " + ".join(edit.name for edit in self.born.edits)
-        if self.born.model:
-            return f"Moved to {self.born.model}"
-        if self.born.decoder:
-            return f"Decoded by {self.born.decoder}"
-        return f"Trained by {self.born.method}" if self.born.method else "Changed"
+        return title_of(self.born)
 
     @property
     def phase(self) -> str:
@@ -81,16 +74,35 @@ class Lineage:
     left_out: int
 
 
-def lineage(history: Sequence[Entry], current: str) -> Lineage:
-    """The tree, cut to `MAX_CANDIDATES`: first the current agent's ancestors, then the earliest born."""
+def title_of(born: Born) -> str:
+    if born.parent is None:
+        return "The starting agent"
+    if born.edits:
+        return " + ".join(edit.name for edit in born.edits)
+    if born.model:
+        return f"Moved to {born.model}"
+    if born.decoder:
+        return f"Decoded by {born.decoder}"
+    return f"Trained by {born.method}" if born.method else "Changed"
+
+
+def lineage(
+    history: Sequence[Entry],
+    current: str,
+    standings: Mapping[str, Standing],
+    limit: int | None = MAX_CANDIDATES,
+) -> Lineage:
+    """The tree, cut to `limit` candidates: first the current agent's ancestors, then the earliest born."""
     nodes = _nodes(history)
+    for name in nodes.keys() & standings.keys():
+        nodes[name].validation = standings[name]
     path: list[Node] = []
     node = nodes.get(current)
     while node:
         node.current, node.ancestor = not path, True
         path.insert(0, node)
         node = node.parent
-    chosen = set([*reversed(path), *(node for node in nodes.values() if not node.ancestor)][:MAX_CANDIDATES])
+    chosen = set([*reversed(path), *(node for node in nodes.values() if not node.ancestor)][:limit])
     roots: list[Node] = []
     for node in reversed(nodes.values()):
         if node not in chosen:
@@ -113,8 +125,6 @@ def _nodes(history: Sequence[Entry]) -> dict[str, Node]:
             case Selected() as selected:
                 for validation in selected.standings:
                     if node := nodes.get(validation.candidate):
-                        if node.validation is None or validation.tasks >= node.validation.tasks:
-                            node.validation = validation
                         node.dropped = None if validation.candidate in selected.survivors else entry.round
             case Gated() as gate if node := nodes.get(gate.candidate):
                 if gate.candidate != gate.parent:

@@ -1,141 +1,113 @@
-"""The live page: the report's views, served on loopback while a run goes on."""
+"""The live page's server, on loopback. It changes nothing but the answers to calls that need approval."""
 
 import asyncio
 import os
 import re
 import secrets
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, closing
-from itertools import islice
+from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
+from typing import Literal
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from coadapt.core.errors import BadInput, CoadaptError
-from coadapt.core.scale import ScoreRange
-from coadapt.pages.approvals import Approvals
+from coadapt.pages.approvals import Approvals, arguments_of, legible
 from coadapt.pages.html import content_policy, render
 from coadapt.pages.images import stored_image
-from coadapt.pages.watch import RunWatcher
+from coadapt.pages.site import NotFound, Site, open_site
 from coadapt.store.blobs import Blobs
-from coadapt.store.run import TrialRow
-
-PAGE_SIZE = 100
 
 TOKEN = web.AppKey("token", str)
 
 LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost)(:\d+)?", re.IGNORECASE)
 """The allowed `Host` headers. Checking the name stops DNS rebinding, and any port lets a tunnel work."""
 
-KINDS: dict[str, Callable[[TrialRow, ScoreRange], bool]] = {
-    "all": lambda row, scale: True,
-    "train": lambda row, scale: row.split == "train",
-    "validation": lambda row, scale: row.split == "validation",
-    "test": lambda row, scale: row.split == "test",
-    "failed": lambda row, scale: row.value is not None and row.value < scale.high,
-    "denied": lambda row, scale: row.violations > 0,
-    "unscored": lambda row, scale: row.value is None,
+PAGES: dict[str, Callable[[Site], bytes]] = {
+    "/": Site.home,
+    "/runs": Site.runs,
+    "/run": Site.run,
+    "/evaluation": Site.evaluation,
+    "/compare": Site.compare,
+    "/candidates/{candidate}": Site.candidate,
+    "/episodes": Site.episodes,
+    "/episodes/{episode}": Site.episode,
+    "/episodes/{before}/{after}": Site.pair,
 }
 
 
 @asynccontextmanager
 async def serve(folder: Path, port: int) -> AsyncIterator[str]:
-    """Serve the store in `folder`, and yield the address to open. Port 0 takes any that is free.
+    """Serve the store in `folder`, which need not exist yet, and yield the address. Port 0 takes any.
 
     The address ends in the token that every change of state needs. No page holds it, and it is not stored.
     """
+    if not os.path.isdir(folder.parent):  # noqa: PTH112
+        raise BadInput(f"There is no folder {folder.parent}. Name the project's folder.")
     token = secrets.token_urlsafe(24)
-    with closing(RunWatcher(folder)) as watch:
-        with watch.view():
-            pass  # A project with no run is refused before anything listens.
-        application = _application(Pages(watch, Approvals(folder), Blobs(folder / "blobs")), token)
-        runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)
-        await runner.setup()
+    runner = web.AppRunner(_application(Handlers(folder), token), access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    try:
         try:
-            try:
-                await web.TCPSite(runner, "127.0.0.1", port).start()
-            except OSError as error:
-                reason = os.strerror(error.errno or 0)
-                raise BadInput(
-                    f"Cannot listen on port {port}: {reason}. Choose another with --port."
-                ) from None
-            yield f"http://127.0.0.1:{runner.addresses[0][1]}/#token={token}"
-        finally:
-            await runner.cleanup()
+            await web.TCPSite(runner, "127.0.0.1", port).start()
+        except OSError as error:
+            reason = os.strerror(error.errno or 0)
+            raise BadInput(f"Cannot listen on port {port}: {reason}. Choose another with --port.") from None
+        yield f"http://127.0.0.1:{runner.addresses[0][1]}/#token={token}"
+    finally:
+        await runner.cleanup()
 
 
-class Pages:
-    """The request handlers. None awaits while it holds a view, so no two use the view at once."""
+class Handlers:
+    """Each does its work in a thread, so that a large page holds up no approval."""
 
-    def __init__(self, watch: RunWatcher, approvals: Approvals, blobs: Blobs) -> None:
-        self._watch, self._approvals, self._blobs = watch, approvals, blobs
-        self._approvals_lock = asyncio.Lock()
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._approvals, self._one_at_a_time = folder, Approvals(folder), asyncio.Lock()
 
-    async def report(self, request: web.Request) -> web.Response:
-        with self._watch.view() as view:
-            return _page("report.html", view=view)
+    async def page(self, draw: Callable[[Site], bytes], request: web.Request) -> web.Response:
+        def read() -> bytes:
+            with open_site(self._folder, {**request.query, **request.match_info}) as site:
+                return draw(site)
 
-    async def run(self, request: web.Request) -> web.Response:
-        """The part of the report that its script replaces."""
-        with self._watch.view() as view:
-            return _page("run.html", view=view)
-
-    async def episodes(self, request: web.Request) -> web.Response:
-        """Newest first, a page at a time."""
-        only, page = request.query.get("only", "all"), request.query.get("page", "1")
-        if only not in KINDS or not re.fullmatch(r"[1-9][0-9]{0,8}", page):
-            raise web.HTTPBadRequest(text=f"`page` counts from 1, and `only` is one of: {', '.join(KINDS)}.")
-        candidate, skipped = request.query.get("candidate", ""), (int(page) - 1) * PAGE_SIZE
-        with self._watch.view() as view:
-            newest = view.tally.rows(newest_first=True)
-            wanted = (
-                row for row in newest if KINDS[only](row, view.scale) and row.candidate.startswith(candidate)
-            )
-            rows = list(islice(wanted, skipped, skipped + PAGE_SIZE + 1))
-            chosen = {"only": only, "candidate": candidate, "page": int(page)}
-            listed = {"rows": rows[:PAGE_SIZE], "more": len(rows) > PAGE_SIZE}
-            return _page("episodes.html", view=view, kinds=KINDS, **chosen, **listed)
-
-    async def transcripts(self, request: web.Request) -> web.Response:
-        """One episode in full, or two side by side."""
-        names = list(request.match_info.values())
-        with self._watch.view(names) as view:
-            if all(rows := [view.tally.row(name) for name in names]):
-                return _page("episode.html", view=view, rows=rows)
-        raise web.HTTPNotFound(text="This run has no such episode to show.")
+        return _html(await asyncio.to_thread(read))
 
     async def image(self, request: web.Request) -> web.Response:
         """A stored image. No page gives the hash of a sealed one, so only who has it can ask for it."""
-        if image := await asyncio.to_thread(stored_image, self._blobs, request.match_info["hash"]):
+        blobs = Blobs(self._folder / "blobs")
+        if image := await asyncio.to_thread(stored_image, blobs, request.match_info["hash"]):
             return web.Response(body=image.data, content_type=image.type)
-        raise web.HTTPNotFound(text="There is no such image.")
+        raise NotFound("There is no such image.")
 
-    async def waiting(self, request: web.Request) -> web.Response:
-        async with self._approvals_lock:
-            return _page("approvals.html", waiting=await asyncio.to_thread(self._approvals.waiting))
+    async def calls(self, request: web.Request) -> web.Response:
+        async with self._one_at_a_time:
+            calls = await asyncio.to_thread(self._approvals.calls)
+        return _html(render("approvals.html", calls=calls, arguments_of=arguments_of, legible=legible))
 
-    async def approve(self, request: web.Request) -> web.Response:
-        async with self._approvals_lock:
-            await asyncio.to_thread(self._approvals.approve, request.match_info["ticket"])
-        return await self.waiting(request)
+    async def answer(
+        self, order: Literal["approve", "deny"], waiting: bool, request: web.Request
+    ) -> web.Response:
+        async with self._one_at_a_time:
+            done = await asyncio.to_thread(
+                self._approvals.answer, request.match_info["ticket"], order, waiting
+            )
+        return web.Response(text=done)
 
 
-def _application(pages: Pages, token: str) -> web.Application:
-    application = web.Application(middlewares=[_guard])
+def _application(handlers: Handlers, token: str) -> web.Application:
+    application = web.Application(middlewares=[_guard, _explain_errors])
     application[TOKEN] = token
     application.on_response_prepare.append(_restrict)
     application.add_routes(
         [
-            web.get("/", pages.report),
-            web.get("/run", pages.run),
-            web.get("/episodes", pages.episodes),
-            web.get("/episodes/{episode}", pages.transcripts),
-            web.get("/episodes/{before}/{after}", pages.transcripts),
-            web.get("/images/{hash}", pages.image),
+            *(web.get(path, partial(handlers.page, draw)) for path, draw in PAGES.items()),
+            web.get("/images/{hash}", handlers.image),
             web.get("/favicon.ico", _no_icon),
-            web.get("/approvals", pages.waiting),
-            web.post("/approvals/{ticket}", pages.approve),
+            web.get("/approvals", handlers.calls),
+            web.post("/approvals/{ticket}", partial(handlers.answer, "approve", True)),
+            web.post("/approvals/{ticket}/deny", partial(handlers.answer, "deny", True)),
+            web.post("/approvals/{ticket}/repeat", partial(handlers.answer, "approve", False)),
         ]
     )
     return application
@@ -156,12 +128,22 @@ async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         raise web.HTTPForbidden(
             text="This needs the token. Open the whole address that `coadapt ui` printed."
         )
+    return await handler(request)
+
+
+@web.middleware
+async def _explain_errors(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """A reader gets a page with a way back, and the page's script gets the bare message."""
     try:
         return await handler(request)
-    except BadInput as error:
-        raise web.HTTPConflict(text=str(error)) from error
-    except CoadaptError as error:
-        raise web.HTTPServiceUnavailable(text=str(error)) from error
+    except web.HTTPNotFound:
+        status, message = 404, "There is no such page."
+    except (CoadaptError, OSError) as error:
+        status = 404 if isinstance(error, NotFound) else 400 if isinstance(error, BadInput) else 503
+        message = str(error)
+    if request.method == "POST":
+        return web.Response(status=status, body=message.encode(errors="replace"), content_type="text/plain")
+    return _html(render("error.html", live=True, message=message), status)
 
 
 async def _restrict(request: web.Request, response: web.StreamResponse) -> None:
@@ -171,5 +153,5 @@ async def _restrict(request: web.Request, response: web.StreamResponse) -> None:
     response.headers["Cache-Control"] = "no-store"
 
 
-def _page(template: str, **values: object) -> web.Response:
-    return web.Response(body=render(template, live=True, **values), content_type="text/html", charset="utf-8")
+def _html(body: bytes, status: int = 200) -> web.Response:
+    return web.Response(body=body, status=status, content_type="text/html", charset="utf-8")

@@ -1,31 +1,32 @@
-"""Everything that a page shows of one run, as it stood at one moment."""
+"""Everything that a page shows of one run."""
 
-import json
+from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
 from pydantic import TypeAdapter
 
-from coadapt.core.candidate import Candidate
 from coadapt.core.chat import ToolCall
-from coadapt.core.episode import Episode, Step, ToolStep, TurnStep
-from coadapt.core.errors import CoadaptError
-from coadapt.core.explanation import JOURNAL_KEY, Explanation
-from coadapt.core.history import Rejected, notes_in, tasks_copied
+from coadapt.core.episode import Step, ToolStep, TurnStep
+from coadapt.core.explanation import COST_KEY, JOURNAL_KEY, Explanation, ExplanationCost
+from coadapt.core.history import Born, Entry, Rejected, Split, Tried, notes_in, tasks_copied
 from coadapt.core.kernel import Outcome
-from coadapt.core.media import Media
 from coadapt.core.memory import EXPERIMENTS_KEY, Experiment
 from coadapt.core.result import Effect
-from coadapt.pages.charts import Axis, axis
-from coadapt.pages.curves import spend_curve, training_curves, validation_curve
-from coadapt.pages.faults import faults
+from coadapt.core.task import Task
+from coadapt.core.text import as_text
+from coadapt.pages import curves, words
+from coadapt.pages.charts import Axis, Chart, axis
+from coadapt.pages.costs import Costs, costs
+from coadapt.pages.faults import Causes, Faults, causes, faults
 from coadapt.pages.gain import shares
-from coadapt.pages.images import Images
-from coadapt.pages.lineage import lineage
+from coadapt.pages.lineage import MAX_CANDIDATES, Lineage, lineage, title_of
+from coadapt.pages.source import Source
 from coadapt.pages.tally import Pair, Tally, TaskChanges
 from coadapt.store.database import Store
-from coadapt.store.in_use import agent_of
-from coadapt.store.run import Run, TrialRow
+from coadapt.store.in_use import agent_of, stage_of
+from coadapt.store.run import Run
+from coadapt.store.trials import TrialRow, Wanted
 from coadapt_kernel.tools import STEP
 
 
@@ -35,55 +36,142 @@ class Denial(NamedTuple):
     outcome: Outcome
 
 
-class View:
-    """The data for a run's pages. Episodes and tasks are read on demand, and only if `Tally` shows them."""
+class View(Source):
+    """A run. Until it has its result, nothing of its test can be reached from here."""
 
-    def __init__(self, store: Store, run: Run, live: bool = False) -> None:
-        self._store, self._run = store, run
-        self.images = Images(store.blobs, live)
-        self.header = run.header
-        self.scale = run.header.score_range
-        self.result = run.result()
-        self.progress = run.progress()
+    kind = "run"
+
+    def __init__(
+        self, store: Store, run: Run, job: str = "", live: bool = False, whole: bool = False
+    ) -> None:
+        """`job` is what the store's writer was doing just before the run was read."""
+        super().__init__(store, live, whole)
+        self.run, self.header, self.result, self.progress = run, run.header, run.result(), run.progress()
+        self.id, self.scale, self.scorer = run.header.id, run.header.score_range, run.header.scorer
+        self.stage, self.tools, self.trials = stage_of(run, job), run.tools(), run.all_trials()
         self.tally = Tally(run, unsealed=self.result is not None)
-        self.current = self.result.winner if self.result else self.progress.current
+        self.current = run.winner()
         self.start_stays = agent_of(run) != self.current
 
-        history = run.history()
-        self.lineage = lineage(history, self.current)
-        self.faults = faults(history)
-        self.validation_curve = validation_curve(history, self.header.start, self.scale)
-        self.training_curves = training_curves(history, self.scale)
-        self.spend_curve = spend_curve(self.tally.spending)
-        self.rejected = [entry for entry in history if isinstance(entry.event, Rejected)]
-        noted = notes_in(history)
-        self.notes = list(dict.fromkeys([*(self.result.notes if self.result else ()), *noted]))
+    def row(self, episode: str) -> TrialRow | None:
+        return self.tally.row(episode)
 
-        self.effects: dict[str, Effect] = {}
+    def task(self, row: TrialRow) -> Task:
+        return self.run.task(row.task) or Task(id=row.task)
+
+    def name_of(self, candidate: str) -> str:
+        return self.names.get(candidate, "A variant")
+
+    def attempts(self) -> list[TrialRow]:
+        splits: tuple[Split, ...] = ("test", "validation")
+        return [row for split in splits for row in self.tally.attempts(split, self.current).values()]
+
+    def facts(self) -> dict[str, str]:
+        result, total, standing = self.result, self.costs.total, self.trials.standings(self.current)
+        facts = {"When": words.moment(self.header.started), "Model": self.model}
+        facts["Outcome"] = words.headline(result) if result else self.stage.capitalize()
+        if result:
+            facts["Tasks"] = words.count(result.test_tasks, "test task")
+            facts |= {"Baseline": self.scale.show(result.before), "Score": self.scale.show(result.after)}
+            facts["Gain"] = words.change(self.effects["overall"], self.scale)
+        if its := standing.get(self.current):
+            facts["Validation score"] = f"{self.scale.show(its.score)} of {its.tasks:,}"
+            facts["An episode"] = words.cost(its.tokens, its.usd)
+        facts |= {"Episodes": f"{self.progress.episodes:,}", "Model calls": f"{total.requests:,}"}
+        facts["Dollars"] = self.costs.dollars(total.usd) if total.usd else ""
+        return facts | {"Time": words.duration(self.progress.elapsed_s)}
+
+    @property
+    def model(self) -> str:
+        table = self.header.settings.get("model")
+        return self.header.model or (as_text(table.get("name", "")) if isinstance(table, dict) else "")
+
+    @property
+    def headline(self) -> str:
         if self.result:
-            self.effects = {"overall": Effect(gain=self.result.gain, interval=self.result.interval)}
-            self.effects |= self.result.effects
-        self.effect_axis = self._axis(self.effects)
+            return words.headline(self.result)
+        return "No verdict yet" if self.stage == "running" else "The run has stopped"
 
-        stored = run.recall(JOURNAL_KEY) if self.result else None
-        self.explanation = Explanation.model_validate(stored) if stored else None
-        self.shares = shares(self.explanation) if self.explanation else {}
-        self.share_axis = self._axis(self.shares)
-        kept = (run.recall(EXPERIMENTS_KEY) or {}).get("experiments", [])
-        self.experiments = TypeAdapter(list[Experiment]).validate_python(kept)
+    @cached_property
+    def names(self) -> dict[str, str]:
+        """A name for each agent that has one, by its id. The candidates come in the order of their birth."""
+        names: dict[str, str] = {}
+        for event in (entry.event for kind in ("born", "tried") for entry in self.run.history(kind)):
+            if isinstance(event, Born | Tried):
+                names.setdefault(
+                    event.candidate, title_of(event) if event.kind == "born" else event.edit.name
+                )
+        for cell, name in self.result.candidates.items() if self.result else ():
+            names.setdefault(name, words.COMBINATIONS.get(cell, "Winner"))
+        return names
 
-    def episode(self, name: str) -> Episode | None:
-        return self._store.episode(name, self.header.scorer) if self.tally.row(name) else None
+    @cached_property
+    def history(self) -> list[Entry]:
+        return self.run.history()
 
-    def request(self, row: TrialRow) -> str:
-        """What the task behind a trial asked, or else its setup."""
-        task = self._run.task(row.task)
-        return (task.input or json.dumps(task.setup, ensure_ascii=False)) if task else ""
+    @cached_property
+    def lineage(self) -> Lineage:
+        limit = None if self.whole else MAX_CANDIDATES
+        return lineage(self.history, self.current, self.trials.standings(), limit)
 
-    def media(self, row: TrialRow) -> tuple[Media, ...]:
-        """The images and files of the task behind a trial."""
-        task = self._run.task(row.task)
-        return task.all_media if task else ()
+    @cached_property
+    def validation_curve(self) -> Chart | None:
+        return curves.validation_curve(self.history, self.lineage.nodes, self.scale)
+
+    @cached_property
+    def training_curves(self) -> list[Chart]:
+        return curves.training_curves(self.history, self.scale)
+
+    @cached_property
+    def costs(self) -> Costs:
+        explained = ExplanationCost.model_validate(self.run.recall(COST_KEY) or {})
+        return costs(self.progress, self.run.spending(), explained)
+
+    @cached_property
+    def effects(self) -> dict[str, Effect]:
+        if not (result := self.result):
+            return {}
+        return {"overall": Effect(gain=result.gain, interval=result.interval)} | result.effects
+
+    @cached_property
+    def explanation(self) -> Explanation | None:
+        stored = self.run.recall(JOURNAL_KEY) if self.result else None
+        return Explanation.model_validate(stored) if stored else None
+
+    @cached_property
+    def shares(self) -> dict[str, Effect]:
+        return shares(self.explanation) if self.explanation else {}
+
+    @cached_property
+    def experiments(self) -> list[Experiment]:
+        kept = (self.run.recall(EXPERIMENTS_KEY) or {}).get("experiments", [])
+        return TypeAdapter(list[Experiment]).validate_python(kept)
+
+    def axis(self, effects: dict[str, Effect]) -> Axis:
+        return axis([end for effect in effects.values() for end in effect.interval], self.scale.show_gain)
+
+    def notes(self) -> tuple[list[str], list[str]]:
+        """The reasons for an `invalid` verdict, which are what its test noted, and then all other notes."""
+        searched = notes_in(self.history)
+        notes = list(dict.fromkeys([*(self.result.notes if self.result else ()), *searched]))
+        if not (self.result and self.result.verdict == "invalid"):
+            return [], notes
+        return [note for note in reversed(notes) if note not in searched], list(dict.fromkeys(searched))
+
+    def front(self) -> curves.Front | None:
+        return curves.front(self.lineage.nodes.values(), self.scale)
+
+    def faults(self) -> Faults | None:
+        return faults(self.history)
+
+    def causes(self) -> Causes | None:
+        """Why the start and the current agent fail: on the test once it is open, and else on validation."""
+        split: Split = "test" if self.result else "validation"
+        agents = dict.fromkeys([self.header.start, self.current])
+        return causes(self, [list(self.tally.attempts(split, name).values()) for name in agents])
+
+    def rejected(self) -> list[Entry]:
+        return [entry for entry in self.history if isinstance(entry.event, Rejected)]
 
     def test_changes(self) -> TaskChanges:
         """The tasks that the result names as fixed and broken, with both attempts at each."""
@@ -100,8 +188,8 @@ class View:
         """The agent's latest calls that the kernel denied, newest first."""
         denials = (
             Denial(row, *denial)
-            for row in reversed(self.tally.denied)
-            if (episode := self.episode(row.episode))
+            for row in self.trials.newest(Wanted(outcome="denied"), 100 * limit).values()
+            if not row.guided and (episode := self.episode(row))
             for step in reversed(episode.steps)
             if (denial := _denial(step))
         )
@@ -111,15 +199,12 @@ class View:
         """The training tasks whose text was written into the current agent's harness, or an ancestor's."""
         return tasks_copied(edit for node in self.lineage.path for edit in node.born.edits)
 
-    def agent(self) -> Candidate | str:
-        """The current agent, or why it cannot be read. One damaged file should not cost the whole page."""
-        try:
-            return self._store.candidate(self.current)
-        except CoadaptError as error:
-            return str(error)
-
-    def _axis(self, effects: dict[str, Effect]) -> Axis:
-        return axis([end for effect in effects.values() for end in effect.interval], self.scale.show_gain)
+    def maker_of(self, edit: str) -> str:
+        """The latest of the current agent's ancestors that an edit of this name made, or else that agent."""
+        makers = (
+            node for node in reversed(self.lineage.path) if any(one.name == edit for one in node.born.edits)
+        )
+        return next((node.born.candidate for node in makers), self.current)
 
 
 def _denial(step: Step) -> tuple[ToolCall, Outcome] | None:

@@ -21,6 +21,13 @@ NOT_TRAINING_ALONE = (
 )
 """Shown beside the four scores wherever both the harness and the weights changed."""
 
+VERDICTS = {
+    "improved": "The agent improved",
+    "no_evidence": "No detectable improvement",
+    "worse": "The agent got worse",
+    "invalid": "The comparison is not sound",
+}
+
 ENDINGS = {
     "budget": "The search spent its budget.",
     "exhausted": "The search ended with budget to spare, since it found nothing more to gain.",
@@ -40,12 +47,7 @@ def headline(result: Result) -> str:
         return "Nothing beat the starting agent"
     if result.verdict == "improved" and result.cost and result.cost.is_surely_lower:
         return "The agent improved, and got cheaper" if result.interval[0] > 0 else "The agent got cheaper"
-    return {
-        "improved": "The agent improved",
-        "no_evidence": "No detectable improvement",
-        "worse": "The agent got worse",
-        "invalid": "The comparison is not sound",
-    }[result.verdict]
+    return VERDICTS[result.verdict]
 
 
 def grounds(result: Result) -> str:
@@ -121,6 +123,11 @@ def combination_scores(result: Result) -> dict[str, float | str]:
     return {"base": cells.base, "harness": start, "weights": start, "both": start}
 
 
+def tone(name: str, gain: float) -> str:
+    """The class of the style sheet in which a gain is drawn. A loss is never drawn in its own colour."""
+    return name if gain > 0 else "bad" if gain < 0 and name not in ("overfitting", "compute") else "base"
+
+
 def change(effect: Effect, scale: ScoreRange) -> str:
     return scale.show_change(effect.gain, effect.interval)
 
@@ -143,10 +150,18 @@ def dollars(usd: float) -> str:
     return f"${Decimal(f'{usd:.2g}'):f}" if 0 < usd < 0.01 else f"${usd:,.2f}"
 
 
+def cost(tokens: float, usd: float) -> str:
+    return count(round(tokens), "token") + (f", {dollars(usd)}" if usd else "")
+
+
 def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 2 * 3600 else f"{seconds / 3600:.1f} h"
+
+
+def moment(iso: str) -> str:
+    return iso.replace("T", " ").replace("+00:00", " UTC")
 
 
 def clip(text: str, limit: int) -> str:

@@ -1,18 +1,16 @@
 """Which run is under way, which run's result is in use, and which agent a run leaves in use."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Literal
 
-from coadapt.store.lock import current_job
 from coadapt.store.run import Run
 
 RunStage = Literal["running", "stopped", "finished"]
 
 
-def stage_of(run: Run, folder: Path) -> RunStage:
-    is_running = current_job(folder) == run.header.id  # Asked first, since it may finish meanwhile.
-    return "finished" if run.result() else "running" if is_running else "stopped"
+def stage_of(run: Run, job: str) -> RunStage:
+    """`job` is the store's `current_job`. Read it before the run, which may finish meanwhile."""
+    return "finished" if run.result() else "running" if job == run.header.id else "stopped"
 
 
 def run_in_use(runs: Sequence[Run]) -> Run:

@@ -5,11 +5,13 @@ import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from operator import not_
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 from pydantic import Field
+from pydantic_core import from_json
 
 from coadapt.core.candidate import Candidate
+from coadapt.core.chat import Tool
 from coadapt.core.episode import Episode
 from coadapt.core.history import Born, Entry, Noted, Split
 from coadapt.core.record import JsonObject, Record, digest
@@ -19,6 +21,7 @@ from coadapt.core.task import Task
 from coadapt.store.connection import transaction
 from coadapt.store.progress import Progress, Spent
 from coadapt.store.rows import pack, unpack
+from coadapt.store.trials import COLUMNS, TrialRow, Trials
 
 _UPSERT = "ON CONFLICT (run, id) DO UPDATE SET body = excluded.body WHERE body IS NOT excluded.body"
 """A row that is written again keeps its position, and changes only if it was damaged."""
@@ -72,48 +75,8 @@ class Header(Record):
         return self.but(inputs=self.inputs | {"continues": earlier.id, "more": str(more)})
 
 
-class TrialRow(NamedTuple):
-    """An episode without its steps. `value` is in the scorer's own units."""
-
-    episode: str
-    candidate: str
-    task: str
-    split: Split
-    round: int
-    guided: bool
-    value: float | None
-    violations: int
-    tokens: int
-    usd: float
-
-    @classmethod
-    def of(
-        cls, episode: Episode, scale: ScoreRange, split: Split, round: int = 0, guided: bool = False
-    ) -> Self:
-        usage = episode.usage + episode.user_usage
-        place = (episode.id, episode.candidate, episode.task, split, round, guided)
-        value = None if episode.value is None else scale.score(episode.value)
-        return cls(*place, value, episode.violations, usage.tokens, usage.usd)
-
-
-class Standing(NamedTuple):
-    """A candidate's means over all the validation tasks on which it has a score. The cost is an episode's."""
-
-    tasks: int
-    score: float
-    tokens: float
-    usd: float
-
-
-_STANDINGS = """
-    SELECT candidate, count(*), avg(value), avg(tokens), avg(usd) FROM (
-        SELECT candidate, avg(value) AS value, avg(tokens) AS tokens, avg(usd) AS usd FROM trials
-        WHERE run IN (SELECT value FROM json_each(?)) AND split = 'validation'
-            AND value NOTNULL AND NOT guided {}
-        GROUP BY candidate, task
-    ) GROUP BY candidate"""
-_SPENDING = "spending"
-_TRIALS = f"SELECT {', '.join(TrialRow._fields)} FROM trials"
+_TRIALS = f"SELECT {COLUMNS} FROM trials"
+_SPENDING, _TOOLS = "spending", "tools"
 
 
 class Run:
@@ -207,6 +170,19 @@ class Run:
         rows = self._rows("SELECT body FROM tasks WHERE run = ? AND split = ? ORDER BY rowid", split)
         return tuple(Task.model_validate_json(unpack(body)) for (body,) in rows)
 
+    def inputs(self) -> dict[str, str]:
+        """The input of each task of this run and the earlier ones, by its id."""
+        bodies = (body for run in self.line for (body,) in run._rows("SELECT body FROM tasks WHERE run = ?"))
+        return {task["id"]: task.get("input", "") for task in map(from_json, map(unpack, bodies))}
+
+    def tools(self) -> tuple[Tool, ...] | None:
+        """The tools that its kernel offered. Earlier releases did not store them."""
+        stored: Any = self.recall(_TOOLS)
+        return tuple(map(Tool.model_validate, stored["tools"])) if stored else None
+
+    def set_tools(self, tools: Iterable[Tool]) -> None:
+        self.remember(_TOOLS, {"tools": [tool.model_dump() for tool in tools]})
+
     def add_tasks(self, split: Split, tasks: Iterable[Task]) -> None:
         with self.transaction():
             self._database.executemany(
@@ -235,11 +211,10 @@ class Run:
             return next(filter(None, reversed(by_run)), [])
         return [row for rows in by_run for row in rows]
 
-    def standings(self, only: str = "") -> dict[str, Standing]:
-        """The standing of each candidate of this run and the earlier ones, or of `only` one."""
-        query = _STANDINGS.format("AND candidate = ?" if only else "")
-        values = filter(None, (json.dumps([run.number for run in self.line]), only))
-        return {name: Standing(*rest) for name, *rest in self._database.execute(query, tuple(values))}
+    def all_trials(self) -> Trials:
+        """Those of this run and the earlier ones. They include no test's until this run has its result."""
+        numbers, top = [run.number for run in self.line], self.header.score_range.high
+        return Trials(self._database, numbers, top, sealed=self.result() is None)
 
     def trial(self, episode: str) -> TrialRow | None:
         row = self._newest(f"{_TRIALS} WHERE run = ? AND episode = ?", episode)
