@@ -79,7 +79,7 @@ def arguments_of(call: Asked) -> Iterator[tuple[str, str, bool]]:
 
 
 def legible(text: str) -> Iterator[tuple[str, bool]]:
-    """The text in pieces, with True for each that had to be spelled out, so that a person reads what will run.
+    """The text in pieces, with True for each that is spelled out so that a person reads what will run.
 
     That is each character that hides or reorders text, and each look-alike letter in a Latin word.
     """

@@ -1,6 +1,7 @@
 """A unified diff as a list of files, so that a long one cannot push another off the page."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import PurePosixPath
@@ -37,19 +38,20 @@ class FileDiff:
 
 
 def files_of(diff: str) -> list[FileDiff]:
-    """Each file of a diff: first code, then prose, then data."""
+    """Each file of a diff, code first."""
     headings, files = list(_HEADING.finditer(diff)), dict[str, FileDiff]()
     paths = ["", *map(_path, headings)]
     starts, ends = [0, *(one.end() for one in headings)], [*(one.start() for one in headings), len(diff)]
     for path, start, end in zip(paths, starts, ends, strict=True):
         if text := diff[start:end].removesuffix("\n"):
             files.setdefault(path, FileDiff(path)).lines += text.split("\n")
-    return sorted(files.values(), key=lambda file: code_first(file.path))
+    return [files[path] for path in code_first(files)]
 
 
-def code_first(path: str) -> tuple[bool, bool, str]:
-    suffix = PurePosixPath(path).suffix
-    return suffix in _DATA, suffix in _PROSE, path
+def code_first(paths: Iterable[str]) -> list[str]:
+    """First code, then prose, then data."""
+    suffixes = {path: PurePosixPath(path).suffix for path in paths}
+    return sorted(suffixes, key=lambda path: (suffixes[path] in _DATA, suffixes[path] in _PROSE, path))
 
 
 def shown_path(path: str) -> str:

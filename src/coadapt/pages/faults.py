@@ -20,6 +20,7 @@ class Causes:
     groups: dict[str, list[list[tuple[TrialRow, Evidence]]]]
     failed: list[int]
     attempts: list[int]
+    read: int = MAX_DIAGNOSED
 
 
 def causes(source: Source, agents: Sequence[Sequence[TrialRow]]) -> Causes | None:

@@ -13,6 +13,7 @@ from coadapt.core.scale import percent
 from coadapt.core.text import as_text
 from coadapt.pages import diffs, gain, words
 from coadapt.pages.outlook import outlook_lines
+from coadapt.pages.transcript import cause_name
 from coadapt.pages.view import View
 from coadapt.store.blobs import write_whole
 from coadapt.store.database import Store
@@ -99,5 +100,5 @@ def _environment() -> jinja2.Environment:
     environment.globals.update(
         words=words, gain=gain, diffs=diffs, asset=_asset, content_policy=content_policy
     )
-    environment.globals.update(outlook_lines=outlook_lines, scripts=SCRIPTS)
+    environment.globals.update(outlook_lines=outlook_lines, cause_name=cause_name, scripts=SCRIPTS, zip=zip)
     return environment

@@ -59,7 +59,7 @@ class Site:
         sources = [(source, source.facts()) for source in self._sources()]
         runs = self.store.runs() if self.store else []
         in_use = run_in_use(runs).header.id if runs else ""
-        newest = sorted(reversed(sources), key=lambda pair: pair[1]["When"], reverse=True)
+        newest = sorted(sources, key=lambda pair: pair[1]["When"], reverse=True)
         return self._page("runs.html", sources=newest, in_use=in_use)
 
     def compare(self) -> bytes:
@@ -76,10 +76,8 @@ class Site:
         return self._page("candidate.html", view=view, name=name)
 
     def episodes(self) -> bytes:
-        view, given = (
-            self._run(),
-            {name: self.query[name] for name in Filters.model_fields if name in self.query},
-        )
+        view = self._run()
+        given = {name: self.query[name] for name in Filters.model_fields if name in self.query}
         filters = validate(Filters, given, "The address")
         before = validate(_Page, {"before": self.query.get("before")}, "The address").before
         found = {"filters": filters, "before": before, "listing": listing(view, filters, before)}

@@ -75,7 +75,7 @@ class Source(ABC):
 
     def transcript(self, row: TrialRow) -> Transcript | None:
         episode = self.episode(row)
-        return episode and Transcript(self.task(row), episode, self.tools)
+        return Transcript(self.task(row), episode, self.tools) if episode else None
 
     def request(self, row: TrialRow) -> str:
         """What the task behind a trial asked, or else its setup."""

@@ -1,69 +1,63 @@
 "use strict";
 
-const PAUSE_MS = 2000;
-const offline = document.getElementById("offline");
+const PAUSE_MS = 1000;
+const address = location.pathname + location.search;
+const tab = { title: document.title, waiting: 0 };
+const troubles = new Map();
 
-// The token arrives after the # of the printed address, which a browser sends to nobody.
-function keepToken() {
-  if (!location.hash.startsWith("#token=")) return;
-  sessionStorage.setItem("token", location.hash.slice("#token=".length));
-  history.replaceState(null, "", "/");
+function entitle(change) {
+  Object.assign(tab, change);
+  document.title = (tab.waiting ? `(${tab.waiting}) Approval needed · ` : "") + tab.title;
 }
+
+// The server has escaped everything in a page, and a parsed document runs nothing.
+const parse = (html) => new DOMParser().parseFromString(html, "text/html");
 
 async function ask(path, options) {
-  const response = await fetch(path, { signal: AbortSignal.timeout(30000), ...options }).catch(() => {
+  const silent = () => {
     throw new Error("coadapt ui does not answer, so this page may be out of date.");
-  });
-  if (!response.ok) throw new Error(await response.text());
-  return response.text();
+  };
+  const response = await fetch(path, { signal: AbortSignal.timeout(30000), ...options }).catch(silent);
+  const text = await response.text().catch(silent);
+  if (response.ok) return text;
+  const isPage = response.headers.get("Content-Type")?.startsWith("text/html");
+  throw new Error(isPage ? parse(text).getElementById("error").textContent : text);
 }
 
-// The server has escaped everything in `html`. A section that is unchanged is left alone, and one that has
-// changed keeps its folds as the reader left them.
-const shown = new Map();
-function show(html) {
-  const fresh = document.createElement("template");
-  fresh.innerHTML = html;
-  for (const section of [...fresh.content.children]) {
-    const old = document.getElementById(section.id);
-    const beingCopied = !getSelection().isCollapsed && getSelection().containsNode(old, true);
-    if (beingCopied || shown.get(section.id) === section.outerHTML) continue;
-    shown.set(section.id, section.outerHTML);
-    const folds = new Map([...old.querySelectorAll("details[id]")].map((fold) => [fold.id, fold.open]));
-    for (const fold of section.querySelectorAll("details[id]")) fold.open = folds.get(fold.id) ?? fold.open;
-    old.replaceWith(section);
-  }
-}
-
-async function follow() {
-  try {
-    if (!document.hidden) {
-      show(await ask("/run"));
-      document.title = `${document.querySelector("h1").textContent.replace(/\.$/, "")} · coadapt`;
-      show(await ask("/approvals"));
-      offline.hidden = true;
+// Calls `show` with the page at `path` each time that it has changed. Asking takes at most a tenth of the time.
+async function follow(path, show, isWanted = () => true) {
+  let shown;
+  for (;;) {
+    const began = performance.now();
+    try {
+      const html = isWanted() ? await ask(path) : shown;
+      if (html !== shown) show(parse(html));
+      shown = html;
+      troubles.delete(path);
+    } catch (error) {
+      troubles.set(path, error.message);
     }
-  } catch (error) {
-    offline.textContent = error.message;
-    offline.hidden = false;
-  }
-  setTimeout(follow, PAUSE_MS);
-}
-
-// The list can shift under the pointer, so the call is shown once more before it is approved.
-async function approve({ target }) {
-  const ticket = target.dataset.ticket;
-  if (!ticket || !confirm(`Approve this call once?\n\n${target.previousElementSibling.textContent}`)) return;
-  try {
-    const headers = { Authorization: `Bearer ${sessionStorage.getItem("token") ?? ""}` };
-    show(await ask(`/approvals/${encodeURIComponent(ticket)}`, { method: "POST", headers }));
-  } catch (error) {
-    alert(error.message);
+    const [offline, trouble] = [document.getElementById("offline"), [...new Set(troubles.values())].join(" ")];
+    if (offline.textContent !== trouble) offline.textContent = trouble;
+    offline.hidden = !trouble;
+    const pause = Math.min(Math.max(PAUSE_MS, 10 * (performance.now() - began)), 10 * PAUSE_MS);
+    await new Promise((resume) => setTimeout(resume, pause));
   }
 }
 
-keepToken();
-addEventListener("hashchange", keepToken);
-addEventListener("click", approve);
-for (const section of document.querySelectorAll("main > section")) shown.set(section.id, section.outerHTML);
-follow();
+// Folds are put back before the browser restores the scroll, so that Back and reload end where the reader was.
+function keepFolds() {
+  const folds = JSON.parse(sessionStorage.getItem(address)) ?? {};
+  for (const fold of document.querySelectorAll("details[id]")) fold.open = folds[fold.id] ?? fold.open;
+  const store = ({ target }) => sessionStorage.setItem(address, JSON.stringify(Object.assign(folds, { [target.id]: target.open })));
+  addEventListener("toggle", store, true);
+}
+
+function showPage(page) {
+  morph(document.querySelector("main"), page.querySelector("main"));
+  morph(document.querySelector("nav"), page.querySelector("nav"));
+  entitle({ title: page.title });
+}
+
+keepFolds();
+if (!document.querySelector("main[data-still]")) follow(address, showPage, () => !document.hidden);
