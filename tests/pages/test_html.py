@@ -39,15 +39,17 @@ def test_the_report_answers_four_questions_in_order(store):
         "Isolation Landlock",
         "a note plain",
         "Training reward",
+        "What the winner changed prompt.md +1 −1",
+        "3 test tasks fixed",
         "examples copies training text 2 fixed 1 broken 50% of 4 promoted",
         "why examples plain Copies text from 1 training task: train-1",
         "-old line +examples plain",
         "Broken validation-0",
-        "denied call 50% train-0 step 2: too much plain",
+        "Failures by cause",
+        "Denied call 50% train-0 step 2: too much plain",
         "Rejected proposals ledger crashed plain",
-        "Episodes 2,480 Model calls 3,100 Tokens 1.23M Time 11 min",
-        f"1 test task broken test-0 {SEALED} plain Before",
-        "3 test tasks fixed",
+        "Episodes 2,480 Model calls 3,100 Tokens 1,234,567 Time 11 min",
+        f"1 test task broken test-0 {SEALED} plain task",
         "1 6.2% 1 of 16 1 Test, start 0% 0 of 4 0 Test, final 25% 1 of 4 1",
         "Over the limit plain · test task test-0 · log entry 7",
         "trained prompt plain",
@@ -114,8 +116,8 @@ def test_an_event_a_phase_and_a_fault_of_new_kinds_do_not_break_the_report(store
     fault = Fault(kind="novel_fault", module="wiring", evidence=())
     made.record(Diagnosed(candidate=made.start, episodes=1, failed=0, faults=(fault,)))
     history = [*made.run.history(), Entry.model_construct(round=1, event=SimpleNamespace(kind="novel"))]
-    monkeypatch.setattr(made.run, "history", lambda: history)
-    assert "Wiring novel fault" in Page(made).text
+    monkeypatch.setattr(made.run, "history", lambda kind=None: history)
+    assert "Wiring Novel fault" in Page(made).text
 
 
 def test_markup_stays_text_and_the_file_refers_to_nothing_outside(store):
@@ -140,13 +142,13 @@ def test_a_damaged_harness_is_named_and_the_rest_is_still_reported(store):
     assert "from 10% to 50%" in text
 
 
-def test_both_tables_by_round_say_how_many_rounds_they_leave_out(store):
+def test_the_table_of_violations_says_how_many_rounds_it_leaves_out(store):
     made = StoredRun(store).search()
-    assert "earlier round" not in Page(made).text
+    assert "more round" not in Page(made).text
     for number in range(2, 54):
         made.round = number
         made.trial(made.start, "train", number, 1)
-    assert Page(made).text.count("3 earlier rounds left out") == 2
+    assert "coadapt ui shows 3 more rounds" in Page(made).text
 
 
 def test_the_report_stops_growing_with_the_run(store):

@@ -1,19 +1,21 @@
+import asyncio
 import re
 import signal
 import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from html import unescape
 from urllib.request import urlopen
 
 import aiohttp
 import pytest
-from support.guarding import PERMIT, Shop
+from support.guarding import PERMIT, Shop, until
 from support.stored_run import SEALED, StoredRun
 from yarl import URL
 
 from coadapt.core.errors import BadInput
-from coadapt.pages import live, watch
+from coadapt.pages import episodes
 from coadapt.pages.live import serve
 
 
@@ -23,8 +25,7 @@ def made(store):
 
 
 @pytest.fixture
-async def address(made, monkeypatch):
-    monkeypatch.setattr(watch, "CACHE_FACTOR", 0)
+async def address(made):
     async with serve(made.store.folder, 0) as address:
         yield URL(address)
 
@@ -44,10 +45,14 @@ def listed(page):
 
 
 async def test_the_test_is_hidden_everywhere_until_the_run_has_a_result(made, get):
-    paths = ["/", "/run", "/episodes", "/episodes?only=test", "/episodes?only=denied"]
+    name = made.run.header.id
+    lists = ["", "?split=test", "?only=denied", "?q=sealed", "?task=test-0"]
+    paths = ["/", "/run?all=1", "/runs", f"/compare?a={name}&b={name}", f"/candidates/{made.winner}"]
+    paths += [f"/episodes{query}" for query in lists]
     before = [await get(path) for path in paths]
     made.unseal()
     assert [await get(path) for path in paths] == before
+    assert {status for status, _ in before} == {200}
     transcripts = [f"/episodes/{made.after[0]}", f"/episodes/{made.denied}/{made.after[0]}"]
     assert [(await get(path))[0] for path in transcripts] == [404, 404]
 
@@ -61,6 +66,7 @@ async def test_a_new_run_takes_over_and_hides_the_test_episodes_of_the_last(made
     StoredRun(made.store, "second")
     assert "tiny-model second" in (await get("/"))[1]
     assert (await get(f"/episodes/{made.after[0]}"))[0] == 404
+    assert (await get(f"/episodes/{made.after[0]}?of={made.run.header.id[:12]}"))[0] == 200
 
 
 async def test_a_transcript_is_served_whole(made, get):
@@ -70,9 +76,11 @@ async def test_a_transcript_is_served_whole(made, get):
 
 
 async def test_the_pages_of_the_list_hold_every_episode_once_newest_first(made, get, monkeypatch):
-    monkeypatch.setattr(live, "PAGE_SIZE", 10)
-    first, second = [(await get(f"/episodes?page={page}"))[1] for page in (1, 2)]
-    assert listed(first) + listed(second) == [row.episode for row in made.run.trials()][::-1]
+    monkeypatch.setattr(episodes, "PAGE_SIZE", 10)
+    stored, (_, first) = [row.episode for row in made.run.trials()], await get("/episodes")
+    made.trial(made.winner, "train", 3, 1)
+    _, second = await get(unescape(re.search('id="older" href="(.*?)"', first)[1]))
+    assert listed(first) + listed(second) == stored[::-1]
     assert ("Older" in first, "Older" in second) == (True, False)
 
 
@@ -81,11 +89,13 @@ async def test_the_list_can_be_narrowed(made, get):
     assert len(listed((await get(f"/episodes?only=failed&candidate={made.edited[:8]}"))[1])) == 2
 
 
-@pytest.mark.parametrize("query", ["page=0", "page=two", "only=best"])
+@pytest.mark.parametrize(
+    "query", ["before=two", f"before={2**63}", "only=best", "split=all", "q=" + "x" * 501]
+)
 async def test_a_bad_query_is_explained(get, query):
     status, text = await get(f"/episodes?{query}")
     assert status == 400
-    assert "counts from 1" in text
+    assert query.partition("=")[0] in re.search('id="error".*', text)[0]
 
 
 @pytest.mark.parametrize(
@@ -117,25 +127,27 @@ async def test_an_approval_needs_the_token_and_is_given_once(shop, address, get)
     async with shop.episode() as act:
         assert (await act("send", to="ann\u202e")).status == "denied"
         _, page = await get("/approvals")
-        assert "ann\\u202e" in page
+        assert "ann<mark>\\u202e</mark>" in page
         assert token not in page + (await get("/"))[1]
-        (ticket,) = re.findall(r'data-ticket="(\w+)"', page)
-        path = f"/approvals/{ticket}"
+        (path,) = re.findall('data-post="(.*?)"', page)
 
         assert (await get(path))[0] == 405
         for headers in ({}, {"Authorization": "Bearer "}, {"Authorization": f"Bearer {token[:-1]}é"}):
             assert (await get(path, "POST", **headers))[0] == 403
         assert shop.entries("approve") == []
 
-        assert [(await get(path, "POST", Authorization=f"Bearer {token}"))[0] for _ in range(2)] == [200, 409]
+        assert [(await get(path, "POST", Authorization=f"Bearer {token}"))[0] for _ in range(2)] == [200, 400]
         assert [(await act("send", to="ann\u202e")).status for _ in range(2)] == ["ok", "denied"]
 
 
 async def test_a_waiting_call_is_only_counted_while_the_test_runs(shop, made, get):
     made.run.set_progress(made.run.progress().but(phase="test"))
-    async with shop.episode() as act:
-        await act("send", to=SEALED)
+    async with shop.episode(request=SEALED, approval_wait_s=60) as act:
+        call = asyncio.create_task(act("send", to=SEALED))
+        (waiting,) = await until(shop.waiting)
         _, page = await get("/approvals")
+        await shop.answer(waiting, "deny")
+        await call
     assert "1 call waiting" in page
     assert SEALED not in page
 
@@ -146,25 +158,10 @@ async def test_a_port_in_use_is_bad_input(made, address):
             pass
 
 
-async def test_a_project_without_a_run_is_bad_input(store):
-    with pytest.raises(BadInput, match="There is no run"):
-        async with serve(store.folder, 0):
+async def test_a_missing_project_is_bad_input(tmp_path):
+    with pytest.raises(BadInput, match="There is no folder"):
+        async with serve(tmp_path / "mistyped" / ".coadapt", 0):
             pass
-
-
-def test_a_view_is_kept_for_a_while_and_longer_for_an_episode_that_it_has(made, monkeypatch):
-    def two_views(factor, episodes=()):
-        monkeypatch.setattr(watch, "CACHE_FACTOR", factor)
-        with closing(watch.RunWatcher(made.store.folder)) as watching:
-            with watching.view() as first:
-                pass
-            with watching.view(episodes) as second:
-                return first is second
-
-    assert two_views(factor=1e9)
-    assert two_views(factor=0, episodes=[made.denied])
-    assert not two_views(factor=0, episodes=["unknown"])
-    assert not two_views(factor=0)
 
 
 def test_the_command_serves_until_it_is_interrupted(made):

@@ -4,7 +4,6 @@ from hypothesis import strategies as st
 from support.stored_run import StoredRun
 
 from coadapt.core.history import Born, Diagnosed, Entry, Evidence, Fault, Trained
-from coadapt.pages import tally
 from coadapt.pages.charts import axis, thin
 from coadapt.pages.curves import training_curves
 from coadapt.pages.faults import faults
@@ -32,9 +31,8 @@ def test_an_unscored_or_guided_episode_neither_breaks_nor_fixes_a_task(store):
 
 def test_the_violation_rate_leaves_guided_episodes_out(store):
     made = StoredRun(store).search()
-    totals = View(store, made.run).tally.rounds[1]
-    assert (totals.episodes, totals.guided, totals.unscored, totals.tokens) == (17, 1, 1, 1700)
-    assert totals.violation_rate == 1 / 16
+    totals = View(store, made.run).trials.by_round()[1]
+    assert (totals.episodes, totals.tokens, totals.violation_rate) == (16, 1600, 1 / 16)
 
 
 def test_each_candidate_has_its_fate(store):
@@ -62,12 +60,6 @@ def test_the_learning_curve_follows_the_leader_from_the_start(store):
     made = StoredRun(store).search()
     (line,) = View(store, made.run).validation_curve.lines
     assert [point[:3] for point in line] == [(0, 0.25, "start"), (13, 0.5, "harness"), (20, 0.75, "weights")]
-
-
-def test_the_curve_of_spend_is_thinned_as_it_is_read_and_ends_at_the_total(store, monkeypatch):
-    monkeypatch.setattr(tally, "MAX_SPEND_POINTS", 4)
-    (line,) = View(store, StoredRun(store).search().run).spend_curve.lines
-    assert [point[:2] for point in line] == [(0, 0), (8, 800), (16, 1600), (17, 1700)]
 
 
 def test_a_missing_figure_is_a_gap_and_each_spell_of_training_has_its_own_line():
@@ -106,13 +98,13 @@ def test_the_tree_draws_every_candidate_once_under_its_parent(picks, current):
     parents = {str(index + 1): str(pick % (index + 1)) for index, pick in enumerate(picks)}
     births = [("0", None), *parents.items(), ("0", str(len(picks)))]
     history = [Entry(round=1, event=Born(candidate=name, parent=parent)) for name, parent in births]
-    (root,) = lineage(history, str(current % (len(picks) + 1))).roots
+    (root,) = lineage(history, str(current % (len(picks) + 1)), {}).roots
     assert sorted(drawn(root)) == sorted(parents.items())
 
 
 def test_a_crowded_tree_keeps_the_current_agent():
     births = [("0", None), *((str(index), "0") for index in range(1, 300))]
-    tree = lineage([Entry(round=1, event=Born(candidate=c, parent=p)) for c, p in births], "299")
+    tree = lineage([Entry(round=1, event=Born(candidate=c, parent=p)) for c, p in births], "299", {})
     assert ("299", "0") in drawn(tree.roots[0])
     assert tree.left_out == 300 - MAX_CANDIDATES
 

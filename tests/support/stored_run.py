@@ -1,7 +1,7 @@
 """Runs written through the store's own interface, in the order in which the loop writes them."""
 
 from coadapt.core.candidate import Candidate, Harness
-from coadapt.core.chat import Message, Reply, Request, ToolCall, Usage
+from coadapt.core.chat import Message, Reply, Request, Tool, ToolCall, Usage
 from coadapt.core.episode import Episode, ModelStep, ToolStep
 from coadapt.core.history import (
     Born,
@@ -76,6 +76,7 @@ class StoredRun:
             inputs={"text": text}, settings=settings, start=self.start, tasks=sizes, started="today"
         )
         self.run = store.open_run(header)
+        self.run.set_tools([Tool(name="refund", description=f"Gives the money back. {text}")])
         self.record(Born(candidate=self.start, parent=None))
 
     def candidate(self, name):
@@ -151,7 +152,11 @@ class StoredRun:
         self.select("weights", {self.winner: [0, 1, 1, 1], self.edited: [0, 1, 1, 0]}, (self.winner,), 20)
         self.record(Gated(candidate=self.winner, parent=self.edited, promoted=True, reason="It led."))
         self.record(Noted(text=f"a note {self.text}"))
-        self.run.set_progress(Progress(current=self.winner, round=1, fraction=0.5, isolation="Landlock"))
+        account = {"agent": Usage(prompt_tokens=1_234_567, requests=3100)}
+        spent = {"episodes": 2480, "model_calls": 3100, "account": account, "elapsed_s": 660}
+        self.run.set_progress(
+            Progress(current=self.winner, round=1, fraction=0.5, isolation="Landlock", **spent)
+        )
         return self
 
     def unseal(self):

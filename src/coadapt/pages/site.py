@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
 
+from pydantic import Field
+
 from coadapt.core.errors import BadInput
 from coadapt.core.part import validate
 from coadapt.core.record import Record
@@ -27,7 +29,7 @@ class NotFound(BadInput):
 
 
 class _Page(Record):
-    before: int | None = None
+    before: int | None = Field(default=None, ge=1, lt=2**63)
 
 
 @dataclass(frozen=True)

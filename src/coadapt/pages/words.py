@@ -54,7 +54,7 @@ def grounds(result: Result) -> str:
     """The figures behind the headline, and how far they can be trusted."""
     tasks, scale = count(result.test_tasks, "sealed test task"), result.score_range
     if result.verdict == "invalid":
-        return f"Draw no conclusion from the scores on {tasks}. The notes say why."
+        return f"Draw no conclusion from the scores on {tasks}."
     if kept_start(result):
         return f"It is unchanged, and scores {scale.show(result.before)} on {tasks}."
     figures = (
@@ -91,7 +91,8 @@ def reopening(result: Result) -> str:
 
 def verdict_sentence(result: Result) -> str:
     """The verdict with its figures, as plain text."""
-    return f"{headline(result)}. {grounds(result)} {reopening(result)}".rstrip()
+    pointer = " The notes say why." * (result.verdict == "invalid")
+    return f"{headline(result)}. {grounds(result)}{pointer} {reopening(result)}".rstrip()
 
 
 def edit_worth(edit: EditShare, scale: ScoreRange) -> str:
