@@ -8,7 +8,7 @@ from support.guarding import PERMIT, Shop, begin
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
-ASK = '@id("mail") @approval("always") forbid(principal, action == Action::"send", resource);'
+ASK = '@approval("mail cannot be taken back") forbid(principal, action == Action::"send", resource);'
 
 
 @pytest.fixture
@@ -48,9 +48,10 @@ async def test_a_call_is_readable_on_a_phone_and_is_only_answered_once_confirmed
     async with shop.episode(request="Write to Пётр.", approval_wait_s=600) as act:
         call = asyncio.create_task(act("send", to="Пётр p\u0430ypal\u202e", text=f"One\n{MARKUP}"))
 
-        await expect(card.locator("dt")).to_have_text(["text", "to"])
-        assert await card.locator("dd").all_inner_texts() == [f"One\n{MARKUP}", r"Пётр p\u0430ypal\u202e"]
-        for text in ("mail", "Write to Пётр.", "Denied in 10 min"):
+        await expect(card.locator("dt")).to_have_text(["to", "text", "wait_s"])
+        values = await card.locator("dd").all_inner_texts()
+        assert values == [r"Пётр p\u0430ypal\u202e", f"One\n{MARKUP}", "0.0"]
+        for text in ("mail cannot be taken back", "Write to Пётр.", "Denied in 10 min"):
             await expect(card).to_contain_text(text)
         assert await width(page) == PHONE["width"]
 

@@ -74,7 +74,7 @@ async def test_long_examples_hide_no_change_of_code(page, made, live):
     for path in ("/", f"/candidates/{winner.id}"):
         await live(path)
         files = page.locator(":is(#changes, #candidate) .changed")
-        await expect(files.locator("summary")).to_have_text(["planning.py +1 −0", "a.json +9,000 −0"])
+        await expect(files.locator("summary")).to_have_text(["planning.py +1 -0", "a.json +9,000 -0"])
         await expect(files.get_by_text("+retries = 2")).to_be_visible()
         await files.locator("summary").last.click()
         assert (await files.locator("pre").last.inner_text()).count("example") == 9000
@@ -119,16 +119,16 @@ async def test_a_transcript_shows_a_conversation_a_workspace_and_an_image(page, 
     made.store.blobs.put(photo.data)
     earlier = (Message(role="user", content="Hello."),)
     made.run.add_tasks("train", [made.run.task("train-0").but(media=(photo,), context=earlier)])
-    turns = [TurnStep(source="user", action=f"Reply {n}", observation=f"Wish {n}") for n in (1, 2)]
+    turn = TurnStep(source="user", action="Reply 1", observation="Wish 1")
     diff = "--- a/app.py\n+++ b/app.py\n@@ -1 +1 @@\n-x = 1\n+x = 2\n"
     workspace = WorkspaceResult(diff=diff, tests=Verified(passed=False, output="1 failed"))
 
-    await live(rewrite(made, made.denied, steps=(turns[0],), workspace=workspace))
+    await live(rewrite(made, made.denied, steps=(turn,), workspace=workspace))
 
     await expect(page.locator(".task .turn").first).to_contain_text("Hello.")
     await expect(page.locator("article .turn > pre")).to_contain_text(["Reply 1", "Wish 1", "1 failed"])
     await expect(page.locator(".workspace .added")).to_have_text("+x = 2")
-    assert await page.locator("img").evaluate("image => image.naturalWidth") == 200
+    assert await page.locator("img").evaluate("image => image.naturalWidth") == 90
 
 
 async def test_the_filters_of_the_list_combine_and_its_links_lead_both_ways(page, made, live):
@@ -137,7 +137,7 @@ async def test_the_filters_of_the_list_combine_and_its_links_lead_both_ways(page
     await page.get_by_label("Outcome").select_option("failed")
     await page.get_by_label("Candidate").select_option(label="examples")
     await page.get_by_role("button", name="Filter").click()
-    await expect(page.locator("#count")).to_contain_text("2 of 13 episodes")
+    await expect(page.locator("#count")).to_contain_text("2 of 17 episodes")
     await page.get_by_role("searchbox").fill("REQUEST tion-3")
     await page.keyboard.press("Enter")
     await expect(page.locator("tr a code")).to_have_text(["validation-3"])
@@ -147,7 +147,7 @@ async def test_the_filters_of_the_list_combine_and_its_links_lead_both_ways(page
     await expect(page.locator("tr[id] td:nth-child(3)")).to_have_count(3)
     await page.get_by_role("link", name="Trained by apa").click()
     await page.get_by_role("link", name="Its episodes").click()
-    await expect(page.locator("#count")).to_contain_text("4 of 13 episodes")
+    await expect(page.locator("#count")).to_contain_text("4 of 17 episodes")
 
 
 async def test_a_list_that_was_cut_short_opens_whole(page, made, live):

@@ -77,11 +77,11 @@ async def test_a_run_that_the_kernel_stopped_says_how_to_resume_it(page, project
 
 def judge(body):
     record = body["messages"][-1]["content"]
-    return "Score: 0" if "No." in record else "Score: 10"
+    return "Score: 0" if "No." in record else "Score: 1"
 
 
 def proposer(body):
-    return "<prompt>Solve the odd and the even ones.</prompt>"
+    return "Solve the odd and the even ones."
 
 
 async def test_one_account_adds_up_to_what_the_models_served(page, project, live):
@@ -99,7 +99,7 @@ async def test_one_account_adds_up_to_what_the_models_served(page, project, live
                 f'[{role.lower()}]\nname = "{role}"\nurl = "{served[role].url}"\n{priced[role]}'
                 for role in ("Judge", "Proposer")
             )
-            tables += f'[search]\nrounds = 1\nproposers = ["rewrite"]\n[budget]\nepisodes = {episodes}\n'
+            tables += f'[search]\nrounds = 1\nmethod = "rhi"\nchildren = 1\n[budget]\nepisodes = {episodes}\n'
             write_project(project, served["Agent"].url, sums(), 'scorer = "judge"', priced["Agent"], tables)
 
         async def check(work, earlier):

@@ -100,11 +100,11 @@ async def test_focus_and_selection_follow_a_candidate_that_moves_in_the_tree(pag
 
 async def test_the_list_of_episodes_is_live_and_keeps_what_is_being_typed(page, made, live):
     await live("/episodes")
-    await expect(page.locator("#count")).to_contain_text("13 episodes")
+    await expect(page.locator("#count")).to_contain_text("17 episodes")
     await page.get_by_role("searchbox").press_sequentially("half a wo")
     made.trial(made.winner, "train", 77, 1)
 
-    await expect(page.locator("#count")).to_contain_text("14 episodes")
+    await expect(page.locator("#count")).to_contain_text("18 episodes")
     await expect(page.locator("tr a code").first).to_have_text("train-77")
     await page.keyboard.type("rd")
     await expect(page.get_by_role("searchbox")).to_have_value("half a word")
@@ -114,9 +114,8 @@ async def test_a_row_in_focus_stays_when_newer_ones_push_it_off_the_list(page, m
     await live("/episodes")
     link = page.locator(f'a[href^="/episodes/{made.denied}"]')
     await link.focus()
-    with made.run.transaction():
-        for index in range(PAGE_SIZE):
-            made.trial(made.winner, "train", 100 + index, 1)
+    for index in range(PAGE_SIZE):
+        made.trial(made.winner, "train", 100 + index, 1)
 
     await expect(page.locator("tr[id]")).to_have_count(PAGE_SIZE + 1)
     await expect(link).to_be_focused()

@@ -3,8 +3,10 @@
 import hashlib
 import subprocess
 import sys
+from statistics import correlation
 
 import pytest
+from support.mishaps import events
 from support.projects import outcome, write_project
 from support.tiny import tiny_model
 
@@ -60,6 +62,24 @@ def test_training_alone_learns_from_references_and_keeps_only_the_winners_adapte
     with read_store(folder / ".coadapt") as store:
         assert len(store.runs()[-1].history("trained")) > 1
         assert {path.name for path in store.blobs.folder.iterdir()} == set(store.files()[result.winner])
+
+
+async def test_its_report_draws_the_training_that_took_place(trained):
+    from support.browser import chromium, expect, tab, table
+
+    folder, result = trained
+    rewards = [update.reward for update in events(folder, "trained")]
+    async with chromium() as browser, tab(browser) as page:
+        await page.goto((folder / ".coadapt" / "report.html").as_uri())
+
+        await expect(page.locator(".combination.both b")).to_have_text(result.score_range.show(result.after))
+        await expect(page.locator(".row", has_text="winner")).to_contain_text("Trained by")
+        points = await page.get_by_label("Training reward").locator("polyline").get_attribute("points")
+        heights = [-float(point.split(",")[1]) for point in points.split()]
+        assert (len(heights), correlation(heights, rewards)) == (len(rewards), pytest.approx(1, abs=1e-3))
+        account = await table(page, "by-role")
+        assert (list(account), account["Agent"][0]) == (["Agent", "Total"], f"{result.model_calls:,}")
+        assert page.complaints == []
 
 
 def test_both_together_fill_all_four_cells(tmp_path, model):

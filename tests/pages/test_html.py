@@ -39,7 +39,7 @@ def test_the_report_answers_four_questions_in_order(store):
         "Isolation Landlock",
         "a note plain",
         "Training reward",
-        "What the winner changed prompt.md +1 −1",
+        "What the winner changed prompt.md +1 -1",
         "3 test tasks fixed",
         "examples copies training text 2 fixed 1 broken 50% of 4 promoted",
         "why examples plain Copies text from 1 training task: train-1",

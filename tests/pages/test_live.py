@@ -41,7 +41,7 @@ async def get(address):
 
 
 def listed(page):
-    return re.findall(r'href="/episodes/(\w+)"', page)
+    return re.findall(r'href="/episodes/(\w+)', page)
 
 
 async def test_the_test_is_hidden_everywhere_until_the_run_has_a_result(made, get):

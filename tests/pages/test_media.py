@@ -49,7 +49,7 @@ def test_the_report_embeds_real_images_once_and_only_names_the_rest(made):
     assert f"<figcaption>image/png · {REMOTE.url}</figcaption>" in page
     assert '"><b>.png' not in page
     assert "<pre>Let me &lt;think&gt;</pre>" in page
-    assert page.count("cut off at the limit") == 1
+    assert page.count(">cut off at the limit") == 1
 
 
 def test_a_missing_image_and_one_past_the_reports_limit_are_named(made, monkeypatch):

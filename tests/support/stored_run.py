@@ -76,7 +76,10 @@ class StoredRun:
             inputs={"text": text}, settings=settings, start=self.start, tasks=sizes, started="today"
         )
         self.run = store.open_run(header)
-        self.run.set_tools([Tool(name="refund", description=f"Gives the money back. {text}")])
+        schema = {"type": "object", "properties": {"order": {"type": "string"}, "note": {"type": "string"}}}
+        self.run.set_tools(
+            [Tool(name="refund", description=f"Gives the money back. {text}", parameters=schema)]
+        )
         self.record(Born(candidate=self.start, parent=None))
 
     def candidate(self, name):

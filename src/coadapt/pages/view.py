@@ -1,5 +1,6 @@
 """Everything that a page shows of one run."""
 
+from collections import Counter
 from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
@@ -94,16 +95,16 @@ class View(Source):
 
     @cached_property
     def names(self) -> dict[str, str]:
-        """A name for each agent that has one, by its id. The candidates come in the order of their birth."""
+        """The name of each agent that has one, by its id. Namesakes get the start of their ids in front."""
         names: dict[str, str] = {}
         for event in (entry.event for kind in ("born", "tried") for entry in self.run.history(kind)):
             if isinstance(event, Born | Tried):
-                names.setdefault(
-                    event.candidate, title_of(event) if event.kind == "born" else event.edit.name
-                )
+                title = title_of(event) if isinstance(event, Born) else event.edit.name
+                names.setdefault(event.candidate, title)
         for cell, name in self.result.candidates.items() if self.result else ():
             names.setdefault(name, words.COMBINATIONS.get(cell, "Winner"))
-        return names
+        uses = Counter(names.values())
+        return {key: f"{key[:6]} {name}" if uses[name] > 1 else name for key, name in names.items()}
 
     @cached_property
     def history(self) -> list[Entry]:
