@@ -11,6 +11,7 @@ from support.samples import CURRENT, PROMISES, REQUEST, facts, unpack
 
 import coadapt
 from coadapt.guard.evidence import verify_log
+from coadapt.pages.site import open_site
 from coadapt_kernel.files import Folder
 
 every_sample = pytest.mark.parametrize(
@@ -39,6 +40,9 @@ def test_all_that_was_stored_is_read_as_it_was_written(sample, tmp_path):
     assert holds(facts(project), recorded) == recorded
     assert len(list(coadapt.episodes(project))) == recorded["result"]["episodes"]
     assert "<svg" in coadapt.report(project).read_text()
+    with open_site(project / ".coadapt", {"candidate": recorded["winner"]}) as site:
+        assert all(b"Trained by" in page for page in (site.home(), site.episodes(), site.candidate()))
+        assert b"in use" in site.runs()
 
 
 @every_sample
