@@ -15,7 +15,7 @@ from coadapt.tailor.remedies.blocks import seed_harness
 
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
-    """An agent that solves the odd sums is evaluated, then twice one that solves all, and that on the test."""
+    """Evaluations of an agent that solves the odd sums, and of one that solves all: twice, and on a test."""
     folder = tmp_path_factory.mktemp("evaluated")
     with mock_endpoint(heeding) as model:
         write_project(folder, model.url, sums(60))
