@@ -161,7 +161,7 @@ def test_a_run_that_fails_displaces_nothing_and_each_run_keeps_its_report(tmp_pa
         ]
         assert coadapt.run(tmp_path, "What is 2 + 2?").candidate == won.winner
         assert (coadapt.status(tmp_path).run, coadapt.status(tmp_path).agent) == (second.id, won.winner)
-        assert "No verdict yet" in coadapt.report(tmp_path, run=second.id[:12]).read_text()
+        assert "The run has stopped" in coadapt.report(tmp_path, run=second.id[:12]).read_text()
         assert coadapt.report(tmp_path).read_bytes() == (tmp_path / won.report).read_bytes() == page
         assert len(list(coadapt.episodes(tmp_path, run=first.id))) == won.episodes
         # The first release kept no report but the one in use.

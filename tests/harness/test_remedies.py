@@ -295,7 +295,7 @@ async def test_state_rules_gives_the_rule_and_none_of_the_customers_data(stage, 
         ("You work for Acme. Refund at most 1000.", ()),
     ],
 )
-def test_an_edit_with_one_tasks_data_is_marked_and_one_with_common_words_is_not(line, copied):
+async def test_an_edit_with_one_tasks_data_is_marked_and_one_with_common_words_is_not(line, copied):
     tasks = [
         Task(id="a", input="Dear Acme, refund A-4471 for Mallory, all 1000 of it"),
         Task(id="b", input="Dear Acme, write to me", setup={"email": "bo@example.com"}),

@@ -36,7 +36,7 @@ def test_old_episodes_and_new_ones_are_read_side_by_side(project):
         with store.runs()[0].transaction():
             store.put_episode(new)
 
-    assert rows(project, "PRAGMA user_version") == [(3,)] and old
+    assert rows(project, "PRAGMA user_version") == [(4,)] and old
     with read_store(project / ".coadapt") as store:
         assert [store.episode(episode.id) for episode in (*old, new)] == [*old, new]
 
@@ -47,7 +47,7 @@ def test_a_run_that_is_opened_again_raises_the_format_and_keeps_its_episodes(pro
         after = store.open_run(before.header)
 
         assert after.number == before.number and after.count_trials() == after.result().episodes
-    assert rows(project, "PRAGMA user_version") == [(3,)]
+    assert rows(project, "PRAGMA user_version") == [(4,)]
 
 
 def test_it_is_read_with_no_right_to_write(project):
