@@ -21,7 +21,7 @@ from support.guarding import AGENT, PERMIT
 from coadapt.core.record import digest
 from coadapt.guard.layout import Layout
 from coadapt.guard.settings import KernelSettings
-from coadapt_kernel import operator, orders
+from coadapt_kernel import approvals, operator, orders
 from coadapt_kernel.files import Folder
 from coadapt_kernel.kernel import open_kernel
 from coadapt_kernel.notes import PrivateKey, statement
@@ -149,7 +149,8 @@ class Machine(RuleBasedStateMachine):
 
 def test_stop_approval_and_promotion_hold_in_any_order(monkeypatch):
     Machine.clock = clock = [orders.now_ms()]
-    monkeypatch.setattr(orders, "now_ms", lambda: clock[0])
+    for module in (orders, approvals):
+        monkeypatch.setattr(module, "now_ms", lambda: clock[0])
     for name in ("os.fsync", "coadapt_kernel.log._sync"):  # No power is cut here, and syncs are slow.
         monkeypatch.setattr(name, lambda _: None)
     run_state_machine_as_test(Machine, settings=settings(max_examples=30, stateful_step_count=40))
