@@ -57,13 +57,13 @@ def runs(folder: ProjectLike = ".") -> list[RunSummary]:
             return []
         raise no_run(home)
     with read_store(home) as store:
-        found = store.runs()
+        found, job = store.runs(), current_job(home)
         in_use = run_in_use(found) if found else None
         return [
             RunSummary(
                 id=run.header.id,
                 started=run.header.started,
-                state=stage_of(run, current_job(home)),
+                state=stage_of(run, job),
                 in_use=run is in_use,
                 continues=run.header.continues,
                 start=run.header.start,

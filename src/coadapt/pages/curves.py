@@ -33,7 +33,8 @@ def validation_curve(history: Sequence[Entry], nodes: Mapping[str, Node], scale:
         leader, *rest = (scored.candidate for scored in selection.standings)
         line += points([leader], selection.spent, selection.phase)
         others += points(rest, selection.spent, "faint")
-    return chart("Validation score", "episodes spent", [thin(line)], [*thin(others), *thin(line)], scale.show)
+    leaders = thin(line)
+    return chart("Validation score", "episodes spent", [leaders], [*thin(others), *leaders], scale.show)
 
 
 def training_curves(history: Sequence[Entry], scale: ScoreRange = UNIT) -> list[Chart]:

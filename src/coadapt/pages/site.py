@@ -1,8 +1,9 @@
 """The pages of the live site, each drawn from one consistent reading of the store. These functions block."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import get_args
 
@@ -17,10 +18,10 @@ from coadapt.pages.evaluation import EvaluationView
 from coadapt.pages.html import render
 from coadapt.pages.source import Source
 from coadapt.pages.view import View
-from coadapt.store.connection import has_tables
-from coadapt.store.database import DATABASE, Store, read_store
+from coadapt.store.database import Store, store_if_any
 from coadapt.store.in_use import run_in_use
 from coadapt.store.lock import TEST, current_job
+from coadapt.store.run import Run
 from coadapt.store.trials import Outcome
 
 
@@ -43,7 +44,7 @@ class Site:
 
     def home(self) -> bytes:
         """The run that was opened last, whichever that is."""
-        runs = self.store.runs() if self.store else []
+        runs = self._runs
         is_starting = self.job not in ("", TEST, *(run.header.id for run in runs[-1:]))
         if not runs:
             return self._page("no_run.html", project=self.folder.parent.resolve(), is_starting=is_starting)
@@ -59,8 +60,7 @@ class Site:
 
     def runs(self) -> bytes:
         sources = [(source, source.facts()) for source in self._sources()]
-        runs = self.store.runs() if self.store else []
-        in_use = run_in_use(runs).header.id if runs else ""
+        in_use = run_in_use(self._runs).header.id if self._runs else ""
         newest = sorted(sources, key=lambda pair: pair[1]["When"], reverse=True)
         return self._page("runs.html", sources=newest, in_use=in_use)
 
@@ -94,6 +94,10 @@ class Site:
         other = self._source("beside") if "beside" in self.query else view
         return self._transcripts([(other, self.query["before"]), (view, self.query["after"])])
 
+    @cached_property
+    def _runs(self) -> list[Run]:
+        return self.store.runs() if self.store else []
+
     def _transcripts(self, named: list[tuple[Source, str]]) -> bytes:
         sides = [(view, view.row(name)) for view, name in named]
         if not all(row for _, row in sides):
@@ -104,7 +108,7 @@ class Site:
         """The runs and evaluations whose ids start with `name`. The run that was opened last comes first."""
         if not (store := self.store):
             return
-        for run in reversed(store.runs()):
+        for run in reversed(self._runs):
             if run.header.id.startswith(name):
                 yield View(store, run, self.job, live=True, whole=whole or "all" in self.query)
         yield from (EvaluationView(store, one) for one in store.evaluations() if one.id.startswith(name))
@@ -126,8 +130,5 @@ class Site:
 @contextmanager
 def open_site(folder: Path, query: Mapping[str, str]) -> Iterator[Site]:
     job = current_job(folder)
-    if not has_tables(folder / DATABASE):
-        yield Site(folder, None, job, query)
-        return
-    with read_store(folder) as store, store.transaction():
+    with store_if_any(folder) as store, store.transaction() if store else nullcontext():
         yield Site(folder, store, job, query)

@@ -3,7 +3,7 @@
 import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from coadapt.core.errors import BadInput, RunFailed
@@ -28,8 +28,8 @@ _NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
 _NO_ACCESS = (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_PERM)
 
 
-class _NoRun(BadInput):
-    pass
+class NoRun(BadInput):
+    """There is no store yet. Its file is made a moment before its tables, which counts as none too."""
 
 
 @contextmanager
@@ -53,15 +53,6 @@ def connect(path: Path, create: bool) -> Iterator[sqlite3.Connection]:
         raise  # This is a bug in coadapt, not a problem with the file.
     except sqlite3.DatabaseError as error:
         raise RunFailed(_explain(path, error)) from error
-
-
-def has_tables(path: Path) -> bool:
-    """Whether there is a database yet. Its file is made a moment before its tables."""
-    try:
-        with connect(path, create=False) if path.exists() else nullcontext() as database:
-            return database is not None
-    except _NoRun:
-        return False
 
 
 def check(database: sqlite3.Connection) -> None:
@@ -92,7 +83,7 @@ def transaction(database: sqlite3.Connection) -> Iterator[None]:
 
 
 def no_run(folder: Path) -> BadInput:
-    return _NoRun(f"There is no run in {folder.parent.absolute()}. Start one with `coadapt evolve`.")
+    return NoRun(f"There is no run in {folder.parent.absolute()}. Start one with `coadapt evolve`.")
 
 
 def _open_to_read(path: Path) -> sqlite3.Connection:

@@ -4,7 +4,7 @@ import json
 import logging
 import sqlite3
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from coadapt.core.candidate import Candidate, Harness
@@ -12,7 +12,7 @@ from coadapt.core.episode import Episode, Grade
 from coadapt.core.errors import RunFailed
 from coadapt.core.task import Task
 from coadapt.store.blobs import Blobs
-from coadapt.store.connection import check, connect, format_of, no_run, raise_format, transaction
+from coadapt.store.connection import NoRun, check, connect, format_of, no_run, raise_format, transaction
 from coadapt.store.episodes import decode, encode, media_in
 from coadapt.store.evaluations import EvaluatedTasks, StoredEvaluation
 from coadapt.store.lock import announce, locked
@@ -156,6 +156,17 @@ def read_store(folder: Path) -> Iterator[Store]:
     with connect(folder / DATABASE, create=False) as database:
         database.execute("PRAGMA query_only = ON")
         yield Store(folder, database)
+
+
+@contextmanager
+def store_if_any(folder: Path) -> Iterator[Store | None]:
+    """As `read_store`, but it yields None where there is no store yet."""
+    with ExitStack() as stack:
+        try:
+            store = stack.enter_context(read_store(folder))
+        except NoRun:
+            store = None
+        yield store
 
 
 @contextmanager
