@@ -193,16 +193,13 @@ class Run:
     def transaction(self) -> AbstractContextManager[None]:
         return transaction(self._database)
 
-    def trials(
-        self, split: Split | None = None, candidate: str | None = None, newest_first: bool = False
-    ) -> Iterator[TrialRow]:
+    def trials(self, split: Split | None = None, candidate: str | None = None) -> Iterator[TrialRow]:
         """Iterate lazily over the run's episodes, in the order in which they finished."""
         wanted = {key: value for key, value in (("split", split), ("candidate", candidate)) if value}
         # With no split, scanning the table is faster than sorting the index's matches. `+` disables the
         # index.
         where = " AND ".join(f"{key} = ?" for key in ("run" if split else "+run", *wanted))
-        order = "rowid DESC" if newest_first else "rowid"
-        return map(TrialRow._make, self._rows(f"{_TRIALS} WHERE {where} ORDER BY {order}", *wanted.values()))
+        return map(TrialRow._make, self._rows(f"{_TRIALS} WHERE {where} ORDER BY rowid", *wanted.values()))
 
     def attempts(self, split: Split, candidate: str) -> list[TrialRow]:
         """A candidate's episodes in this run and the earlier ones. Of tests, only its latest counts."""
