@@ -4,6 +4,7 @@ import json
 import re
 import unicodedata
 from collections.abc import Iterator
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -64,8 +65,10 @@ class Approvals:
         )
 
     def _is_testing(self) -> bool:
-        if (job := last_job(self._folder)) in ("", TEST) or not (self._folder / DATABASE).exists():
-            return job == TEST
+        if (job := last_job(self._folder)) == TEST:
+            return True
+        if not (job and (self._folder / DATABASE).exists()):
+            return False
         with read_store(self._folder) as store:
             run = store.run(job)
             return bool(run and not run.result() and (run.progress().phase == "test" or run.tasks("test")))
@@ -85,7 +88,7 @@ def legible(text: str) -> Iterator[tuple[str, bool]]:
     """
     for word in re.findall(r"[^\W\d_]+|[\W\d_]+", text):
         is_latin = bool(re.search("[A-Za-z]", word))
-        for hides, run in groupby(word, lambda letter: _hides(letter, is_latin)):  # noqa: B023
+        for hides, run in groupby(word, partial(_hides, among_latin=is_latin)):
             piece = "".join(run)
             yield (ascii(piece)[1:-1] if hides else piece), hides
 

@@ -54,7 +54,7 @@ def training_curves(history: Sequence[Entry], scale: ScoreRange = UNIT) -> list[
 
 
 class Front(NamedTuple):
-    """`members` are the candidates than which no other is both cheaper and better, the cheapest first."""
+    """`members` are the candidates that no other beats on both cost and score, the cheapest first."""
 
     chart: Chart
     members: list[tuple[Node, Standing]]

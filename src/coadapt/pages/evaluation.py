@@ -62,19 +62,16 @@ class EvaluationView(Source):
         low, high = map(scale.show, result.score_interval)
         facts |= {"Score": scale.show(result.score), "95% interval": f"{low} to {high}"}
         if result.before is not None and result.gain is not None:
-            facts |= {
-                "Baseline": scale.show(result.before),
-                "Gain": scale.show_change(result.gain, result.interval),
-            }
-        facts["An episode"] = words.cost(result.cost.tokens, result.cost.usd)
-        facts["Episodes"] = f"{result.episodes:,}" + f", {result.reused:,} of them reused" * bool(
-            result.reused
-        )
-        facts |= {
+            facts["Baseline"] = scale.show(result.before)
+            facts["Gain"] = scale.show_change(result.gain, result.interval)
+        reused = f", {result.reused:,} of them reused" if result.reused else ""
+        return facts | {
+            "An episode": words.cost(result.cost.tokens, result.cost.usd),
+            "Episodes": f"{result.episodes:,}{reused}",
             "Model calls": f"{result.model_calls:,}",
-            "Dollars": words.dollars(result.usd) * bool(result.usd),
+            "Dollars": words.dollars(result.usd) if result.usd else "",
+            "Time": words.duration(60 * result.minutes),
         }
-        return facts | {"Time": words.duration(60 * result.minutes)}
 
     def changes(self) -> TaskChanges:
         """The tasks that it names as fixed and broken, each with the repeat in which the two differ most."""

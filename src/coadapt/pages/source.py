@@ -27,7 +27,7 @@ class Source(ABC):
     """A run or an evaluation, as it stood at one moment. Its parts are read when a page asks for them."""
 
     kind: str
-    """ "run" or "evaluation", which is also the path of its page."""
+    """Either `run` or `evaluation`. That is also the path of its page."""
     id: str
     scale: ScoreRange
     scorer: str

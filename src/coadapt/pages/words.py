@@ -125,7 +125,7 @@ def combination_scores(result: Result) -> dict[str, float | str]:
 
 
 def tone(name: str, gain: float) -> str:
-    """The class of the style sheet in which a gain is drawn. A loss is never drawn in its own colour."""
+    """The style sheet's class for a gain of this `name`. A loss gets the colour for bad, or else grey."""
     return name if gain > 0 else "bad" if gain < 0 and name not in ("overfitting", "compute") else "base"
 
 
