@@ -64,6 +64,7 @@ nav:
           - guides/explain.md
       - Deploy and scale:
           - guides/deploy.md
+          - guides/traffic.md
           - guides/cluster.md
   - Models:
       - models/hosted.md

@@ -17,6 +17,8 @@ LONGEST = (
     "docs.test_quickstart",
     "training.test_every_recipe",
     "api.test_commands",
+    "traffic.test_delivery",
+    "traffic.test_faults",
     "docs.test_python",
     "verdict.test_providers",
     "verdict.test_files",

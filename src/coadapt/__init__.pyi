@@ -23,6 +23,12 @@ from .api.serve import serving as serving
 from .api.status import Status as Status
 from .api.status import status as status
 from .api.tasks import tasks as tasks
+from .api.traffic import Forgotten as Forgotten
+from .api.traffic import Imported as Imported
+from .api.traffic import exchanges as exchanges
+from .api.traffic import feedback as feedback
+from .api.traffic import forget as forget
+from .api.traffic import import_traffic as import_traffic
 from .api.train import TrainingResult as TrainingResult
 from .api.train import train as train
 from .core.episode import Episode as Episode

@@ -28,7 +28,7 @@ class Findings(NamedTuple):
     needs_approval: bool = True
     approved: bool = False
     ran_before: bool = True
-    """An earlier attempt at this episode already let this call have its outside effects."""
+    """An earlier attempt at this episode let this call have its outside effects, or this is a replay."""
 
 
 def decide(found: Findings) -> Verdict:

@@ -6,6 +6,7 @@ import sys
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from coadapt_kernel.calls import read_call, weigh
 from coadapt_kernel.claims import clear
@@ -16,6 +17,7 @@ from coadapt_kernel.log import Field, Place
 from coadapt_kernel.memory import Memory
 from coadapt_kernel.notes import PublicKey
 from coadapt_kernel.orders import call_digest
+from coadapt_kernel.recorded import RecordedCalls
 from coadapt_kernel.redaction import Secrets
 from coadapt_kernel.rules import Rules
 from coadapt_kernel.tool_state import ToolState
@@ -41,6 +43,8 @@ class Episode:
     history: History
     tool_state: ToolState | None
     workspace: Workspace | None
+    recorded: RecordedCalls | None = None
+    """If it replays a request that was served, these answer its calls with outside effects."""
     made: Counter[str] = field(default_factory=Counter)
     """How often each call with outside effects has run, by its `_call_id`."""
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
@@ -109,11 +113,12 @@ class Gate:
         found, reason = weigh(call, ruling, [*memory.standing.objections(agent, call.tool), *objections])
         redacted, reason = self._redacted(call), self._secrets.redact(reason)
         named = call_digest(call.name, redacted) if found.needs_approval else ""
-        call_id = self._call_id(call) if call.tool.effects == "outside" else None
+        is_replay = call.tool.effects == "outside" and episode.recorded is not None
+        call_id = self._call_id(call) if call.tool.effects == "outside" and not is_replay else None
         effect = call_id and digest([episode.id, call_id, episode.made[call_id]])
         approval = memory.approvals.granted(named)
         found = found._replace(stopped=bool(memory.switch.reason()), approved=bool(approval))
-        verdict = decide(found._replace(ran_before=effect in memory.calls.effects))
+        verdict = decide(found._replace(ran_before=is_replay or effect in memory.calls.effects))
         if verdict is Verdict.RUN and effect and self._head:
             claim = {
                 "effect": effect,
@@ -191,6 +196,9 @@ class Gate:
                 return "error", UNKNOWN
             entry = self._log.read(place)
             status, output = entry["status"], entry["output"]
+        elif decision.verdict is Verdict.REPLAY and episode.recorded:
+            read = partial(read_call, tools=episode.tools, declared=episode.declared, core=self._memory.core)
+            status, output = episode.recorded.answer(call, read)
         else:
             return "denied", decision.reason + (
                 f" Its ticket is {decision.ticket}." if decision.ticket else ""

@@ -14,6 +14,7 @@ from coadapt_kernel.host import Host
 from coadapt_kernel.log import Log
 from coadapt_kernel.memory import Memory
 from coadapt_kernel.orders import new_ticket
+from coadapt_kernel.recorded import RecordedCalls
 from coadapt_kernel.redaction import Secrets
 from coadapt_kernel.rules import Rules, read_rules
 from coadapt_kernel.sandbox.run import Sandbox, probe
@@ -78,6 +79,7 @@ class Kernel:
             self.gate.rules.history(take(message, "request", str)),
             ToolState(self.host, message.get("setup"), self.sandbox) if self.host else None,
             self._workspaces.new(view) if self._workspaces else None,
+            None if (calls := maybe(message, "recorded", list)) is None else RecordedCalls(calls),
         )
 
     def take_orders(self) -> None:

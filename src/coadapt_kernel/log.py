@@ -15,6 +15,7 @@ from coadapt_kernel.verify import FORMAT, Audit, Tampered, certificate, lines
 from coadapt_kernel.wire import Halted, Json, Malformed, Rejection
 
 Field = str | int | bool | Sequence[str] | None
+CANNOT_WRITE = "The kernel cannot write to"
 _ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), sort_keys=True)
 _sync = getattr(os, "fdatasync", os.fsync)
 
@@ -178,7 +179,7 @@ class Log:
 
     def _fail(self, error: OSError) -> Halted:
         self.failure = (
-            f"The kernel cannot write to {self.folder.path} ({error.strerror}), so nothing may act. "
+            f"{CANNOT_WRITE} {self.folder.path} ({error.strerror}), so nothing may act. "
             "Make room on the disk, then run the same command again."
         )
         return Halted(self.failure)

@@ -16,7 +16,7 @@ _SECRET_NAME = re.compile(
 )
 _ABOUT_A_SECRET = re.compile(r"(?i)_(FILE|PATH|DIR|SOCK|NAME|TYPE|MODE|ENV|ENABLED)$")
 _INSIDE = re.compile(
-    r"(?i:://[^/@\s]*?:([^/\s]+)@|\b(?:password|pwd|api[_-]?key|token|secret)=([^;&\s]+))"
+    r"(?i:://[^/@\s:]*:([^/\s]+)@|\b(?:password|pwd|api[_-]?key|token|secret)=([^;&\s]+))"
     r"|\b(?:Bearer|Basic) ([\w.~+/=-]{12,})"
     r"|(?<![\w/.-])((?:sk-|sk_live_|gh[opsu]_|github_pat_|glpat-|xox[abp]-|hf_|AIza|AKIA)[\w-]{16,})"
 )

@@ -11,11 +11,14 @@ import sys
 import tarfile
 from pathlib import Path
 
-from support.samples import CURRENT, PROMISES, facts
+from support.samples import CURRENT, CURRENT_TRAFFIC, PROMISES, facts, traffic_facts
 from support.surface import surface
 from support.tiny import tiny_model
+from support.traffic import exchange, record
 
 import coadapt
+from coadapt.core.chat import MadeCall, Tool
+from coadapt.traffic.deliveries import Attempt, Canary, Deliveries, Delivery, change_deliveries
 
 # A store and a log hold the project's path, so it is one that says nothing of whoever records.
 FOLDER = Path("/tmp/coadapt-sample")
@@ -60,6 +63,34 @@ def record_sample():
         shutil.rmtree(FOLDER)
 
 
+def record_traffic():
+    FOLDER.mkdir()
+    try:
+        calls, tools = (MadeCall(name="pay", arguments={"amount": 5}, output="Paid."),), (Tool(name="look"),)
+        full = exchange(
+            "Pay 5", "Done.", calls=calls, tools=tools, user="ann", conversation="c", agent="a", canary="b"
+        )
+        record(
+            FOLDER,
+            (full, {"score": 0, "comment": "Say how much.", "reference": "Paid 5."}),
+            (exchange("Hi"), None),
+        )
+        first, second = Delivery(agent="a", run=None), Delivery(agent="b", run="r", time_s=1)
+        journal = Deliveries(
+            served=(first,),
+            overrules=1,
+            canary=Canary(delivery=second, share=0.1, feedback=1),
+            attempts=(Attempt(time_s=1, feedback=1, usd=0.5, failed=False),),
+        )
+        change_deliveries(FOLDER / ".coadapt", lambda _: journal)
+        (FOLDER / "facts.json").write_text(json.dumps(traffic_facts(FOLDER), indent=1))
+        CURRENT_TRAFFIC.parent.mkdir(exist_ok=True)
+        with tarfile.open(CURRENT_TRAFFIC, "w:xz") as archive:
+            archive.add(FOLDER, ".", filter=_anonymous)
+    finally:
+        shutil.rmtree(FOLDER)
+
+
 def _anonymous(entry):
     if "__pycache__" in entry.name:
         return None
@@ -71,3 +102,5 @@ if __name__ == "__main__":
     record_surface(afresh)
     if afresh or not CURRENT.exists():
         record_sample()
+    if afresh or not CURRENT_TRAFFIC.exists():
+        record_traffic()

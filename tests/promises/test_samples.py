@@ -7,7 +7,7 @@ from pathlib import Path
 import peft
 import pytest
 import transformers
-from support.samples import CURRENT, PROMISES, REQUEST, facts, unpack
+from support.samples import CURRENT, CURRENT_TRAFFIC, PROMISES, REQUEST, facts, traffic_facts, unpack
 
 import coadapt
 from coadapt.guard.evidence import verify_log
@@ -58,3 +58,12 @@ def test_its_agent_is_exported_and_runs_and_its_log_goes_on(sample, tmp_path):
     assert (episode.candidate, episode.answer) == (recorded["winner"], "yes")
     log = verify_log(Folder(project / ".coadapt" / "kernel"), saved=[exported / "checkpoint"])
     assert log.signed > recorded["log"][0]
+
+
+@pytest.mark.parametrize(
+    "sample", sorted({CURRENT_TRAFFIC, *CURRENT_TRAFFIC.parent.glob("*.xz")}), ids=lambda path: path.name
+)
+def test_traffic_and_deliveries_are_read_as_they_were_written(sample, tmp_path):
+    project, recorded = unpack(sample, tmp_path)
+
+    assert traffic_facts(project) == recorded and len(recorded["exchanges"]) == 2

@@ -10,11 +10,14 @@ from coadapt.guard.evidence import verify_log
 from coadapt.models.local import adapter
 from coadapt.store import connection
 from coadapt.store.database import read_store
+from coadapt.traffic import log
+from coadapt.traffic.deliveries import Deliveries, read_deliveries
 from coadapt_kernel import verify
 from coadapt_kernel.files import Folder
 
 PROMISES = Path(__file__).parents[1] / "promises"
 CURRENT = PROMISES / f"store{connection.FORMAT}-adapter{adapter.FORMAT}-log{verify.FORMAT}.tar.xz"
+CURRENT_TRAFFIC = PROMISES / "traffic" / f"traffic{log.FORMAT}-deliveries{Deliveries().format}.tar.xz"
 REQUEST = "Item 3 is true"
 
 
@@ -27,7 +30,7 @@ def unpack(sample, folder):
 
 def facts(project):
     """What every stored format holds, read through today's code. Later fields are left out on purpose."""
-    status, log = coadapt.status(project), verify_log(Folder(project / ".coadapt" / "kernel"))
+    status, signed = coadapt.status(project), verify_log(Folder(project / ".coadapt" / "kernel"))
     with read_store(project / ".coadapt") as store:
         [run] = store.runs()
         winner, rows = store.candidate(status.result.winner), list(run.trials())
@@ -47,5 +50,16 @@ def facts(project):
             "harness": sorted(winner.harness.files),
             "adapter": digest({name: [a.tolist(), b.tolist()] for name, (a, b) in factors.items()}),
             "diff": digest([edit.diff for born in status.lineage for edit in born.edits]),
-            "log": [log.entries, log.root],
+            "log": [signed.entries, signed.root],
         }
+
+
+def traffic_facts(project):
+    with log.open_log(project / ".coadapt") as traffic:
+        rated = traffic.page(None, 100)
+    return {
+        "exchanges": [
+            [one.model_dump(mode="json", exclude_defaults=True) for one in its[:2]] for its in rated
+        ],
+        "deliveries": read_deliveries(project / ".coadapt").model_dump(mode="json", exclude_defaults=True),
+    }

@@ -22,7 +22,7 @@ from coadapt.loop.budget import Budget
 from coadapt.models.hosted import CostLimit, HostedModel
 from coadapt.project.agents import EPISODES_AT_ONCE, AgentKind, kind_of, start_of
 from coadapt.project.function_versions import FunctionVersions
-from coadapt.project.sealing import TestExposed, seal
+from coadapt.project.sealing import TestExposed, seal, splits_in_use
 from coadapt.project.settings import Settings
 from coadapt.project.value import Project, ProjectLike, as_project
 from coadapt.rollout.gateway import Gateway
@@ -115,7 +115,7 @@ def _finding(check: str, text: str, warn: object = False, fail: object = False) 
 
 def _sealed(project: Project) -> tuple[Project, Splits, list[Finding]]:
     """Seal the test as a run would. Also return a finding for each way that test tasks could leak."""
-    drawn = project.splits()
+    drawn = splits_in_use(project)
     try:
         project, splits = seal(project)
     except TestExposed as error:

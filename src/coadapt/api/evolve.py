@@ -17,6 +17,7 @@ from coadapt.core.task import Task
 from coadapt.loop.budget import Budget, Meter
 from coadapt.loop.continuing import continued
 from coadapt.loop.final_test import final_test
+from coadapt.loop.proof import Proof
 from coadapt.loop.reserve import Reserve
 from coadapt.loop.retest import choose_test, retest
 from coadapt.loop.state import RunState
@@ -24,10 +25,12 @@ from coadapt.models.hosted import CostLimit
 from coadapt.pages.html import write_report
 from coadapt.pages.progress import NotebookBar
 from coadapt.project.agents import kind_of, start_of
-from coadapt.project.choosing import describe, files_in_use
+from coadapt.project.choosing import choose_run, describe, files_in_use, short
 from coadapt.project.continuing import MAY_CHANGE, budget_for, check_more, going_on, seal_to_go_on
+from coadapt.project.erasing import erase_in, expire
 from coadapt.project.fingerprint import changes
-from coadapt.project.sealing import seal
+from coadapt.project.learning import NothingFresh, TrafficRun, next_traffic_run
+from coadapt.project.sealing import seal, seal_splits
 from coadapt.project.value import PathLike, Project, ProjectLike, as_project
 from coadapt.runtime.cluster import check_cluster
 from coadapt.runtime.plan import SearchPlan, plan_phases
@@ -35,7 +38,7 @@ from coadapt.runtime.runtime import Runtime
 from coadapt.runtime.session import Session, open_session
 from coadapt.runtime.waiting import wait_for
 from coadapt.runtime.watching import recording_stop, reporting_retries
-from coadapt.store.database import Store
+from coadapt.store.database import Store, read_store
 from coadapt.store.in_use import last_in_line, run_in_use
 from coadapt.store.lock import announce
 from coadapt.store.progress import Progress
@@ -61,7 +64,8 @@ def evolve(
     """Improve the project's agent, and judge the winner on the sealed test.
 
     Called again, it resumes an unfinished run, or returns a finished one's result without calling any model.
-    A change to anything that the run depends on starts a new one. It works inside a running event loop.
+    A change to anything that the run depends on starts a new one. With traffic, so does enough fresh
+    feedback, and that run starts from the agent in use. It works inside a running event loop.
 
     Args:
         project: A `Project`, or a folder with a `coadapt.toml`. By default it is read from `folder`.
@@ -100,13 +104,22 @@ class _Job:
     start: Candidate
     budget: Budget
     test: Sequence[Task]
+    proof: Proof | None = None
 
 
 async def _evolve(
     project: Project, only: Only | None, more: int | None, ray: str | None, watch: OnProgress
 ) -> Result:
     began = time.monotonic()
-    project, splits, drawn_from = seal_to_go_on(project) if more else (*seal(project), "")
+    expire(project.store, project.settings.traffic)
+    try:
+        traffic = None if more else next_traffic_run(project)
+    except NothingFresh as stale:
+        return _last_result(project, stale.run)
+    if traffic:
+        project, splits, drawn_from = *seal_splits(project, traffic.splits), ""
+    else:
+        project, splits, drawn_from = seal_to_go_on(project) if more else (*seal(project), "")
     plan, start = plan_phases(project, only), start_of(project)
     if plan.recipe.adversarial:
         require_both_kinds(train=splits.train, validation=splits.validation, test=splits.test)
@@ -114,7 +127,8 @@ async def _evolve(
     async with open_session(project, splits.tasks) as session:
         store, header = session.store, _header(session, plan, splits, start).but(drawn_from=drawn_from)
         job = _Job(header, plan, splits, start, project.settings.budget, splits.test)
-        if not more and (run := _finished(store, header)):
+        job = _on_traffic(job, traffic) if traffic else job
+        if not more and (run := _finished(store, job.header)):
             watch(run.progress())
         else:
             job = _continuation(job, more, session) if more else job
@@ -124,7 +138,26 @@ async def _evolve(
         if not project.settings.keep_adapters:
             drop_checkpoints(store, run)
         write_report(store, run)
+        erase_in(store)
         return cast(Result, result_of(store, run)).but(files=files_in_use(store, run_in_use([run])))
+
+
+def _on_traffic(job: _Job, traffic: TrafficRun) -> _Job:
+    """The run starts from the agent in use. It has no memory, which could never forget a user's words."""
+    start = traffic.start
+    header = job.header.but(
+        inputs=job.header.inputs | {"start": start.id}, start=start.id, traffic=traffic.window
+    )
+    return replace(job, header=header, plan=replace(job.plan, memory=None), start=start, proof=traffic.proof)
+
+
+def _last_result(project: Project, name: str) -> Result:
+    logger.warning(
+        f"Too little feedback has come since run {short(name)} for a fresh test, so here is that run's "
+        "result. Nothing was spent."
+    )
+    with read_store(project.store) as store:
+        return cast(Result, result_of(store, choose_run(store, name)))
 
 
 def _finished(store: Store, header: Header) -> Run | None:
@@ -167,7 +200,8 @@ async def _conduct(job: _Job, session: Session, ray: str | None, watch: OnProgre
         run.add_tasks("train", job.splits.train)
         run.add_tasks("validation", job.splits.validation)
         meter, usd = Meter(run, job.budget, _gauges(runtime, began), watch, runtime.account), job.budget.usd
-        reserve = Reserve(run, meter, cost_limit, usd, job.plan.tested_agents) if usd else None
+        tested = job.plan.tested_agents + (Proof.COST_IN_AGENTS if job.proof else 0)
+        reserve = Reserve(run, meter, cost_limit, usd, tested) if usd else None
         result = await _search_and_test(job, runtime, RunState(session.runner(runtime), run, meter, reserve))
     run.finish(result)
     return run
@@ -186,7 +220,8 @@ async def _search_and_test(job: _Job, runtime: Runtime, state: RunState) -> Resu
             if memory:
                 memory.keep(search, winner, splits)
             test = partial(final_test, search.lab, job.start, winner, plan.recipe.adversarial)
-            return await (retest(search.lab, winner, earlier, test) if earlier else test())
+            result = await (retest(search.lab, winner, earlier, test) if earlier else test())
+            return await job.proof.applied(result, state, job.start, winner) if job.proof else result
     finally:
         state.meter.update(retrying=())
 
@@ -226,7 +261,7 @@ def _say_what_follows(store: Store, header: Header) -> None:
         is_exhausted = result is not None and result.ending == "exhausted"
         doubt = " Its search had run out of edits, so this one may too." if is_exhausted else ""
         logger.warning(f"Going on from {winner}, for up to {header.more:,} more episodes.{doubt}")
-    elif runs := store.runs():
+    elif not header.traffic and (runs := store.runs()):
         changed = changes(runs[-1].header.inputs, header.inputs)
         logger.warning(
             f"Changed since the last run: {', '.join(changed)}. This is a new run. The last one is kept, and "

@@ -9,8 +9,9 @@ from coadapt.project.settings import FILE_NAME
 from coadapt.project.value import Project, ProjectLike, store_of
 from coadapt.store.connection import no_run
 from coadapt.store.database import DATABASE, read_store
-from coadapt.store.in_use import RunStage, agent_of, run_in_use, stage_of
+from coadapt.store.in_use import RunStage, agent_of, stage_of
 from coadapt.store.lock import current_job
+from coadapt.traffic.deliveries import in_use
 
 
 class RunSummary(Record):
@@ -58,13 +59,13 @@ def runs(folder: ProjectLike = ".") -> list[RunSummary]:
         raise no_run(home)
     with read_store(home) as store:
         found, job = store.runs(), current_job(home)
-        in_use = run_in_use(found) if found else None
+        used = in_use(found, home).run if found else None
         return [
             RunSummary(
                 id=run.header.id,
                 started=run.header.started,
                 state=stage_of(run, job),
-                in_use=run is in_use,
+                in_use=run is used,
                 continues=run.header.continues,
                 start=run.header.start,
                 agent=agent_of(run),

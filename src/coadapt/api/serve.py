@@ -1,17 +1,17 @@
 """`serve`: put the current agent behind the OpenAI and Anthropic protocols."""
 
 import asyncio
-import os
+import signal
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
-from coadapt.models.http import Defaults, Standing, serve_models
-from coadapt.project.agents import kind_of
 from coadapt.project.value import ProjectLike, as_project
-from coadapt.runtime.current import open_current
 from coadapt.runtime.waiting import wait_for
+from coadapt.service.options import Options
+from coadapt.service.service import open_service
 
-KEY_VARIABLE = "COADAPT_API_KEY"
+GRACE_S = 30.0
+"""How long the requests that are under way may take after SIGTERM."""
 
 
 def serve(
@@ -22,19 +22,26 @@ def serve(
     bare: bool = False,
     agent: str | None = None,
     run: str | None = None,
+    record: bool = False,
+    learn: bool = False,
+    canary: float | None = None,
     on_ready: Callable[[str], None] = print,
 ) -> None:
     """Serve the current agent in the OpenAI and Anthropic protocols, until interrupted.
 
-    If the variable `COADAPT_API_KEY` is set, clients must send it as their key.
+    The server moves to the winner of each run that ends `improved`. If the variable `COADAPT_API_KEY` is set,
+    clients must send it as their key. On SIGTERM it finishes the requests that are under way, and returns.
 
     Args:
         folder: The project's folder, or a `Project`.
         port: The TCP port. 0 picks a free one.
         host: The address to listen on. Any but the loopback needs `COADAPT_API_KEY`.
         bare: Serve the model and its adapter alone, with no harness or overlay.
-        agent: "start", an agent's id or "project", in place of the result of the latest finished run.
-        run: The id of the run that the agent is taken from.
+        agent: "start", an agent's id or "project", to be served for good in place of the current agent.
+        run: The id of the run that the agent is taken from. The server then keeps that agent too.
+        record: Keep the requests and replies, and take feedback on them.
+        learn: Record, and start a run whenever enough feedback has come. `[traffic]` has the budget.
+        canary: The share of the users that a winner gets first, until their feedback keeps or withdraws it.
         on_ready: Called with the server's address once it is listening.
 
     Example:
@@ -42,11 +49,17 @@ def serve(
         coadapt.serve("my-project", port=8100)
         ```
     """
+    project, options = as_project(folder), Options(host, port, bare, agent, run, record, learn, canary)
+    options.check(project)
 
     async def stay() -> None:
-        async with serving(folder, port=port, host=host, bare=bare, agent=agent, run=run) as url:
-            on_ready(url)
-            await asyncio.Event().wait()
+        async with open_service(project, options) as server:
+            terminated = asyncio.Event()
+            with suppress(RuntimeError):  # Only the main thread gets signals.
+                asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, terminated.set)
+            on_ready(server.url)
+            await terminated.wait()
+            server.grace_s = GRACE_S
 
     wait_for(stay())
 
@@ -60,16 +73,22 @@ async def serving(
     bare: bool = False,
     agent: str | None = None,
     run: str | None = None,
+    record: bool = False,
+    learn: bool = False,
+    canary: float | None = None,
 ) -> AsyncIterator[str]:
-    """Serve the current agent for the length of an `async with` block, and yield the server's address.
+    """As `serve`, for the length of an `async with` block. It yields the server's address.
 
     Args:
         folder: The project's folder, or a `Project`.
         port: The TCP port. 0 picks a free one.
         host: The address to listen on. Any but the loopback needs `COADAPT_API_KEY`.
         bare: Serve the model and its adapter alone, with no harness or overlay.
-        agent: "start", an agent's id or "project". By default it is the result of the latest finished run.
+        agent: "start", an agent's id or "project", to be served for good in place of the current agent.
         run: The id of the run that the agent is taken from.
+        record: Keep the requests and replies, and take feedback on them.
+        learn: Record, and start a run whenever enough feedback has come.
+        canary: The share of the users that a winner gets first.
 
     Example:
         ```python
@@ -82,15 +101,7 @@ async def serving(
         asyncio.run(main())
         ```
     """
-    project = as_project(folder)
-    settings = project.settings
-    async with open_current(project, agent, run) as (runtime, candidate):
-        executor = runtime.executor
-        model = executor.model_of(candidate) if bare else kind_of(project).served(executor, candidate)
-        # As in the test: greedy, unless the client asks otherwise.
-        defaults = Defaults(temperature=0, max_tokens=settings.limits.reply_tokens, seed=settings.seed)
-        if settings.agent:
-            defaults = defaults.but(drop_fields=settings.agent.drop_fields)
-        standing = Standing(model, os.environ.get(KEY_VARIABLE, "").strip() or None, defaults)
-        async with serve_models(host, port, standing=standing) as server:
-            yield server.url
+    project, options = as_project(folder), Options(host, port, bare, agent, run, record, learn, canary)
+    options.check(project)
+    async with open_service(project, options) as server:
+        yield server.url

@@ -5,8 +5,7 @@ from coadapt.core.record import Record
 from coadapt.core.result import Result
 from coadapt.pages.html import report_path
 from coadapt.project.choosing import (
-    choose_run,
-    describe,
+    describe_in_use,
     files_in_use,
     named_or_latest_run,
 )
@@ -16,6 +15,7 @@ from coadapt.store.in_use import RunStage, agent_of, stage_of
 from coadapt.store.lock import current_job
 from coadapt.store.progress import Progress
 from coadapt.store.run import Run
+from coadapt.traffic.deliveries import InUse, in_use
 
 
 class Status(Record):
@@ -59,7 +59,8 @@ def status(folder: ProjectLike = ".", *, run: str | None = None) -> Status:
         ```
     """
     with read_store(store_of(folder)) as store:
-        shown, used = named_or_latest_run(store, run), choose_run(store, run)
+        shown = named_or_latest_run(store, run)
+        used = InUse(shown, agent_of(shown), False) if run else in_use(store.runs(), store.folder)
         progress = shown.progress()
         if (current := agent_of(shown)) != progress.current:
             progress = progress.but(current=current, score=None)
@@ -73,8 +74,8 @@ def status(folder: ProjectLike = ".", *, run: str | None = None) -> Status:
             lineage=shown.lineage(current),
             standings=selections[-1].standings if selections else (),
             result=result_of(store, shown),
-            agent=agent_of(used),
-            origin=describe(used, agent_of(used)),
+            agent=used.agent,
+            origin=describe_in_use(used),
         )
 
 

@@ -30,8 +30,9 @@ def apply(folder: Dir = Path(), agent: AgentId = None, run: RunId = None) -> Non
 
 
 def rollback(folder: Dir = Path()) -> None:
-    """Undo the latest apply."""
-    say(coadapt.rollback(folder).rstrip("\n"))
+    """Undo the latest apply, or the server's latest change of agent."""
+    if patch := coadapt.rollback(folder):
+        say(patch.rstrip("\n"))
     remark("Rolled back.")
 
 
@@ -48,13 +49,35 @@ def serve(
     ] = False,
     agent: AgentId = None,
     run: RunId = None,
+    record: Annotated[
+        bool, typer.Option("--record", help="Keep requests and replies, and take feedback.")
+    ] = False,
+    learn: Annotated[
+        bool, typer.Option("--learn", help="Record, and start a run whenever enough feedback has come.")
+    ] = False,
+    canary: Annotated[
+        float | None, typer.Option(metavar="SHARE", help="Try each winner on this share of the users first.")
+    ] = None,
 ) -> None:
     """Serve the current agent in the OpenAI and Anthropic protocols."""
 
     def announce(url: str) -> None:
         say(f"Serving at {url}/v1 for OPENAI_BASE_URL, and at {url} for ANTHROPIC_BASE_URL. Ctrl-C stops.")
+        if record or learn:
+            remark(f"Requests and replies are recorded. Feedback goes to {url}/v1/feedback.")
 
-    coadapt.serve(folder, port=port, host=host, bare=bare, agent=agent, run=run, on_ready=announce)
+    coadapt.serve(
+        folder,
+        port=port,
+        host=host,
+        bare=bare,
+        agent=agent,
+        run=run,
+        record=record,
+        learn=learn,
+        canary=canary,
+        on_ready=announce,
+    )
 
 
 def episodes(

@@ -48,6 +48,8 @@ def verify(
     _say(f"The log verifies: {found.signed:,} signed entries, with root {found.root}")
     if found.entries > found.signed:
         _say(f"The running kernel has yet to sign {found.entries - found.signed:,} more.")
+    if server := found.server:
+        _say(f"So does the server's log: {server.signed:,} signed entries, with root {server.root}")
     if workers := found.workers:
         _say(f"So do the logs of {len(workers)} workers: {sum(w.signed for w in workers.values()):,} more.")
     if partial := [name for name, log in workers.items() if not log.whole]:
@@ -216,7 +218,8 @@ def loosen(project: Dir = Path(), key: Key = None) -> None:
 @app.command()
 def setup(project: Dir = Path(), key: Key = None) -> None:
     """Create the keys and the log before a first run, and print the public key to give to `verify`."""
-    _say(_operator(project, key).set_up())
+    (operator := _operator(project, key)).set_up_server()
+    _say(operator.set_up())
 
 
 @app.command()

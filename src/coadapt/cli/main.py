@@ -4,10 +4,12 @@ import atexit
 import gc
 import logging
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import typer
 
-from coadapt.cli import deploy, evaluate, generate, kernel, project, results, starting, train, ui
+from coadapt.cli import deploy, evaluate, generate, kernel, project, results, starting, traffic, train, ui
 from coadapt.cli.output import Notices, complain
 
 app = typer.Typer(
@@ -43,22 +45,29 @@ for command in (
     app.command()(command)
 app.add_typer(generate.fit, name="fit")
 app.add_typer(kernel.app, name="kernel")
+app.add_typer(traffic.app, name="traffic")
 
 
 def main() -> None:
     """Exit with 0 when finished, whatever the verdict; 1 on failure; 2 on bad input; 130 when interrupted."""
-    from coadapt.core.errors import CoadaptError
-
     # The libraries make many objects that never die. Searching those for garbage, as they load and again at
     # exit, would take a third of a short command's time.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
+    with reporting():
+        app(prog_name="coadapt")
+
+
+@contextmanager
+def reporting() -> Iterator[None]:
+    """Print coadapt's notices, and end with an error's message in place of its traceback."""
+    from coadapt.core.errors import CoadaptError
 
     logger = logging.getLogger("coadapt")
     logger.setLevel(logging.INFO)
     logger.addHandler(Notices())
     try:
-        app(prog_name="coadapt")
+        yield
     except CoadaptError as error:
         complain(str(error))
         sys.exit(error.exit_status)

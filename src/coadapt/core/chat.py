@@ -45,6 +45,19 @@ class ToolCall(Record):
     """The id that the tool's result refers to in `Message.call_id`."""
 
 
+class MadeCall(Record):
+    """A tool call that was run, and its result."""
+
+    name: str
+    """The name of the tool."""
+    arguments: JsonObject = Field(default={})
+    """The arguments, by name."""
+    status: Literal["ok", "error"] = "ok"
+    """Whether the tool returned or raised an error."""
+    output: str = ""
+    """Its result, or its error."""
+
+
 class Message(Record):
     """One turn of a chat.
 
@@ -247,6 +260,8 @@ class Reply(Record):
     """The sampled token ids. Only back ends that can be trained set this."""
     pieces: tuple[Piece, ...] = ()
     """Each token with its log-probability, if `Request.top_logprobs` asked for them."""
+    made: tuple[MadeCall, ...] = Field(default=(), exclude=True, repr=False)
+    """If a whole harness gave this reply, the calls that the kernel ran for it."""
     original: SkipJsonSchema[Body | None] = Field(default=None, exclude=True, repr=False)
     """The provider's whole response, if the request went through as it came. The client is sent this."""
 

@@ -1,7 +1,8 @@
 """Runs async work in parallel, and raises a single error instead of an exception group."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
+from contextlib import asynccontextmanager
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -25,3 +26,17 @@ async def in_parallel(work: Callable[[T], Awaitable[R]], items: Sequence[T], at_
         first = errors.exceptions[0]
         raise first from first.__cause__
     return [results[index] for index in range(len(items))]
+
+
+@asynccontextmanager
+async def alongside(*works: Coroutine[None, None, None]) -> AsyncIterator[None]:
+    """Run `works` for the length of a block. An error in one cancels the block, and is raised from it."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(work) for work in works]
+            yield
+            for task in tasks:
+                task.cancel()
+    except BaseExceptionGroup as errors:
+        first = errors.exceptions[0]
+        raise first from first.__cause__

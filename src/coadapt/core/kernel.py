@@ -7,7 +7,7 @@ from typing import Literal, Protocol
 from pydantic import JsonValue
 
 from coadapt.core.candidate import Candidate
-from coadapt.core.chat import Tool, ToolCall
+from coadapt.core.chat import MadeCall, Tool, ToolCall
 from coadapt.core.record import JsonObject, Record
 from coadapt.core.task import Task
 
@@ -53,6 +53,8 @@ class Ticket(Record):
     """Whether to reset the project's stepped environment."""
     view: JsonObject | None = None
     """For a task in Harbor's format, the fields of `coadapt_kernel.shell.View`."""
+    recorded: tuple[MadeCall, ...] | None = None
+    """If this replays traffic, the calls that were run then. No call with outside effects is run now."""
 
 
 class Begun(Record):

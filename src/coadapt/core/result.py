@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from html import escape
+from operator import not_
 from typing import Literal, Self
 
 from pydantic import Field
@@ -113,6 +114,10 @@ class Result(Record):
     """After `evolve --more`, the run that this one went on from. The costs below leave that run's out."""
     safety: SafetyResult | None = None
     """With `adversarial` under `[search]`, the `utility` and `attack_success` `before` and `after`."""
+    on_traffic: bool = Field(default=False, exclude_if=not_)
+    """Whether the run learned from traffic. Its start is then the agent that was in use."""
+    doubt: str = Field(default="", exclude_if=not_)
+    """On traffic, why a gain on the test did not make the verdict `improved`."""
     violations: int
     """How many of the winner's calls on the test the kernel denied."""
     mediation: str
@@ -145,8 +150,10 @@ class Result(Record):
         """Whether the start stays in use, as it does after `worse` or `invalid`.
 
         With an objective, it also stays after `no_evidence` if the winner lost more than the tolerance on the
-        test, or is surely dearer.
+        test, or is surely dearer. On traffic it stays after any verdict but `improved`.
         """
+        if self.on_traffic:
+            return self.verdict != "improved"
         if self.verdict == "no_evidence" and self.cost and self.tolerance is not None:
             return round(self.gain + self.tolerance, 9) < 0 or self.cost.is_surely_higher
         return self.verdict in ("worse", "invalid")

@@ -6,11 +6,24 @@ from typing import Self
 
 from pydantic import Field, FiniteFloat, JsonValue
 
-from coadapt.core.chat import Message, Tool
+from coadapt.core.chat import MadeCall, Message, Tool
 from coadapt.core.files import Container, FileTree
 from coadapt.core.media import Media
 from coadapt.core.record import JsonObject, Record
 from coadapt.core.scale import UNIT, ScoreRange
+
+
+class Recorded(Record):
+    """What a task that was made from traffic keeps of its origin."""
+
+    calls: tuple[MadeCall, ...] = ()
+    """The calls that were run for it. A call with outside effects is answered from these, and never run."""
+    is_model_call: bool = False
+    """Whether it is a program's request to its model, and not a request to the whole agent."""
+    may_quote: bool = False
+    """Whether a harness may show it as a worked example."""
+    is_logged: bool = False
+    """Whether it comes from the traffic log, and not from a file of traces."""
 
 
 class Task(Record):
@@ -54,6 +67,13 @@ class Task(Record):
     """Tasks with the same group are kept in the same split. An empty name means no group."""
     extra: JsonObject = Field(default={})
     """The other columns of the task's row. The scorer sees them, and the agent never does."""
+    recorded: Recorded | None = Field(default=None, exclude_if=not_)
+    """Where it comes from, if it was made from [traffic](../guides/traffic.md). The agent never sees it."""
+
+    @property
+    def is_private(self) -> bool:
+        """Whether its words are a user's, which no harness may quote."""
+        return self.recorded is not None and not self.recorded.may_quote
 
     @property
     def all_media(self) -> tuple[Media, ...]:

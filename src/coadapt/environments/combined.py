@@ -105,6 +105,7 @@ class Environments:
             setup=task.setup,
             stepped=self.is_stepped,
             view=view_of(task),
+            recorded=task.recorded and task.recorded.calls,
         )
         tools, others = Tools(kernel, ticket), list[Environment]()
         if self.workspace:

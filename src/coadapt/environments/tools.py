@@ -41,7 +41,8 @@ def offered_tools(task: Task, kernel: Kernel, always: frozenset[str]) -> tuple[T
 
 def require_known(task: Task, kernel: Kernel) -> None:
     """Raise `BadInput` if the task lists a bare name that is not one of the project's tools."""
-    for name in (tool.name for tool in task.tools if not (tool.parameters or tool.description)):
+    listed = () if task.recorded else task.tools
+    for name in (tool.name for tool in listed if not (tool.parameters or tool.description)):
         if name not in (known := [tool.name for tool in kernel.tools]):
             raise BadInput(
                 f"Task {task.id[:60]!r} lists the tool `{name}`, which the project does not have. "

@@ -19,6 +19,8 @@ _RELEVANT = re.compile(rb'"ticket":|"kind":"start"')
 class Asked(NamedTuple):
     """A call that needs approval. One that does not wait was denied, and an approval lets a repeat run."""
 
+    folder: Folder
+    """That of the kernel which asks."""
     ticket: str
     candidate: str
     tool: str
@@ -91,7 +93,7 @@ class AskedCalls:
         elif entry.get("verdict") == "ask":
             fields = {name: entry[name] for name in ("ticket", "candidate", "tool", "arguments", "reason")}
             self._asked[entry["ticket"]] = Asked(
-                **fields, until_ms=entry["time_ms"] + entry.get("wait_ms", 0)
+                self._folder, **fields, until_ms=entry["time_ms"] + entry.get("wait_ms", 0)
             )
             if len(self._asked) > MAX_ASKED:
                 del self._asked[next(iter(self._asked))]

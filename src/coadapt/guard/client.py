@@ -81,6 +81,10 @@ class KernelClient:
         }
         message["declared"] = [tool.name for tool in ticket.declared]
         message["tools"] = ticket.tools and [tool.name for tool in tools]
+        if ticket.recorded is not None:
+            message["recorded"] = [
+                dict(call) | {"arguments": compact(call.arguments)} for call in ticket.recorded
+            ]
         try:
             reply = await self._ask("begin", message)
         except asyncio.CancelledError:  # The kernel has the request, and not every caller ends the episode.

@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from itertools import islice
+from operator import not_
 from pathlib import Path
+
+from pydantic import Field
 
 from coadapt.core.errors import BadInput, RunFailed
 from coadapt.core.record import Record
-from coadapt.guard.layout import read_text
+from coadapt.guard.layout import kernel_folders, read_text
 from coadapt.guard.link import plain_errors
 from coadapt_kernel import merkle
 from coadapt_kernel.claims import WORKER_NAME
@@ -40,6 +43,8 @@ class Verified(Record):
     kernel: str
     pinned: bool
     workers: dict[str, WorkerLog]
+    server: "Verified | None" = Field(default=None, exclude_if=not_)
+    """The log of the server's kernel, if there is one."""
 
 
 def existing(folder: Folder) -> Folder:
@@ -73,6 +78,7 @@ def verify_log(folder: Folder, key: str | None = None, saved: Sequence[Path] = (
         kernel=str(audit.key),
         pinned=bool(pinned),
         workers={name: _verify_worker(folder, entry) for name, entry in workers.items()},
+        server=next((verify_log(server, str(operator)) for server in kernel_folders(folder)[1:]), None),
     )
 
 

@@ -80,14 +80,18 @@ async def open_kernel(
 ) -> AsyncIterator[KernelClient]:
     layout = dataclasses.replace(layout, head=head.key if head else None)
     checks = Checks(layout.settings.checks, reviewer, layout.project)
+    async with connect(layout) as (link, hello), _until_halted(link):
+        yield KernelClient(link, hello, layout, checks, head)
+
+
+@contextlib.asynccontextmanager
+async def connect(layout: Layout) -> AsyncIterator[tuple[Link, Hello]]:
     async with (_join if layout.settings.socket else _spawn)(layout) as connection:
         _, link = await asyncio.get_running_loop().create_unix_connection(
             lambda: Link(layout.settings.reply_deadline_s), sock=connection
         )
         try:
-            client = KernelClient(link, await _greet(link, layout), layout, checks, head)
-            async with _until_halted(link):
-                yield client
+            yield link, await _greet(link, layout)
         finally:
             await link.close()
 

@@ -3,7 +3,7 @@
 import os
 import tomllib
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -106,6 +106,12 @@ class Layout:
     def evaluator_key(self) -> Path:
         return self.folder.path.parent / "evaluator.key"
 
+    def for_server(self) -> Self:
+        """The layout of the kernel that `serve` starts. Only its log and its own keys differ."""
+        store = self.folder.path.parent
+        blobs, hidden = self.blobs or store / "blobs", (*self.hidden, store)
+        return replace(self, folder=server_folder(self.folder), blobs=blobs, hidden=hidden, root=self.project)
+
     def path(self, name: str | None) -> Path | None:
         return None if name is None else self.project / Path(name).expanduser()
 
@@ -200,6 +206,15 @@ class Layout:
         own = [self.folder.path, self._key_in_store, self.evaluator_key, *keys.key_folders(), *made]
         own += self.environment_files()
         return _resolved(*own, *map(self.path, names), *(self.project / path for path in self.hidden))
+
+
+def server_folder(folder: Folder) -> Folder:
+    return Folder(folder.path.parent / "server" / folder.path.name)
+
+
+def kernel_folders(folder: Folder) -> list[Folder]:
+    """A project's kernel's folder, and then that of its server's kernel if it has had one."""
+    return [folder, *([server] if (server := server_folder(folder)).operator.exists() else [])]
 
 
 def _resolved(*paths: Path | None) -> set[Path]:

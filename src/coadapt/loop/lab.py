@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from coadapt.core.account import Role
-from coadapt.core.candidate import Candidate
+from coadapt.core.candidate import Candidate, Harness
 from coadapt.core.chat import Ability, Model, Request, Tool, Usage
 from coadapt.core.episode import Episode
 from coadapt.core.errors import BadInput, BadRequest, InputFlagged
@@ -67,6 +67,8 @@ class RunLab:
     """Changes each training trial before it is run, as when a schedule adds a hint."""
     played: list[EpisodeSummary] = field(default_factory=list)
     editable: Editable | None = None
+    vet: Callable[[Harness], None] | None = None
+    """Raises `Refused` for a harness that may not run, before the kernel is asked."""
 
     @property
     def tasks(self) -> Sequence[Task]:
@@ -162,6 +164,8 @@ class RunLab:
         return replace(self, state=off_the_record(self.state), played=list(self.played))
 
     async def admit(self, child: Candidate, parent: Candidate | None) -> None:
+        if self.vet:
+            self.vet(child.harness)
         await self.kernel.admit(child, parent.id if parent else None)
         self.state.runner.store.put_candidate(child)
 

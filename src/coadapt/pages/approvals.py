@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 from coadapt.core.errors import BadInput
 from coadapt.guard.asked import Asked, AskedCalls
 from coadapt.guard.control import Operator
-from coadapt.guard.layout import Layout
+from coadapt.guard.layout import Layout, server_folder
 from coadapt.guard.standalone import OUTSIDER
 from coadapt.store.database import DATABASE, read_store
 from coadapt.store.lock import TEST, last_job
@@ -34,15 +34,18 @@ class Calls(NamedTuple):
 
 class Approvals:
     def __init__(self, folder: Path) -> None:
-        self._folder, self._log = folder, AskedCalls(Folder(folder / "kernel"))
+        self._folder, kernel = folder, Folder(folder / "kernel")
+        self._log, self._servers = AskedCalls(kernel), AskedCalls(server_folder(kernel))
 
     def calls(self) -> Calls:
         asked = self._log.read()
         # Looked at after the log, so that a call from the test is never taken for one from the search.
         is_testing = bool(asked) and self._is_testing()
         shown = [call for call in asked if not is_testing or call.candidate == OUTSIDER.id]
+        hidden = sum(call.waits for call in asked) - sum(call.waits for call in shown)
+        shown += self._servers.read()
         waiting, denied = [call for call in shown if call.waits], [call for call in shown if not call.waits]
-        return Calls(waiting, denied[::-1][:MAX_DENIED], sum(call.waits for call in asked) - len(waiting))
+        return Calls(waiting, denied[::-1][:MAX_DENIED], hidden)
 
     def answer(self, ticket: str, order: Literal["approve", "deny"], waiting: bool) -> str:
         """Answer a call, and say what was done. What is signed comes from the log, never from the browser.

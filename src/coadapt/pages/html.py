@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
@@ -22,7 +23,7 @@ from coadapt.store.lock import current_job
 from coadapt.store.run import Run
 
 TEMPLATES = Path(__file__).with_name("templates")
-SCRIPTS = ("morph.js", "live.js", "approvals.js")
+SCRIPTS = ("morph.js", "live.js", "approvals.js", "feedback.js")
 
 
 def write_report(store: Store, run: Run) -> Path:
@@ -37,6 +38,13 @@ def write_report(store: Store, run: Run) -> Path:
     path = report_path(store, run)
     _write(store, run, {_own_path(store, run), path})
     return path
+
+
+def redraw_reports(store: Store, runs: Sequence[Run]) -> None:
+    """Write the reports of those of `runs` that have one again, as after some of their tasks were erased."""
+    for run in runs:
+        if _own_path(store, run).exists():
+            _write(store, run, {_own_path(store, run), report_path(store, run)})
 
 
 def report_path(store: Store, run: Run) -> Path:

@@ -1,4 +1,4 @@
-"""The live page's server, on loopback. It changes nothing but the answers to calls that need approval."""
+"""The live page's server, on loopback. It writes only feedback, and answers to calls that need approval."""
 
 import asyncio
 import os
@@ -18,6 +18,7 @@ from coadapt.pages.approvals import Approvals, arguments_of, legible
 from coadapt.pages.html import content_policy, render
 from coadapt.pages.images import stored_image
 from coadapt.pages.site import NotFound, Site, open_site
+from coadapt.pages.traffic import give_feedback
 from coadapt.store.blobs import Blobs
 
 TOKEN = web.AppKey("token", str)
@@ -35,6 +36,8 @@ PAGES: dict[str, Callable[[Site], bytes]] = {
     "/episodes": Site.episodes,
     "/episodes/{episode}": Site.episode,
     "/episodes/{before}/{after}": Site.pair,
+    "/traffic": Site.traffic,
+    "/exchange": Site.exchange,
 }
 
 
@@ -85,6 +88,9 @@ class Handlers:
             calls = await asyncio.to_thread(self._approvals.calls)
         return _html(render("approvals.html", calls=calls, arguments_of=arguments_of, legible=legible))
 
+    async def feedback(self, request: web.Request) -> web.Response:
+        return web.Response(text=await asyncio.to_thread(give_feedback, self._folder, await request.read()))
+
     async def answer(
         self, order: Literal["approve", "deny"], waiting: bool, request: web.Request
     ) -> web.Response:
@@ -104,6 +110,7 @@ def _application(handlers: Handlers, token: str) -> web.Application:
             *(web.get(path, partial(handlers.page, draw)) for path, draw in PAGES.items()),
             web.get("/images/{hash}", handlers.image),
             web.get("/favicon.ico", _no_icon),
+            web.post("/feedback", handlers.feedback),
             web.get("/approvals", handlers.calls),
             web.post("/approvals/{ticket}", partial(handlers.answer, "approve", True)),
             web.post("/approvals/{ticket}/deny", partial(handlers.answer, "deny", True)),

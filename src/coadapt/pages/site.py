@@ -17,12 +17,13 @@ from coadapt.pages.episodes import Filters, listing
 from coadapt.pages.evaluation import EvaluationView
 from coadapt.pages.html import render
 from coadapt.pages.source import Source
+from coadapt.pages.traffic import exchange_page, list_page
 from coadapt.pages.view import View
 from coadapt.store.database import Store, store_if_any
-from coadapt.store.in_use import run_in_use
 from coadapt.store.lock import TEST, current_job
 from coadapt.store.run import Run
 from coadapt.store.trials import Outcome
+from coadapt.traffic.deliveries import in_use
 
 
 class NotFound(BadInput):
@@ -60,9 +61,9 @@ class Site:
 
     def runs(self) -> bytes:
         sources = [(source, source.facts()) for source in self._sources()]
-        in_use = run_in_use(self._runs).header.id if self._runs else ""
+        used = in_use(self._runs, self.folder).run.header.id if self._runs else ""
         newest = sorted(sources, key=lambda pair: pair[1]["When"], reverse=True)
-        return self._page("runs.html", sources=newest, in_use=in_use)
+        return self._page("runs.html", sources=newest, in_use=used)
 
     def compare(self) -> bytes:
         if not (self.query.get("a") and self.query.get("b")):
@@ -81,7 +82,7 @@ class Site:
         view = self._run()
         given = {name: self.query[name] for name in Filters.model_fields if name in self.query}
         filters = validate(Filters, given, "The address")
-        before = validate(_Page, {"before": self.query.get("before")}, "The address").before
+        before = self._before()
         found = {"filters": filters, "before": before, "listing": listing(view, filters, before)}
         return self._page("episodes.html", view=view, outcomes=get_args(Outcome), **found)
 
@@ -93,6 +94,17 @@ class Site:
         view = self._source("of")
         other = self._source("beside") if "beside" in self.query else view
         return self._transcripts([(other, self.query["before"]), (view, self.query["after"])])
+
+    def traffic(self) -> bytes:
+        return list_page(self.folder, self._before(), "rated" in self.query)
+
+    def exchange(self) -> bytes:
+        if page := exchange_page(self.folder, self.query.get("id", "")):
+            return page
+        raise NotFound("There is no such exchange. It may have expired, or been deleted.")
+
+    def _before(self) -> int | None:
+        return validate(_Page, {"before": self.query.get("before")}, "The address").before
 
     @cached_property
     def _runs(self) -> list[Run]:

@@ -45,6 +45,8 @@ def headline(result: Result) -> str:
     """The answer to "did the agent improve?", without figures."""
     if result.verdict == "no_evidence" and kept_start(result):
         return "Nothing beat the starting agent"
+    if result.doubt:
+        return "The gain is not proven"
     if result.verdict == "improved" and result.cost and result.cost.is_surely_lower:
         return "The agent improved, and got cheaper" if result.interval[0] > 0 else "The agent got cheaper"
     return VERDICTS[result.verdict]
@@ -61,6 +63,8 @@ def grounds(result: Result) -> str:
         f"On {tasks} its score went from {scale.show(result.before)} to {scale.show(result.after)}, "
         f"a change of {change(Effect(gain=result.gain, interval=result.interval), scale)}."
     )
+    if result.doubt:
+        return f"{figures} {result.doubt}"
     if result.cost:
         return f"{figures} One episode went from {result.cost.show()}. {_against_objective(result)}".rstrip()
     return f"{figures} Chance alone could explain that." if result.verdict == "no_evidence" else figures

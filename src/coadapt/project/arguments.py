@@ -96,7 +96,7 @@ def checked_concurrency(concurrency: object) -> int:
 def by_split(tasks: object) -> dict[str, tuple[str, object]]:
     """For each split that is given, or for `ALL`: its name in messages, and its file or rows."""
     if not isinstance(tasks, Mapping):
-        return {ALL: ("tasks", tasks)}
+        return {} if tasks is None else {ALL: ("tasks", tasks)}
     found = {_SPLITS.get(str(key), str(key)): (f"tasks[{key!r}]", rows) for key, rows in tasks.items()}
     if list(found) == ["train"]:
         return {ALL: found["train"]}

@@ -19,6 +19,7 @@ from coadapt.store.database import Store, read_store
 from coadapt.store.in_use import agent_of, kept_agents, run_in_use
 from coadapt.store.run import Run
 from coadapt.tailor.proposers.checks import is_ours
+from coadapt.traffic.deliveries import InUse, in_use
 
 START, PROJECT = "start", "project"
 """The names of a run's starting agent, and of the agent as the project's files have it now."""
@@ -47,6 +48,9 @@ def choose_agent(
     The choice is logged, unless it is simply the winner of the latest run.
     """
     source = choose_run(store, run)
+    if agent is None and run is None and (used := in_use(store.runs(), store.folder)).is_held:
+        logger.warning(f"Using {role} {short(used.agent)}, {describe_in_use(used)}.")
+        return ChosenAgent(used.run, store.candidate(used.agent))
     if agent is None:
         name = agent_of(source)
     elif agent == START:
@@ -68,7 +72,11 @@ class RunnableAgent(NamedTuple):
 
 
 def runnable_agent(
-    project: Project, store: Store, agent: str | None = None, run: str | None = None, role: Role = "agent"
+    project: Project,
+    store: Store | None,
+    agent: str | None = None,
+    run: str | None = None,
+    role: Role = "agent",
 ) -> RunnableAgent:
     """Choose as `choose_agent` does, and check that the agent can run in `project` as it is now.
 
@@ -76,15 +84,15 @@ def runnable_agent(
     """
     if agent == PROJECT:
         return RunnableAgent(start_of(project), None)
-    stored = store.runs()
+    stored = store.runs() if store else []
     if agent in (None, START) and run is None:
-        if not (runs := runs_of(project, stored, store.folder)):
+        if not (runs := runs_of(project, stored, store.folder) if store else []):
             if role == "agent":
                 logger.log(logging.INFO if project.is_in_memory else logging.WARNING, _NO_RUN)
             return RunnableAgent(start_of(project), None)
         if (own := run_in_use(runs).header.id) != run_in_use(stored).header.id:
             run = own
-    if not stored:
+    if not (store and stored):
         named = f"`run` is {run!r}" if run else f"The {role} is {agent!r}"
         raise BadInput(f"{named}, and this project has no run yet. Leave it out, or run `coadapt evolve`.")
     choice = choose_agent(store, agent, run, role)
@@ -172,6 +180,11 @@ def describe(run: Run, agent: str) -> str:
     return f"{role} of run {short(run.header.id)}, which {state}"
 
 
+def describe_in_use(used: InUse) -> str:
+    later = ". A later winner was rolled back, withdrawn or refused, or is on trial" if used.is_held else ""
+    return describe(used.run, used.agent) + later
+
+
 def why_not_in_use(later: Run) -> str:
     return "did not better it" if later.result() else "has not finished"
 
@@ -189,7 +202,7 @@ def runs_of(project: Project, runs: list[Run], store: Path) -> list[Run]:
         return runs
     start = start_of(project).id
     function = FunctionVersions(project.functions, store).versions.get("agent")
-    started_here = (run for run in runs if run.header.start == start)
+    started_here = (run for run in runs if start in (run.header.start, run.header.inputs.get("harness")))
     return [run for run in started_here if function in (None, run.header.inputs.get("agent"))]
 
 

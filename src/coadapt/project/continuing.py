@@ -31,6 +31,8 @@ def seal_to_go_on(project: Project) -> tuple[Project, Splits, str]:
         raise _nothing_finished()
     with read_store(project.store) as store:
         latest = _latest(project, store)
+        if latest.header.traffic:
+            raise BadInput("A run on traffic goes on from the agent in use already. Leave out `--more`.")
         sealed, splits = seal(project)
         if digest(splits.but(notes=())) == latest.header.inputs["tasks"]:
             return sealed, splits, ""

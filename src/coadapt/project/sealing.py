@@ -18,6 +18,7 @@ from coadapt.project.agents import kind_of
 from coadapt.project.arguments import ALL
 from coadapt.project.inventory import Inventory
 from coadapt.project.task_media import media_paths
+from coadapt.project.traffic import drawn_splits
 from coadapt.project.value import Project
 from coadapt.store.database import DATABASE, read_store
 from coadapt.store.listing import is_within, matches
@@ -38,17 +39,22 @@ class TestExposed(BadInput):
 
 def seal(project: Project) -> tuple[Project, Splits]:
     """Return the project with the files to hide from its agent, and splits whose test it cannot look up."""
-    splits = project.splits()
+    return seal_splits(project, splits_in_use(project))
+
+
+def splits_in_use(project: Project) -> Splits:
+    """The splits as they are drawn, before any task is moved for being within the agent's reach."""
     if (project.store / DATABASE).exists():
         # A store that cannot be read is reported by whatever opens it next.
         with suppress(CoadaptError), read_store(project.store) as store:
-            splits = _in_use(project, splits, store.runs())
-    return _seal(project, splits)
+            runs = store.runs()
+            return _in_use(project, drawn_splits(project, runs), runs)
+    return drawn_splits(project)
 
 
 def seal_like(project: Project, run: Run) -> tuple[Project, Splits]:
     """As `seal`, but each task is in the split that it has in `run`, and added ones are in the test."""
-    return _seal(project, _splits_like(project, run))
+    return seal_splits(project, _splits_like(project, run))
 
 
 def _in_use(project: Project, drawn: Splits, runs: Sequence[Run]) -> Splits:
@@ -69,7 +75,7 @@ def _splits_like(project: Project, run: Run) -> Splits:
     return with_added(earlier, for_test, list(chain(*parts.values())), project.settings.seed)
 
 
-def _seal(project: Project, splits: Splits) -> tuple[Project, Splits]:
+def seal_splits(project: Project, splits: Splits) -> tuple[Project, Splits]:
     project = _withholding(splits.tasks, project)
     inventory, quotes = Inventory(project), Quotes(splits, project.settings.columns)
     needed = {

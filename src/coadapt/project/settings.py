@@ -28,6 +28,7 @@ from coadapt.tailor.remedies.seeds import Kind, kinds_named
 from coadapt.taskset import Columns, is_own_scorer
 from coadapt.taskset.scorers.judge import DEFAULT_RUBRIC
 from coadapt.taskset.text import read_text
+from coadapt.traffic.settings import TrafficSettings
 
 FILE_NAME = "coadapt.toml"
 MAX_BYTES = 2**20
@@ -142,7 +143,7 @@ class Settings(Record):
     format: Literal[1] = 1
     """The version of this file's format."""
     tasks: str | TaskFiles | None = None
-    """A file of tasks, which coadapt splits, or a table of your own splits."""
+    """A file of tasks, which coadapt splits, or a table of your own splits. With none, runs use traffic."""
     references: str | None = None
     """A second file that holds the references. It is joined to the tasks on `id`."""
     columns: Columns | None = None
@@ -210,6 +211,8 @@ class Settings(Record):
     """What a run may spend."""
     objective: Objective | None = None
     """A cost to lower, as a goal beside the score."""
+    traffic: TrafficSettings = TrafficSettings()
+    """What `serve --record` keeps, and how runs learn from it."""
     cluster: ClusterSettings = ClusterSettings()
     """How a run is spread over a Ray cluster."""
 
@@ -293,10 +296,9 @@ class Settings(Record):
 class ProjectFile(Settings):
     """The settings of a project file.
 
-    It cannot hold rows or functions, so `tasks` and `model` are required.
+    It cannot hold rows or functions, so `model` is required.
     """
 
-    tasks: str | TaskFiles
     model: LocalModel | Endpoint
 
 

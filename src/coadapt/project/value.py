@@ -46,7 +46,8 @@ class Project:
 
     Args:
         tasks: A list of dicts, a DataFrame, a `datasets.Dataset` or a file's path, which coadapt splits. Or
-            a dict with one of those under "train", "test" and perhaps "validation".
+            a dict with one of those under "train", "test" and perhaps "validation". With none, runs use
+            the traffic that was recorded.
         scorer: `score(task, episode)`, which returns a number, a bool or a `Score`, or a built-in's name.
             The default is as in a project file.
         agent: `answer(input, files)`, which returns the answer. `files` maps each name in `editable` to its

@@ -81,7 +81,8 @@ class Executor:
 
     async def _attempt(self, trial: Trial, name: str, seed: int) -> Episode:
         started, task = time.monotonic(), trial.task
-        world = self.environments.open(self.kernel, trial, name, seed)
+        environments = self.environments.serving() if task.recorded else self.environments
+        world = environments.open(self.kernel, trial, name, seed)
         observation = await world.reset()
         gateway = await self._gateway(trial, world, seed)
         turns, error = Turns(self.agent, gateway, world), ""

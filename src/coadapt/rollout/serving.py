@@ -5,13 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from coadapt.core.candidate import Candidate
-from coadapt.core.chat import Message, Reply, Request
+from coadapt.core.chat import MadeCall, Message, Reply, Request
 from coadapt.core.episode import Episode
 from coadapt.core.errors import BadRequest, ContextOverflow, RunFailed, Unsupported
 from coadapt.core.lab import Trial
 from coadapt.core.overlay import Overlay
 from coadapt.core.record import JsonObject, digest
 from coadapt.core.task import Task
+from coadapt.core.traffic import task_asking
 from coadapt.models.hosted.opaque import is_recallable
 from coadapt.models.json_text import read_value
 from coadapt.models.relay import SideReply, SideRequest
@@ -20,7 +21,6 @@ from coadapt.rollout.executor import Executor
 from coadapt.rollout.overlay import apply_overlay, repair
 from coadapt.rollout.routing import Routed
 
-_GO_ON = "Go on with the request."
 _RESTATE = "Give that answer again, as JSON in the required format."
 _OF_EVERY_CALL = {"temperature", "top_p"}
 _OF_THE_ANSWER = {"max_tokens", "stop", "json_schema"}
@@ -54,12 +54,12 @@ class WholeHarness:
         for name, value in {"grammar": request.grammar, "logprobs": request.top_logprobs}.items():
             if value is not None:
                 raise Unsupported(f"A harness cannot honour `{name}`. Leave it out, or serve with --bare.")
-        task = _task_of(request)
+        task = task_asking("serve", request.messages, () if request.tool_choice == "none" else request.tools)
         client, environments = _Client(request, self.answers_verbatim), self.executor.environments.serving()
         executor = replace(self.executor, client=client, environments=environments)
         episode = await executor(Trial(candidate=self.candidate, task=task), fresh_name(), request.seed)
         if episode.stop == "called":
-            return self._calls(episode, task)
+            return self._calls(episode, task).but(made=self._made(episode))
         if episode.stop == "context_limit":
             raise ContextOverflow(episode.error)
         if episode.stop == "flagged" or (episode.stopped_early and episode.refusal):
@@ -71,10 +71,18 @@ class WholeHarness:
             reply = reply.but(
                 finish=last.finish if last.finish != "calls" else "end", stop_string=last.stop_string
             )
-        return cut_at_stop(await self._in_format(reply, request), request.stop)
+        return cut_at_stop(await self._in_format(reply, request), request.stop).but(made=self._made(episode))
 
     async def relay(self, request: SideRequest, /) -> SideReply:
         return await self.executor.model_of(self.candidate).relay(request)
+
+    def _made(self, episode: Episode) -> tuple[MadeCall, ...]:
+        ours = {tool.name for tool in self.executor.kernel.tools}
+        return tuple(
+            MadeCall(name=call.name, arguments=call.arguments, status=outcome.status, output=outcome.output)
+            for call, outcome in ((step.call, step.outcome) for step in episode.tool_steps)
+            if call.name in ours and isinstance(call.arguments, dict) and outcome.status in ("ok", "error")
+        )
 
     def _calls(self, episode: Episode, task: Task) -> Reply:
         theirs = {tool.name for tool in task.tools} - {tool.name for tool in self.executor.kernel.tools}
@@ -126,14 +134,6 @@ def fresh_name() -> str:
     The kernel would not repeat an outside effect for an id that it has seen.
     """
     return digest(str(uuid.uuid4()))
-
-
-def _task_of(request: Request) -> Task:
-    *earlier, last = request.messages
-    tools = () if request.tool_choice == "none" else request.tools
-    if last.role != "user":
-        return Task(id="serve", input=_GO_ON, context=request.messages, tools=tools)
-    return Task(id="serve", input=last.content, media=last.media, context=tuple(earlier), tools=tools)
 
 
 def _fits(text: str, schema: JsonObject) -> bool:

@@ -1,4 +1,4 @@
-"""Starts the current agent for `run` and `serve`."""
+"""Starts the current agent for `run`."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager

@@ -36,6 +36,7 @@ from coadapt.tailor.proposers.forge import Forging
 from coadapt.tailor.proposers.revising import Revising
 from coadapt.tailor.savings.improver import Economizer
 from coadapt.tailor.slots import Need, ProposerContext
+from coadapt.tailor.users_words import UsersWords
 from coadapt.taskset import Splits
 
 if TYPE_CHECKING:
@@ -114,6 +115,7 @@ class SearchPlan:
             self.recipe.blind,
             editable=self.editable,
             controller=controller_trainer(runtime),
+            vet=_users_words(start, splits, runtime),
         )
         validation = TaskSampler(splits.validation, derive_seed(state.runner.seed, "validation"))
         stream = periods_of(splits, self.recipe.stream, state.runner.seed) if self.recipe.stream else ()
@@ -199,6 +201,13 @@ def plan_phases(project: Project, only: str | None) -> SearchPlan:
         memory,
         kind.editable,
     )
+
+
+def _users_words(start: Candidate, splits: Splits, runtime: Runtime) -> UsersWords | None:
+    if not any(task.recorded for task in splits.train):
+        return None
+    tools = {tool.model_dump_json() for tool in runtime.kernel.tools}
+    return UsersWords(start.harness, (*splits.train, *splits.validation), "\n".join(tools))
 
 
 def _memory(project: Project) -> SearchMemory:

@@ -16,6 +16,7 @@ from coadapt.environments.workspace import Verifier
 from coadapt.evaluation.grader import Grader
 from coadapt.guard.client import DriverKernel, KernelClient
 from coadapt.guard.launch import open_kernel
+from coadapt.guard.server_kernel import open_server_kernel
 from coadapt.models.hosted import CostLimit, HostedModel
 from coadapt.project.agents import EPISODES_AT_ONCE, kind_of
 from coadapt.project.settings import Train
@@ -129,6 +130,8 @@ async def open_runtime(
     scoring: Scoring | None,
     cost_limit: CostLimit,
     head: DriverKernel | None = None,
+    *,
+    is_server: bool = False,
 ) -> AsyncIterator[Runtime]:
     """Start the models, kernel and agent. On a cluster's worker, `head` is the driver's kernel."""
     settings, secrets, account = project.settings, project.redactor(), Account()
@@ -150,7 +153,10 @@ async def open_runtime(
         environments = _environments(project, backends.get("user", backend))
         decoders = await enter(Decoders.open(backend, settings.decoding, project.root, judge, cost_limit))
         reviewer = account.metered("reviewer", judge.model())
-        kernel = await enter(open_kernel(project.layout(store.folder), reviewer, head))
+        layout = project.layout(store.folder)
+        kernel = await enter(
+            open_server_kernel(layout, reviewer) if is_server else open_kernel(layout, reviewer, head)
+        )
         yield Runtime(
             Executor(
                 agent,

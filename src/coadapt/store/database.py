@@ -3,7 +3,7 @@
 import json
 import logging
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from coadapt.core.candidate import Candidate, Harness
 from coadapt.core.episode import Episode, Grade
 from coadapt.core.errors import RunFailed
 from coadapt.core.task import Task
+from coadapt.store import erasing
 from coadapt.store.blobs import Blobs
 from coadapt.store.connection import NoRun, check, connect, format_of, no_run, raise_format, transaction
 from coadapt.store.episodes import decode, encode, media_in
@@ -44,6 +45,12 @@ class Store:
         for run in runs:
             run.earlier = by_id.get(run.header.continues or "")
         return runs
+
+    def finished(self) -> frozenset[str]:
+        """The ids of the runs that have a result."""
+        return frozenset(
+            name for (name,) in self._database.execute("SELECT id FROM runs WHERE result NOT NULL")
+        )
 
     def run(self, name: str | None) -> Run | None:
         return next((run for run in self.runs() if run.header.id == name), None)
@@ -109,6 +116,13 @@ class Store:
             with suppress(Damaged):
                 named.update(item.sha256 for item in Task.model_validate_json(unpack(body)).all_media)
         return named - {""}
+
+    def gone_tasks(self, kept: Collection[str]) -> set[str]:
+        """The ids of the tasks that came from the traffic log, other than `kept`."""
+        return erasing.gone_tasks(self._database, kept)
+
+    def erase_tasks(self, gone: Collection[str]) -> set[int]:
+        return erasing.erase(self._database, gone)
 
     def transaction(self) -> AbstractContextManager[None]:
         return transaction(self._database)

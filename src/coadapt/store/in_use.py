@@ -30,10 +30,13 @@ def last_in_line(run: Run, runs: Sequence[Run]) -> Run:
 
 
 def agent_of(run: Run) -> str:
-    """Return a run's winner, its start if `start_stays`, or its best so far if it is unfinished."""
+    """Return a run's winner, its start if `start_stays`, or its best so far if it is unfinished.
+
+    A run on traffic provides no agent without a verdict.
+    """
     result = run.result()
     if result is None:
-        return run.progress().current
+        return run.header.start if run.header.traffic else run.progress().current
     return run.header.start if result.start_stays else result.winner
 
 

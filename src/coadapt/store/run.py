@@ -18,6 +18,7 @@ from coadapt.core.record import JsonObject, Record, digest
 from coadapt.core.result import Result
 from coadapt.core.scale import UNIT, ScoreRange
 from coadapt.core.task import Task
+from coadapt.core.traffic import Window
 from coadapt.store.connection import transaction
 from coadapt.store.progress import Progress, Spent
 from coadapt.store.rows import pack, unpack
@@ -49,6 +50,8 @@ class Header(Record):
     """A hash of `inputs` without those that only the scorer depends on."""
     drawn_from: str = Field(default="", exclude_if=not_)
     """If it keeps an earlier run's splits although the tasks have changed, a hash of those it would get."""
+    traffic: Window | None = Field(default=None, exclude_if=not_)
+    """The part of the traffic log that it uses, if any."""
 
     @property
     def id(self) -> str:

@@ -1,6 +1,7 @@
 """Shorten a text or an episode for a model to read."""
 
 import json
+import re
 from collections.abc import Sequence
 
 
@@ -12,7 +13,8 @@ def clip(text: str, most: int) -> str:
 
 
 def as_json(value: object, most: int) -> str:
-    return clip(json.dumps(value, ensure_ascii=False), most)
+    """`value` on one line, in which no text can close the trace that holds it, or open another."""
+    return clip(re.sub(r"(?i)<(?=/?trace\b)", r"\\u003c", json.dumps(value, ensure_ascii=False)), most)
 
 
 def excerpt(steps: Sequence[str], focus: int, room: int) -> list[str]:

@@ -34,11 +34,11 @@ def without_bad_replies(tasks: list[Task], path: Path | str, column: str | None)
         names.add("label")
     ratings = [_ratings(task.extra, names) for task in tasks]
     highest = max((r for found in ratings for r in found if isinstance(r, float)), default=1.0)
-    top = next((top for top in (1, 5, 10) if highest <= top), 100)
+    top = top_of(highest)
     bad = {
         index
         for index, found in enumerate(ratings)
-        if tasks[index].reference is not None and any(_is_bad(rating, top) for rating in found)
+        if tasks[index].reference is not None and any(is_bad(rating, top) for rating in found)
     }
     if bad:
         logger.warning(f"{path}: {len(bad)} of the replies were rated bad, so their tasks have no reference.")
@@ -63,7 +63,12 @@ def _ratings(cells: dict[str, JsonValue], names: frozenset[str] | set[str]) -> l
     return found
 
 
-def _is_bad(rating: float | str, top: int) -> bool:
+def top_of(highest: float) -> int:
+    """Where the scale of some ratings ends."""
+    return next((top for top in (1, 5, 10) if highest <= top), 100)
+
+
+def is_bad(rating: float | str, top: int) -> bool:
     if isinstance(rating, float):
         return rating <= top / 2
     return "👎" in rating or plain_name(rating) in _BAD

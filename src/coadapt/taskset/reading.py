@@ -12,6 +12,7 @@ from coadapt.taskset.assertions import check_one_scorer, holds_assertions
 from coadapt.taskset.cells import as_text
 from coadapt.taskset.chats import is_chat, read_reply, reference_of
 from coadapt.taskset.columns import Columns, find_column, listed, usual_columns
+from coadapt.taskset.exchanges import task_of_exchange
 from coadapt.taskset.harbor import holds_harbor_tasks, read_harbor
 from coadapt.taskset.ids import with_unique_ids
 from coadapt.taskset.layout import ColumnRoles, column_names, filled, find_layout
@@ -26,6 +27,7 @@ from coadapt.taskset.references import implied_reference
 from coadapt.taskset.row import Row, plain_name
 from coadapt.taskset.rows import read_rows
 from coadapt.taskset.task_reader import TaskReader
+from coadapt.taskset.traces import are_traces, rated_of_rows
 from coadapt.taskset.unused import doubt_of_input, doubt_of_reference
 from coadapt.taskset.workspace_files import TaskFolders
 from coadapt.taskset.wrappers import unwrapped
@@ -41,13 +43,15 @@ def read_tasks(
     `references` is a second file that is joined on id. If it is needed and not given, it is looked for at
     `NAME.answers.EXT` and `possible_answer/NAME.EXT`. A column that may matter and is not understood is an
     error, unless the user has an `own_scorer`, which may read it. `path` may also be a folder of tasks in
-    Harbor's format.
+    Harbor's format, or a file of traces.
     """
     try:
         if holds_harbor_tasks(path):
             return read_harbor(path)
         given = columns or Columns()
-        return with_unique_ids(tasks_of_rows(_rows(path, given), path, references, given, own_scorer))
+        if are_traces(rows := _rows(path, given)) and not (given.names or references):
+            return [task_of_exchange(one, trusts_unrated=True) for one in rated_of_rows(rows, path)]
+        return with_unique_ids(tasks_of_rows(rows, path, references, given, own_scorer))
     except MemoryError:
         pass  # Raise outside this block, so that the rows which the traceback holds are freed first.
     raise out_of_memory(path)

@@ -51,7 +51,7 @@ class Splits(Record):
                 "Its result may not hold for new groups."
             )
         if validation is None:
-            checked, rest = _take(rest, min(round(len(rest) * 2 / 7), MAX_VALIDATION), seed)
+            checked, rest = take_groups(rest, min(round(len(rest) * 2 / 7), MAX_VALIDATION), seed)
             notes.append(f"Set {len(checked)} of the training tasks aside for validation.")
         return _checked(rest, checked, held, notes, seed)
 
@@ -64,12 +64,12 @@ def split_tasks(tasks: Sequence[Task], seed: int) -> Splits:
             f"Too few tasks to conclude anything: {len(distinct)} distinct, and the minimum is {MIN_TASKS}. "
             f"The test takes 30%, and no result on fewer than {MIN_TEST} can rule out luck. Add tasks."
         )
-    test, rest = _take(distinct, min(-(-len(distinct) * 3 // 10), MAX_TEST), seed)
-    validation, train = _take(rest, min(round(len(distinct) / 5), MAX_VALIDATION), seed)
+    test, rest = take_groups(distinct, min(-(-len(distinct) * 3 // 10), MAX_TEST), seed)
+    validation, train = take_groups(rest, min(round(len(distinct) / 5), MAX_VALIDATION), seed)
     return _checked(train, validation, test, _about_duplicates(removed, test), seed)
 
 
-def _take(tasks: list[Task], count: int, seed: int) -> tuple[list[Task], list[Task]]:
+def take_groups(tasks: list[Task], count: int, seed: int) -> tuple[list[Task], list[Task]]:
     """Take whole groups that add up to `count` tasks, or as few more as possible. Also return the rest."""
     groups = defaultdict(list)
     for task in tasks:

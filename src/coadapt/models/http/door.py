@@ -4,15 +4,19 @@ import asyncio
 import hashlib
 import json
 from collections.abc import Coroutine
+from contextlib import nullcontext
+from functools import partial
 
 from pydantic import Field
 
 from coadapt.core.chat import Message, Model, Reply, Request
+from coadapt.core.concurrency import in_parallel
 from coadapt.core.original import Body
 from coadapt.core.record import Record, derive_seed, digest
 from coadapt.models.hosted.protocols import PROTOCOLS
 from coadapt.models.hosted.protocols.bodies import without
 from coadapt.models.http.call import Call
+from coadapt.models.http.dispatch import Dispatch, Turn
 from coadapt.models.http.output import Output
 from coadapt.models.http.side import answer_side
 from coadapt.models.http.wire import HttpError, StoredChat, WireProtocol, WireRequest
@@ -47,9 +51,10 @@ class Door:
     A model call goes on after its connection closes, so a client that times out and retries gets its answer.
     """
 
-    def __init__(self, model: Model, defaults: Defaults) -> None:
+    def __init__(self, model: Model, defaults: Defaults, dispatch: Dispatch | None = None) -> None:
         self.running: dict[asyncio.Task[None], Call] = {}
         self._model = model
+        self._dispatch: Dispatch = dispatch or (lambda ask: nullcontext(Turn(model)))
         self._relaying = isinstance(model, Relaying)
         self._defaults = defaults
         self._repeats: Recent[str, int] = Recent()
@@ -77,7 +82,7 @@ class Door:
     def ask(self, call: Call, protocol: WireProtocol, ask: WireRequest) -> None:
         """Start to answer a turn of a chat."""
         self._admit()
-        self._start(call, self._answer(ask, self._label(ask, call), Output(protocol, ask, call.send)))
+        self._start(call, self._answer(ask, self._label(ask, call), protocol, call))
 
     def relay(self, call: Call, request: SideRequest) -> None:
         """Start to answer a request on a side route."""
@@ -135,28 +140,26 @@ class Door:
     async def _relay(self, call: Call, request: SideRequest) -> None:
         call.send(json.dumps(await answer_side(self._model, request)).encode())
 
-    async def _answer(self, ask: WireRequest, label: str, output: Output) -> None:
-        replies = []
-        if self._relaying or ask.choices == 1:
-            replies.append(await self._choose(ask, output.listening(), label, 0))
-        # A provider that is sent the request as it came makes all the choices itself.
-        if len(replies) < ask.choices and not (replies and replies[0].original is not None):
-            replies += await self._choose_all(ask, label, range(len(replies), ask.choices))
-        body = output.finish(replies)
+    async def _answer(self, ask: WireRequest, label: str, protocol: WireProtocol, call: Call) -> None:
+        with self._dispatch(ask) as turn:
+            output, replies = Output(protocol, ask, call.send, turn.own_id), []
+            choose = partial(self._choose, turn.model, ask, label)
+            if self._relaying or ask.choices == 1:
+                replies.append(await choose(output.listening(), 0))
+            # A provider that is sent the request as it came makes all the choices itself.
+            if len(replies) < ask.choices and not (replies and replies[0].original is not None):
+                indexes = range(len(replies), ask.choices)
+                replies += await in_parallel(partial(choose, ask.request), indexes, len(indexes))
+            body = output.finish(replies)
+            turn.answered(str(body.get("id")), replies[0])
         if ask.kept and "id" in body:
             chat = StoredChat((*ask.kept.messages, replies[0].message), ask.kept.untranslatable)
             self._chats.put(str(body["id"]), chat, sum(map(_size_bytes, chat.messages)))
 
-    async def _choose_all(self, ask: WireRequest, label: str, indexes: range) -> list[Reply]:
-        try:
-            async with asyncio.TaskGroup() as group:
-                tasks = [group.create_task(self._choose(ask, ask.request, label, i)) for i in indexes]
-        except ExceptionGroup as failures:
-            raise failures.exceptions[0] from None
-        return [task.result() for task in tasks]
-
-    async def _choose(self, ask: WireRequest, request: Request, label: str, index: int) -> Reply:
-        reply = await self._model(self._complete(self._handed(request), label, index))
+    async def _choose(
+        self, model: Model, ask: WireRequest, label: str, request: Request, index: int
+    ) -> Reply:
+        reply = await model(self._complete(self._handed(request), label, index))
         if reply.original is not None:
             return reply
         # The client sends these ids back in its next request, whose seed would be random if they were.

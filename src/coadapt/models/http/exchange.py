@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from typing import TypeVar, cast, get_args
 
 from aiohttp import web
@@ -36,7 +37,9 @@ _Result = TypeVar("_Result")
 async def exchange(http: web.Request, route: str, protocol: WireProtocol, door: Door) -> web.StreamResponse:
     data = await receive(http)
     headers = {name: ",".join(http.headers.getall(name)) for name in _FEATURE_HEADERS if name in http.headers}
-    body, fingerprint = await _compute(data, lambda: (parse_body(data), _fingerprint(route, headers, data)))
+    conversation = http.headers.get("x-conversation-id", "")
+    place = f"{route} {conversation}" if conversation else route
+    body, fingerprint = await _compute(data, lambda: (parse_body(data), _fingerprint(place, headers, data)))
     original, is_side = Original(protocol.NAME, door.kept(body, protocol), headers), route in get_args(Route)
     retries = http.headers.get("x-stainless-retry-count", "")
     attempt = int(retries) if retries.isdecimal() and len(retries) < 9 else 0
@@ -49,7 +52,8 @@ async def exchange(http: web.Request, route: str, protocol: WireProtocol, door: 
             read = counted.original if counted else None
             door.relay(call, SideRequest(cast(Route, route), read or original, counted))
         else:
-            door.ask(call, protocol, await _read(data, original, protocol, door))
+            ask = await _read(data, original, protocol, door)
+            door.ask(call, protocol, replace(ask, conversation=conversation))
     call.listeners += 1
     try:
         return await (_stream(http, protocol, call) if body.get("stream") and not is_side else _whole(call))

@@ -17,7 +17,10 @@ _EMPTY = Reply(message=Message(role="assistant"))
 class Output:
     """A stream is made of a provider's own events if it gives any, and otherwise of events written here."""
 
-    def __init__(self, protocol: WireProtocol, ask: WireRequest, send: Callable[[bytes], None]) -> None:
+    def __init__(
+        self, protocol: WireProtocol, ask: WireRequest, send: Callable[[bytes], None], own_id: bool = False
+    ) -> None:
+        """`own_id` replaces a provider's id, except in Responses, where the provider must know it again."""
         self._protocol = protocol
         self._ask = ask
         self._send = send
@@ -26,6 +29,10 @@ class Output:
         self._text: list[str] = []
         self._passed_on = False
         self._closing = b""
+        self._own_id = (
+            protocol.write(ask, self._blank)["id"] if own_id and protocol.NAME != "responses" else ""
+        )
+        self._their_id = ""
 
     def listening(self) -> Request:
         """The client's request, with the callbacks through which a model streams."""
@@ -42,6 +49,7 @@ class Output:
         body = None if self._text else replies[0].original
         if body is None:
             body = self._protocol.write(self._ask, replace(self._blank, replies=tuple(replies)))
+        body = body | {"id": self._own_id} if self._own_id else body
         if not self._ask.streamed:
             self._send(json.dumps(body).encode())
         elif self._passed_on:
@@ -61,6 +69,9 @@ class Output:
         # The closing event waits for the reply. A client that has it may exit, which would cancel the call
         # before it is recorded, or name the response before it is stored.
         self._passed_on = True
+        if self._own_id:
+            self._their_id = self._their_id or sse.reply_id(events)
+            events = sse.with_id(events, self._their_id, self._own_id)
         ready, self._closing = sse.split_closing(self._closing + events)
         self._send(ready)
 

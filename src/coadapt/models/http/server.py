@@ -15,6 +15,7 @@ from coadapt.core.chat import Model, Tool
 from coadapt.core.errors import BadInput
 from coadapt.core.original import Body
 from coadapt.models.http import completions, messages, responses
+from coadapt.models.http.dispatch import Dispatch, Route
 from coadapt.models.http.door import Defaults, Door
 from coadapt.models.http.exchange import MOST_BODY_BYTES, exchange
 from coadapt.models.http.mcp import Act, McpEndpoint
@@ -42,6 +43,10 @@ class Standing:
     """The API key that clients must send. With None any key is accepted, but only from this machine."""
     defaults: Defaults = field(default_factory=Defaults)
     """The sampling settings for requests that leave them out."""
+    dispatch: Dispatch | None = None
+    """Chooses another model for each chat request, and is told of its reply."""
+    routes: Sequence[Route] = ()
+    """Further routes."""
 
 
 class ModelServer:
@@ -52,16 +57,18 @@ class ModelServer:
 
     Attributes:
         url: The server's address, such as `http://127.0.0.1:8000`.
+        grace_s: How long the calls that are under way may go on once the server stops.
     """
 
     def __init__(self, standing: Standing | None) -> None:
-        self.url = ""
+        self.url, self.grace_s = "", 0.0
+        self._routes = {(one.method, one.path): one for one in standing.routes} if standing else {}
         self._doors: dict[bytes, Door] = {}
         self._endpoints: dict[bytes, McpEndpoint] = {}
         self._closing: set[asyncio.Task[None]] = set()
         self._keyless: Door | None = None
         if standing:
-            door = Door(standing.model, standing.defaults)
+            door = Door(standing.model, standing.defaults, standing.dispatch)
             self._doors[_fingerprint(standing.secret or secrets.token_hex())] = door
             self._keyless = None if standing.secret else door
 
@@ -124,6 +131,8 @@ class ModelServer:
             task.add_done_callback(self._closing.discard)
 
     async def _shut_down(self, _: web.Application) -> None:
+        if self.grace_s and (running := [task for door in self._doors.values() for task in door.running]):
+            await asyncio.wait(running, timeout=self.grace_s)
         for door in self._doors.values():
             self._close(door)
         await asyncio.gather(*self._closing, return_exceptions=True)
@@ -132,7 +141,12 @@ class ModelServer:
         route = http.path.removeprefix("/v1").rstrip("/")
         protocol = _ROUTES.get(route, messages if "anthropic-version" in http.headers else completions)
         try:
+            own = self._routes.get((http.method, route))
+            if own and not own.needs_key:
+                return await own.handler(http)
             door = self._authenticate(http)
+            if own:
+                return await own.handler(http)
             if http.method == "POST" and route in _ROUTES:
                 return await exchange(http, route, protocol, door)
             if http.headers.get("Upgrade", "").lower() == "websocket":

@@ -31,6 +31,20 @@ def split_closing(events: bytes) -> tuple[bytes, bytes]:
     return events[:end], events[end:]
 
 
+def reply_id(events: bytes) -> str:
+    """The id of the reply, if one of these events of Chat Completions or Messages gives it."""
+    for body in (read_object(data.decode(errors="replace")) or {} for data in _DATA.findall(events)):
+        match body:
+            case {"id": str(name)} | {"message": {"id": str(name)}} if name:
+                return name
+    return ""
+
+
+def with_id(events: bytes, old: str, new: str) -> bytes:
+    pattern = rb'"id": ?' + re.escape(json.dumps(old).encode())
+    return re.sub(pattern, f'"id":"{new}"'.encode(), events) if old else events
+
+
 def count_events(chunks: Sequence[bytes]) -> int:
     return sum(len(_DATA.findall(chunk)) for chunk in chunks)
 

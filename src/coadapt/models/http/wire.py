@@ -42,6 +42,8 @@ class WireRequest:
     """The client's tools, by the names that the model knows them by."""
     kept: StoredChat | None = None
     """The chat to store with the answer."""
+    conversation: str = ""
+    """The client's id for the conversation, if it gave one in a header."""
 
     @property
     def body(self) -> Body:
@@ -50,6 +52,14 @@ class WireRequest:
     @property
     def streamed(self) -> bool:
         return bool(self.body.get("stream"))
+
+    @property
+    def user(self) -> str:
+        """The client's id for the person who asks, in whichever field its protocol has for that."""
+        metadata = self.body.get("metadata")
+        names = (self.body.get("user"), self.body.get("safety_identifier"))
+        given = (*names, metadata.get("user_id") if isinstance(metadata, dict) else None)
+        return next((str(name) for name in given if isinstance(name, str | int) and name != ""), "")
 
     @property
     def model(self) -> str:

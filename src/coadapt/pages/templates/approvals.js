@@ -25,18 +25,20 @@ function isConfirmed(button) {
   return new Promise((decide) => (dialog.onclose = () => decide(dialog.returnValue === "yes")));
 }
 
-async function answer({ target }) {
-  const path = target.dataset.post;
-  if (!path || !(await isConfirmed(target))) return;
+async function post(path, body) {
   try {
     const headers = { Authorization: `Bearer ${sessionStorage.getItem("token") ?? ""}` };
-    answered.textContent = await ask(path, { method: "POST", headers });
+    answered.textContent = await ask(path, { method: "POST", headers, body });
     answered.className = "callout good";
   } catch (error) {
     answered.textContent = error.message;
     answered.className = "callout bad";
   }
   answered.focus();
+}
+
+async function answer({ target }) {
+  if (target.dataset.post && (await isConfirmed(target))) await post(target.dataset.post);
 }
 
 keepToken();

@@ -10,11 +10,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from coadapt.core.candidate import Harness
+from coadapt.core.chat import Request
 from coadapt.core.episode import Mediation
 from coadapt.core.errors import StreamBroken
 from coadapt.core.lab import Trial
 from coadapt.core.overlay import Overlay, deleted_files, editable_files
 from coadapt.core.record import derive_seed
+from coadapt.core.task import Task
+from coadapt.core.traffic import chat_of
 from coadapt.guard import Finished, Sandbox
 from coadapt.models.http import Defaults, ModelServer, serve_models
 from coadapt.rollout.executor import ATTEMPTS
@@ -64,6 +67,8 @@ class ProgramAgent:
         gateway.overlay = Overlay.of(trial.candidate.harness)
         if trial.guided:
             gateway.model = plain_guide(trial.task)
+        if trial.task.recorded and trial.task.recorded.is_model_call:
+            return await _call_model(trial.task, gateway)
         async with self._slots:
             try:
                 return await self._run(trial, gateway)
@@ -118,6 +123,16 @@ async def open_program(
             environment = _with_gateway(_passed_variables(view), server, key="none-yet")
             launchers[0] = await stack.enter_async_context(open_warm(own, program, environment))
         yield ProgramAgent(view, copied, server, launchers, "contained" if sandbox.contained else "observed")
+
+
+async def _call_model(task: Task, gateway: Gateway) -> str:
+    """Repeat a request that the program made in service. The program does not run, and nor do its tools."""
+    request = Request(messages=chat_of(task), tools=task.tools, max_tokens=gateway.limits.reply_tokens)
+    message, declared = (await gateway.ask(request)).message, {tool.name for tool in gateway.declared}
+    for call in message.calls:
+        if call.name in declared:
+            await gateway.act(call)
+    return message.content
 
 
 def _answer(finished: Finished, attempt: ProgramAttempt, secrets: Secrets) -> str:

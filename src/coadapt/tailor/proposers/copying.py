@@ -59,9 +59,9 @@ def copied(
     lines = [line for text in harness.files.values() for line in text.splitlines() if line not in old_lines]
     shown = [task for task in tasks if task.id in seen]
     described = {_text(tool.model_dump()) for tool in (*tools, *(t for task in shown for t in task.tools))}
-    new, known = _words("\n".join(lines)), _words("\n".join([*old, *sorted(described)]))
+    new, known = words_of("\n".join(lines)), words_of("\n".join([*old, *sorted(described)]))
     # Files can be large, so only the phrases that the new text has are kept.
-    written = {phrase for length in range(1, QUOTE_WORDS + 1) for phrase in _phrases(new.split(), length)}
+    written = {phrase for length in range(1, QUOTE_WORDS + 1) for phrase in phrases_of(new.split(), length)}
     quotes = {task.id: list(filter(written.__contains__, _quotes(task))) for task in tasks}
     counts = Counter(phrase for task in tasks for phrase in {*quotes[task.id], *_wording(task).split()})
 
@@ -70,17 +70,17 @@ def copied(
 
     vocabulary = _recurring_codes(tasks)
     for task in shown:
-        codes = [word for word in _codes(_words(task.id) + _wording(task)) if word not in vocabulary]
+        codes = [word for word in _codes(words_of(task.id) + _wording(task)) if word not in vocabulary]
         for phrase in filter(is_copied, (*quotes[task.id], *codes)):
             raise InvalidEdit(
                 f"Hard-coded: {phrase!r} comes from one training task. Write what holds for all tasks."
             )
     answers = Counter(_answer(task) for task in tasks)
-    windows = [_words(f"{line} {following}") for line, following in pairwise([*lines, ""])]
+    windows = [words_of(f"{line} {following}") for line, following in pairwise([*lines, ""])]
     paired = 0
     for task in shown:
         if (answer := _answer(task)).strip() and answers[answer] == 1:
-            cues = [f" {word} " for word in _words(_told(task)).split() if is_copied(word)]
+            cues = [f" {word} " for word in words_of(_told(task)).split() if is_copied(word)]
             paired += any(
                 answer in text and cue in text for text in windows for cue in cues if cue not in answer
             )
@@ -94,14 +94,14 @@ def copied(
 
 def quoted(before: Harness, after: Harness, tasks: Sequence[Task]) -> list[str]:
     """The ids of the tasks whose whole input is in `after` and was not in `before`."""
-    old, new = (_words("\n".join(harness.files.values())) for harness in (before, after))
-    texts = ((task.id, _words(task.input)) for task in tasks if len(task.input) > 8)
+    old, new = (words_of("\n".join(harness.files.values())) for harness in (before, after))
+    texts = ((task.id, words_of(task.input)) for task in tasks if len(task.input) > 8)
     return [name for name, text in texts if text.strip() and text in new and text not in old]
 
 
 def _recurring_codes(tasks: Sequence[Task]) -> set[str]:
     """The codes of each shape, such as `err000`, that forms a vocabulary. Tasks of one group count once."""
-    uses = {(task.group or task.id, code) for task in tasks for code in _codes(_words(_told(task)))}
+    uses = {(task.group or task.id, code) for task in tasks for code in _codes(words_of(_told(task)))}
     by_shape = defaultdict[str, Counter[str]](Counter)
     for _, code in uses:
         by_shape[re.sub(r"[^\W\d]", "a", re.sub(r"\d", "0", code))][code] += 1
@@ -116,7 +116,7 @@ def _codes(words: str) -> list[str]:
     return list(filter(_CODE.fullmatch, words.split()))
 
 
-def _words(text: str) -> str:
+def words_of(text: str) -> str:
     """The text's words in lower case, with a space on each side of each. Quotes and escapes are dropped."""
     words = re.findall(r"\w+(?:-\w+)*", re.sub(r"\\[nt]", " ", text).lower())
     return f" {' '.join(words)} "
@@ -125,21 +125,21 @@ def _words(text: str) -> str:
 def _quotes(task: Task) -> Iterator[str]:
     """Every run of words that would be a quote. Hidden tests count, since their output may show them."""
     for text in (task.input, _persona(task)):
-        if len(words := _words(text).split()) >= 4:
-            yield from _phrases(words, min(len(words), QUOTE_WORDS))
+        if len(words := words_of(text).split()) >= 4:
+            yield from phrases_of(words, min(len(words), QUOTE_WORDS))
     room = MAX_FILE_BYTES
     for entry in (*entries_of(task.test_files).values(), *entries_of(task.files).values()):
         if len(entry.data) <= room:
             room -= len(entry.data)
-            yield from _phrases(_words(entry.data.decode(errors="replace")).split(), QUOTE_WORDS)
+            yield from phrases_of(words_of(entry.data.decode(errors="replace")).split(), QUOTE_WORDS)
 
 
-def _phrases(words: Sequence[str], length: int) -> Iterator[str]:
+def phrases_of(words: Sequence[str], length: int) -> Iterator[str]:
     return (" ".join(words[start : start + length]) for start in range(len(words) - length + 1))
 
 
 def _wording(task: Task) -> str:
-    return _words(f"{_told(task)} {_text(task.reference)}")
+    return words_of(f"{_told(task)} {_text(task.reference)}")
 
 
 def _told(task: Task) -> str:
@@ -152,7 +152,7 @@ def _persona(task: Task) -> str:
 
 
 def _answer(task: Task) -> str:
-    return _words(solved.answer if (solved := solution(task)) else "")
+    return words_of(solved.answer if (solved := solution(task)) else "")
 
 
 def _text(value: object) -> str:

@@ -51,6 +51,12 @@ def answers_verbatim(harness: Harness) -> bool:
         return False
 
 
+@lru_cache(1)
+def library_text() -> str:
+    """The code of all the blocks."""
+    return "\n".join(path.read_text(encoding="utf-8") for path in _BLOCKS.iterdir() if path.is_file())
+
+
 def standalone_host() -> str:
     """A `host.py` under which a harness runs without coadapt."""
     return (_SEED / "host.py").read_text(encoding="utf-8")

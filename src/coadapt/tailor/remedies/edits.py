@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,7 +20,7 @@ from coadapt.tailor.diagnosis.kinds import environments_of
 from coadapt.tailor.diagnosis.tool_calls import moves
 from coadapt.tailor.remedies import examples
 from coadapt.tailor.remedies.blocks import graft
-from coadapt.tailor.remedies.particulars import Particulars
+from coadapt.tailor.remedies.particulars import RARE, Particulars
 from coadapt.tailor.remedies.seeds import REPLY, Kind
 from coadapt.tailor.remedies.shapes import copied_shapes
 from coadapt.taskset import Solution, solution
@@ -32,6 +33,8 @@ RESULT_CHARACTERS = 1200
 TOOLS_SHOWN = 5
 ANSWERS_SHOWN = 5
 RULES_STATED = 3
+
+_ONE_OF = "The answer is exactly one of: "
 
 
 @dataclass(frozen=True)
@@ -97,7 +100,22 @@ class RemedyInput:
         answers = [solved.answer for solved in self.solutions if solved.answer]
         distinct = sorted(set(answers))
         seen_once = sum(answers.count(answer) == 1 for answer in distinct[: MAX_ANSWERS + 1])
-        return distinct if len(distinct) <= MAX_ANSWERS and seen_once <= 0.1 * len(answers) else []
+        if len(distinct) > MAX_ANSWERS or seen_once > 0.1 * len(answers):
+            return []
+        return [answer for answer in distinct if self._is_common(answer)]
+
+    def _is_common(self, answer: str) -> bool:
+        """Whether an answer is more than the words of one or two users."""
+        tasks = self._by_answer[answer]
+        return not all(task.is_private for task in tasks) or len({task.group for task in tasks}) > RARE
+
+    @cached_property
+    def _by_answer(self) -> dict[str, list[Task]]:
+        tasks = defaultdict(list)
+        for task in self.tasks:
+            if solved := solution(task):
+                tasks[solved.answer].append(task)
+        return tasks
 
     @property
     def is_wide_choice(self) -> bool:
@@ -208,10 +226,21 @@ def answer_format(harness: Harness, inputs: RemedyInput) -> Harness:
 def list_answers(harness: Harness, inputs: RemedyInput) -> Harness:
     if not inputs.answers or inputs.most_tools:
         return harness
-    harness = add_to_prompt(harness, f"The answer is exactly one of: {', '.join(inputs.answers)}.")
+    line = answers_line(inputs.answers)
+    harness = add_to_prompt(without_other_answers(harness, line), line)
     if "grammar" not in inputs.abilities:
         return harness
     return configure(graft(harness, "action", "answer_grammar"), answers=list(inputs.answers))
+
+
+def answers_line(answers: Sequence[str]) -> str:
+    return f"{_ONE_OF}{', '.join(answers)}."
+
+
+def without_other_answers(harness: Harness, line: str) -> Harness:
+    """Remove an earlier list of answers than the one in `line`, as after new kinds of request have come."""
+    stale = re.compile(rf"(?m)^(?!{re.escape(line)}\r?$){_ONE_OF}.*\n?")
+    return harness.with_files({path: stale.sub("", text) for path, text in harness.files.items()})
 
 
 def think_first(harness: Harness, inputs: RemedyInput) -> Harness:

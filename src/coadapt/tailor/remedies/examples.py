@@ -96,7 +96,7 @@ async def collect(
     kept = [example for example in _stored(parent) if example.task not in known] if is_live else []
     known |= {example.task for example in kept}
     solvable = [task for task in lab.tasks if task.id not in known and can_be_followed(task, kinds)]
-    solvable = [task for task in solvable if not (task.context or task.media)]
+    solvable = [task for task in solvable if not (task.context or task.media or task.is_private)]
     must_run, room = [], POOL_CHARACTERS
     for count, task in enumerate(random.Random(lab.seed("examples")).sample(solvable, len(solvable))):
         if count >= MAX_EXAMPLES and (is_live or task.tools or room <= 0):
@@ -171,7 +171,8 @@ def _fits(task: Task, episode: Episode) -> bool:
     is_whole = not task.all_media and all(message.role == "system" for message in task.context)
     is_clean = all(move.status == "ok" or command_of(move.call) for move in moves(episode))
     is_legal = not any(play.is_refused for play in plays(turns_of(task, episode)))
-    return is_whole and is_clean and is_legal and not (episode.turns and episode.stopped_early)
+    is_finished = not (episode.turns and episode.stopped_early)
+    return is_whole and is_clean and is_legal and is_finished and not task.is_private
 
 
 def _from_episode(task: Task, episode: Episode) -> WorkedExample:

@@ -28,7 +28,7 @@ class Particulars:
 
     def owners(self, text: str) -> list[str]:
         """The ids of the tasks of which `text` has a particular."""
-        return self._owners_of(_particulars(text))
+        return self._owners_of(particulars_of(text))
 
     def copied(self, before: Harness, after: Harness) -> tuple[str, ...]:
         """The ids of the tasks whose whole input, or a particular, is new in `after`."""
@@ -37,7 +37,7 @@ class Particulars:
         quoted = [task for task, text in inputs if len(text) > 8 and text in new and text not in old]
         # The code that a remedy adds is the same for every project, so a word in it is nobody's.
         prose = "\n".join(text for path, text in after.files.items() if not path.endswith(".py"))
-        added = _particulars(prose) - _particulars("\n".join([old, *map(_text_of, quoted)]))
+        added = particulars_of(prose) - particulars_of("\n".join([old, *map(_text_of, quoted)]))
         return tuple(dict.fromkeys([*(task.id for task in quoted), *self._owners_of(added)]))
 
     def _owners_of(self, particulars: set[str]) -> list[str]:
@@ -48,12 +48,12 @@ class Particulars:
     def _index(self) -> dict[str, list[str]]:
         index = defaultdict(list)
         for task in self._tasks:
-            for one in _particulars(_text_of(task)):
+            for one in particulars_of(_text_of(task)):
                 index[one].append(task.id)
         return index
 
 
-def _particulars(text: str) -> set[str]:
+def particulars_of(text: str) -> set[str]:
     """A round number is more likely a limit or a setting than anybody's data."""
     return {one for one in _PARTICULAR.findall(text) if not re.fullmatch(r"\d*00", one)}
 

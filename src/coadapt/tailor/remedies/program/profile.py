@@ -73,9 +73,9 @@ def _prompt_file(harness: Harness, episodes: Sequence[Episode]) -> str | None:
 
 async def _examples(parent: Candidate, attempts: Attempts, lab: Lab) -> list[Worked]:
     """Worked examples in the program's own chat format: its successes, then other tasks' references."""
-    solved = [(task, episode) for task, episode in successes(attempts) if not task.all_media]
+    solved = [(task, episode) for task, episode in successes(attempts) if _may_show(task)]
     known, kinds = {task.id for task, _ in solved}, environments_of(attempts)
-    others = [t for t in lab.tasks if t.id not in known and not t.all_media and can_be_followed(t, kinds)]
+    others = [t for t in lab.tasks if t.id not in known and _may_show(t) and can_be_followed(t, kinds)]
     others = random.Random(lab.seed("examples")).sample(others, min(len(others), MAX_EXAMPLES))
     written = []
     if not kinds and (template := _template(attempts)):
@@ -93,6 +93,10 @@ async def _examples(parent: Candidate, attempts: Attempts, lab: Lab) -> list[Wor
     return [
         one for one in examples if one and len(one.model_dump_json(exclude_defaults=True)) <= MAX_CHARACTERS
     ]
+
+
+def _may_show(task: Task) -> bool:
+    return not (task.all_media or task.is_private)
 
 
 def _template(attempts: Attempts) -> tuple[str, str] | None:

@@ -1,0 +1,1 @@
+"""An agent that learns in service: on Banking77, on noise, and under load. Run each with `python -m`."""

@@ -1,0 +1,1 @@
+"""An agent in service: who answers each request, what is recorded, and how a new agent takes over."""
