@@ -144,7 +144,7 @@ REFUSED = {
     "bare_assertion": ({"question": Q, "__expected": "is-json"}, "the assertion 'is-json' is not read"),
     "two_assertions": ({"question": Q, "__expected1": "contains:a", "__expected2": "b"}, "'contains' and 'equals'"),
     "two_scorers": (with_each({"question": Q}, __expected=["red", "icontains:red"]), "need different scorers"),
-    "otlp": ({"resourceSpans": [{"resource": {}, "scopeSpans": [{"spans": []}]}]}, "OpenTelemetry spans"),
+    "otlp": ({"resourceSpans": [{"resource": {}, "scopeSpans": [{"spans": []}]}]}, "no trace has both a request and a reply"),
 }
 # fmt: on
 

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import uuid
 from datetime import UTC, datetime
 
@@ -40,10 +41,12 @@ def test_our_own_export_is_read_as_tasks_and_as_traffic(tmp_path):
         spans.write_text(coadapt_command("episodes", tmp_path / "old", "--format", "otel").stdout)
         tasks = coadapt.tasks(spans)
         coadapt.init(tmp_path / "new", tasks=spans, model="mock", url=endpoint.url)
-        assert coadapt.evaluate(tmp_path / "new").tasks
 
     solved = {task.input: task.reference for task in tasks if task.reference}
-    assert solved["What is 12 + 13?"] == "25" or len(solved) > 20
+    assert len(solved) > 20 and all(
+        reference == str(sum(map(int, re.findall(r"\d+", asked)))) for asked, reference in solved.items()
+    )
+    assert coadapt.Project.read(tmp_path / "new").settings.scorer == "judge"  # Some tasks have no reference.
     assert all(task.extra["rejected"].startswith("I make that") for task in tasks if not task.reference)
     first, again = (coadapt.import_traffic(tmp_path / "new", spans) for _ in range(2))
     assert (first.exchanges, first.rated, again.exchanges) == (len(tasks), len(tasks), 0)
@@ -75,8 +78,8 @@ def test_opentelemetry_spans_of_one_trace_become_one_exchange_with_its_calls(tmp
     }
     event = {"attributes": [{"key": "gen_ai.evaluation.score.value", "value": {"intValue": "1"}}]}
     spans = [
-        otlp("chat", nanos + 9, **last) | {"events": [event]},
-        otlp("chat", nanos + 1, **first),
+        otlp("chat", nanos + 9_000_000, **last) | {"events": [event]},
+        otlp("chat", nanos + 1_000_000, **first),
         otlp("GET", nanos, **{"user.id": "ann"}),
     ]
 

@@ -218,7 +218,7 @@ def test_deleting_a_user_erases_the_copies_in_runs_and_leaves_the_rest(tmp_path)
     private = [exchange(f"Ann's {n} + 1 at 1", user=f"ann{n}") for n in (7001, 7002)]
     record(tmp_path, (private[0], {"reference": "7002"}))
     corrected(tmp_path, 60)
-    record(tmp_path, (private[1], {"reference": "7003"}))
+    record(tmp_path, (private[1].but(time_s=time.time()), {"reference": "7003"}))
     result = coadapt.evolve(project)
     coadapt.evaluate(project, split="train")
     assert {path.suffix for path in files_with(tmp_path, "s 7002 + 1")} >= {".sqlite", ".json"}

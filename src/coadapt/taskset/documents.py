@@ -29,7 +29,7 @@ _TOO_MANY_VALUES = re.compile(rf"(?:{_TO_NEXT_VALUE}){{{MAX_VALUES + 1}}}+", re.
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _WRAPPERS = {"data", "tasks", "rows", "examples", "items", "records", "questions", "samples", "instances"}
 _PARTS_OF_A_ROW = {"input", "question", "prompt", "instruction", "messages", "conversations", "conversation"}
-_PARTS_OF_A_ROW |= {"contents", "chosen", "vars"}
+_PARTS_OF_A_ROW |= {"contents", "chosen", "vars", "traceid"}
 _FOR_EVERY_ROW = {"system", "systemprompt", "instructions", "context", "passage", "taskprefix"}
 
 

@@ -107,11 +107,6 @@ def _guess_inputs(free: list[str], rows: list[Row], path: Path | str) -> list[st
 
 
 def _no_input(present: list[str], free: list[str], path: Path | str) -> BadInput:
-    if "scopeSpans" in present:
-        return BadInput(
-            f"{path} holds OpenTelemetry spans in OTLP's form. Export one model call a row, with its "
-            "messages under `attributes`."
-        )
     example = next((name for name in free if key(name) in FACTS), (free or present)[0])
     return UnclearColumns(
         f"{path}: cannot tell which column is the input. It has {quoted(present)}. Put a header "
