@@ -237,7 +237,8 @@ def test_deleting_a_user_erases_the_copies_in_runs_and_leaves_the_rest(tmp_path)
         gone = [row for row in first.trials() if row.task in {one.id for one in private}]
         assert gone and not any(store.episode(row.episode) for row in gone)
         assert first.result().after == result.after
-    assert "[deleted]" in coadapt.report(project, run=first.header.id).read_text()
+        assert [task.input for task in first.tasks("test") if task.id == private[1].id] == ["[deleted]"]
+    assert "Level 1." in coadapt.report(project, run=first.header.id).read_text()
 
 
 async def test_deletion_works_over_http_and_on_the_command_line(project):
