@@ -78,6 +78,8 @@ class Window(Record):
     """The number of the last feedback."""
     fresh_after_s: float
     """No earlier run has used a request that came later than this, so only those may be in the test."""
+    learned: int = 0
+    """The number of the last feedback in the latest run that ended `improved`."""
     until_s: float = 0.0
     """When the last of the run's requests came."""
     project: str = ""

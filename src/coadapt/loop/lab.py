@@ -1,9 +1,9 @@
 """The `Lab` that improvers get during a run."""
 
-import itertools
 import random
 from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain, repeat
 from pathlib import Path
 
 from coadapt.core.account import Role
@@ -24,15 +24,20 @@ from coadapt.loop.state import RunState
 class TaskSampler:
     """Draws tasks in shuffled passes, so that none is repeated until all have been drawn.
 
-    The first pass skips those whose ids are in `seen`.
+    The first pass skips those whose ids are in `seen`. Those in `new` get at least half of the draws, as in
+    continual learning with replay.
     """
 
-    def __init__(self, tasks: Sequence[Task], seed: int, seen: Collection[str] = ()) -> None:
-        self.tasks = tasks
-        generator = random.Random(seed)
-        passes = itertools.chain([[task for task in tasks if task.id not in seen]], itertools.repeat(tasks))
-        shuffles = (generator.sample(its, len(its)) for its in passes)
-        self._stream: Iterator[Task] = itertools.chain.from_iterable(shuffles)
+    def __init__(
+        self, tasks: Sequence[Task], seed: int, seen: Collection[str] = (), new: Collection[str] = ()
+    ) -> None:
+        self.tasks, self.new = tasks, new
+        generator, favoured = random.Random(seed), [task for task in tasks if task.id in new]
+        if 0 < len(favoured) < len(tasks) / 2:
+            replayed = _passes([task for task in tasks if task.id not in new], generator, seen)
+            self._stream = chain.from_iterable(zip(_passes(favoured, generator, seen), replayed, strict=True))
+        else:
+            self._stream = chain(_passes(tasks, generator, seen))
 
     def deal(self, count: int, leave_out: Sequence[Task] = ()) -> list[Task]:
         """The next `count` distinct tasks, skipping those in `leave_out`, or fewer if too few exist."""
@@ -42,6 +47,11 @@ class TaskSampler:
             if (task := next(self._stream)).id not in left_out:
                 drawn[task.id] = task
         return list(drawn.values())
+
+
+def _passes(tasks: Sequence[Task], generator: random.Random, seen: Collection[str]) -> Iterator[Task]:
+    for its in chain([[task for task in tasks if task.id not in seen]], repeat(tasks)):
+        yield from generator.sample(its, len(its))
 
 
 @dataclass(frozen=True)

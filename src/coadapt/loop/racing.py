@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from random import Random
 from statistics import NormalDist, fmean
 
 from coadapt.core.candidate import Candidate
@@ -60,7 +59,8 @@ class Racing(Ranked):
 
 def race_order(validation: TaskSampler, lab: RunLab) -> list[Task]:
     """The validation tasks, in the one order that all races of a run use."""
-    return Random(derive_seed(lab.state.runner.seed, "race")).sample(validation.tasks, len(validation.tasks))
+    seed = derive_seed(lab.state.runner.seed, "race")
+    return TaskSampler(validation.tasks, seed, new=validation.new).deal(len(validation.tasks))
 
 
 def tasks_raced(history: Sequence[Entry]) -> dict[str, int]:

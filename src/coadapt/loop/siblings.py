@@ -44,7 +44,7 @@ def _fork(lab: RunLab, start: Progress, parent: Candidate, share: float) -> RunL
     return replace(
         lab,
         state=replace(whole, meter=meter, history=list(whole.history)),
-        training=TaskSampler(lab.training.tasks, lab.seed("deck", parent.id)),
+        training=TaskSampler(lab.training.tasks, lab.seed("deck", parent.id), new=lab.training.new),
         until=whole.meter.used(start) + share,
         played=played,
     )

@@ -51,14 +51,16 @@ def next_window(project: Project, runs: Sequence[Run]) -> Window:
             "`coadapt serve --record`, or use `coadapt traffic import`."
         )
     windows = [run.header.traffic for run in runs if run.result() or run.progress().phase == "test"]
+    won = [run.header.traffic for run in runs if (result := run.result()) and result.verdict == "improved"]
     with open_log(project.store) as log:
-        return log.end(max((window.until_s for window in windows if window), default=0.0))
+        end = log.end(max((window.until_s for window in windows if window), default=0.0))
+    return end.but(learned=max((window.feedback for window in won if window), default=0))
 
 
 def draw(project: Project, window: Window) -> Drawn:
     """Split the exchanges of `window` that can be scored. The same window gives the same splits."""
     with open_log(project.store) as log:
-        rated = log.rated(window, MOST_TASKS)
+        rated, new = log.rated(window, MOST_TASKS), log.ids_new_in(window)
     own, seed = project.splits() if project.tasks else None, project.settings.seed
     tasks = apart_from(own.tasks if own else (), _scorable(project, rated, own.tasks if own else ()))
     exchanges = {one.exchange.id: one.exchange for one in rated}
@@ -88,7 +90,7 @@ def draw(project: Project, window: Window) -> Drawn:
     )
     note = f"This run uses {used:,} of {len(rated):,} replies with feedback. {judged}"
     return Drawn(
-        splits.but(notes=(*(own.notes if own else ()), note)),
+        splits.but(notes=(*(own.notes if own else ()), note), new=new),
         window.but(
             until_s=max(exchanges[task.id].time_s for task in tasks),
             project=digest([project.settings.but(traffic=None), own]),

@@ -13,9 +13,10 @@ from coadapt.core.record import JsonObject, derive_seed, digest
 from coadapt.decode import Decoding
 from coadapt.loop.lab import RunLab, TaskSampler
 from coadapt.loop.memory import SearchMemory
+from coadapt.loop.new_answers import WithNewAnswers
 from coadapt.loop.recipe import SearchRecipe, load_recipe
 from coadapt.loop.search import Search, decoding_phase, harness_phase, weights_phase
-from coadapt.loop.slots import Phase
+from coadapt.loop.slots import Improve, Phase
 from coadapt.loop.state import RunState
 from coadapt.loop.stream import periods_of
 from coadapt.loop.warm_up import WarmedUp
@@ -108,7 +109,7 @@ class SearchPlan:
         lab = RunLab(
             state,
             runtime.kernel,
-            TaskSampler(splits.train, derive_seed(state.runner.seed, "train")),
+            TaskSampler(splits.train, derive_seed(state.runner.seed, "train"), new=splits.new),
             executor.backend.abilities | self.abilities | tools,
             runtime.proposer.proposer if runtime.proposer else None,
             executor.model_of,
@@ -117,7 +118,9 @@ class SearchPlan:
             controller=controller_trainer(runtime),
             vet=_users_words(start, splits, runtime),
         )
-        validation = TaskSampler(splits.validation, derive_seed(state.runner.seed, "validation"))
+        validation = TaskSampler(
+            splits.validation, derive_seed(state.runner.seed, "validation"), new=splits.new
+        )
         stream = periods_of(splits, self.recipe.stream, state.runner.seed) if self.recipe.stream else ()
         at_once = self.recipe.survivors if runtime.pool else 1
         return Search(lab, validation, self.recipe, start, at_once, self.objective, stream=stream)
@@ -128,7 +131,8 @@ class SearchPlan:
             phases[0] = replace(phases[0], improver=self.moves.improver(runtime))
         if self.stages and (network := runtime.network):
             *warm_up, training = (stage.improver(network, runtime) for stage in self.stages)
-            phases.append(weights_phase(WarmedUp(warm_up[0], training) if warm_up else training))
+            trains: Improve = WarmedUp(warm_up[0], training) if warm_up else training
+            phases.append(weights_phase(WithNewAnswers(trains) if self.tailor else trains))
         if ladders := self.decoding.ladders:
             choice = DecoderChoice(ladders, self.decoding.max_cost, runtime.decoders.needs_adapter)
             phases.append(decoding_phase(choice))

@@ -4,6 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
+from pydantic import Field
+
 from coadapt.core.errors import BadInput
 from coadapt.core.record import Record, digest
 from coadapt.core.task import Task
@@ -29,6 +31,8 @@ class Splits(Record):
     validation: tuple[Task, ...]
     test: tuple[Task, ...]
     notes: tuple[str, ...] = ()
+    new: frozenset[str] = Field(default=frozenset(), exclude=True)
+    """On traffic, the ids of the tasks whose feedback came after the agent in use was made."""
 
     @property
     def tasks(self) -> tuple[Task, ...]:

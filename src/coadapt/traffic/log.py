@@ -126,6 +126,14 @@ class TrafficLog:
         """How many exchanges have got feedback since the feedback with this number."""
         return self._value("SELECT count(DISTINCT exchange) FROM feedback WHERE number > ?", number)
 
+    def ids_new_in(self, window: Window) -> frozenset[str]:
+        """Those of the exchanges whose feedback came after what was `learned`."""
+        rated = "SELECT exchange FROM feedback WHERE number > ? AND number <= ?"
+        rows = self._rows(
+            f"SELECT id FROM exchanges WHERE number IN ({rated})", window.learned, window.feedback
+        )
+        return frozenset(name for (name,) in rows)
+
     def ids(self) -> set[str]:
         return {name for (name,) in self._rows("SELECT id FROM exchanges")}
 

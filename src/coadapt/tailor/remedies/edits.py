@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,22 +18,20 @@ from coadapt.core.text import as_text
 from coadapt.tailor.diagnosis.kinds import environments_of
 from coadapt.tailor.diagnosis.tool_calls import moves
 from coadapt.tailor.remedies import examples
+from coadapt.tailor.remedies.answers import answers_line, classes_of, listed_answers, with_line_of
 from coadapt.tailor.remedies.blocks import graft
-from coadapt.tailor.remedies.particulars import RARE, Particulars
+from coadapt.tailor.remedies.particulars import Particulars
 from coadapt.tailor.remedies.seeds import REPLY, Kind
 from coadapt.tailor.remedies.shapes import copied_shapes
 from coadapt.taskset import Solution, solution
 from coadapt.taskset.references import turn_solutions
 
 FIXED_EXAMPLES = 3
-MAX_ANSWERS = 200
 MAX_REPLY_TOKENS = 4096
 RESULT_CHARACTERS = 1200
 TOOLS_SHOWN = 5
 ANSWERS_SHOWN = 5
 RULES_STATED = 3
-
-_ONE_OF = "The answer is exactly one of: "
 
 
 @dataclass(frozen=True)
@@ -94,28 +91,9 @@ class RemedyInput:
 
     @cached_property
     def answers(self) -> list[str]:
-        """The possible answers if the tasks look like classification: few answers, nearly all seen twice."""
-        if self.kinds:  # There a reply is also a question, an action or a report.
-            return []
-        answers = [solved.answer for solved in self.solutions if solved.answer]
-        distinct = sorted(set(answers))
-        seen_once = sum(answers.count(answer) == 1 for answer in distinct[: MAX_ANSWERS + 1])
-        if len(distinct) > MAX_ANSWERS or seen_once > 0.1 * len(answers):
-            return []
-        return [answer for answer in distinct if self._is_common(answer)]
-
-    def _is_common(self, answer: str) -> bool:
-        """Whether an answer is more than the words of one or two users."""
-        tasks = self._by_answer[answer]
-        return not all(task.is_private for task in tasks) or len({task.group for task in tasks}) > RARE
-
-    @cached_property
-    def _by_answer(self) -> dict[str, list[Task]]:
-        tasks = defaultdict(list)
-        for task in self.tasks:
-            if solved := solution(task):
-                tasks[solved.answer].append(task)
-        return tasks
+        """The possible answers, if the tasks look like classification."""
+        # In an environment, a reply is also a question, an action or a report.
+        return [] if self.kinds else classes_of(self.tasks)
 
     @property
     def is_wide_choice(self) -> bool:
@@ -226,21 +204,11 @@ def answer_format(harness: Harness, inputs: RemedyInput) -> Harness:
 def list_answers(harness: Harness, inputs: RemedyInput) -> Harness:
     if not inputs.answers or inputs.most_tools:
         return harness
-    line = answers_line(inputs.answers)
-    harness = add_to_prompt(without_other_answers(harness, line), line)
+    answers = sorted({*listed_answers(harness), *inputs.answers})
+    harness = add_to_prompt(with_line_of(answers, harness), answers_line(answers))
     if "grammar" not in inputs.abilities:
         return harness
-    return configure(graft(harness, "action", "answer_grammar"), answers=list(inputs.answers))
-
-
-def answers_line(answers: Sequence[str]) -> str:
-    return f"{_ONE_OF}{', '.join(answers)}."
-
-
-def without_other_answers(harness: Harness, line: str) -> Harness:
-    """Remove an earlier list of answers than the one in `line`, as after new kinds of request have come."""
-    stale = re.compile(rf"(?m)^(?!{re.escape(line)}\r?$){_ONE_OF}.*\n?")
-    return harness.with_files({path: stale.sub("", text) for path, text in harness.files.items()})
+    return configure(graft(harness, "action", "answer_grammar"), answers=list(answers))
 
 
 def think_first(harness: Harness, inputs: RemedyInput) -> Harness:

@@ -10,7 +10,8 @@ from coadapt.core.candidate import Harness
 from coadapt.core.overlay import Overlay, Worked
 from coadapt.tailor.remedies.actions import legal_actions
 from coadapt.tailor.remedies.advice import ADVICE, IN_PLACE_OF_CODE, SHOWN_BY_EXAMPLE, Advice
-from coadapt.tailor.remedies.edits import RemedyInput, answers_line, without_other_answers
+from coadapt.tailor.remedies.answers import answers_line, listed_answers, with_line_of
+from coadapt.tailor.remedies.edits import RemedyInput
 from coadapt.tailor.remedies.library import Remedy
 from coadapt.tailor.remedies.program.profile import ProgramProfile
 
@@ -122,10 +123,10 @@ class _Editor:
     def list_answers(self, harness: Harness, inputs: RemedyInput) -> Harness:
         if not inputs.answers:
             return harness
-        prompt, line = harness.files.get(self.profile.prompt_file or "", ""), answers_line(inputs.answers)
-        if not all(answer in prompt for answer in inputs.answers):
-            harness = self._add_to_prompt(without_other_answers(harness, line), line)
-        return self._set(harness, answers=tuple(inputs.answers), constrain="grammar" in inputs.abilities)
+        answers = sorted({*listed_answers(harness), *inputs.answers})
+        if not all(answer in harness.files.get(self.profile.prompt_file or "", "") for answer in answers):
+            harness = self._add_to_prompt(with_line_of(answers, harness), answers_line(answers))
+        return self._set(harness, answers=tuple(answers), constrain="grammar" in inputs.abilities)
 
     def answer_format(self, harness: Harness, inputs: RemedyInput) -> Harness:
         # This goes in the overlay and never in the editable prompt, since only the overlay strips the marker.
