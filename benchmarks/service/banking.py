@@ -1,6 +1,6 @@
 """Banking77 as the traffic of `coadapt serve --learn`, with a local model.
 
-    python -m benchmarks.service.banking train.csv WORK [--seed 0] [--examples] > result.json
+    python -m benchmarks.service.banking train.csv WORK [--seed 0] > result.json
 
 The first half of the requests are of two thirds of the intents, which the starting prompt lists. The second
 half are of all 77. No request comes twice. A random fifth of the replies get the right intent as feedback.
@@ -38,7 +38,6 @@ episodes = {episodes}
 [traffic]
 learn_after = {learn_after}
 daily_runs = 100
-examples = {examples}
 """
 
 
@@ -68,10 +67,7 @@ def write_project(folder: Path, old: list[str], arguments: argparse.Namespace) -
     files = seed_harness().files | {"prompt.md": f"{PROMPT}The answer is exactly one of: {', '.join(old)}.\n"}
     for name, text in files.items():
         (folder / "harness" / name).write_text(text, encoding="utf-8")
-    fields = vars(arguments) | {
-        "learn_after": arguments.batch // RATED_SHARE,
-        "examples": json.dumps(arguments.examples),
-    }
+    fields = vars(arguments) | {"learn_after": arguments.batch // RATED_SHARE}
     (folder / "coadapt.toml").write_text(PROJECT.format(**fields), encoding="utf-8")
 
 
@@ -127,7 +123,6 @@ def main() -> None:
     parser.add_argument("--batches", type=int, default=8)
     parser.add_argument("--batch", type=int, default=1000, help="The requests between two runs.")
     parser.add_argument("--episodes", type=int, default=2000, help="The budget of each run.")
-    parser.add_argument("--examples", action="store_true", help="Let a harness show users' requests.")
     arguments = parser.parse_args()
     began, generator, size = time.monotonic(), random.Random(arguments.seed), arguments.batch
     requests, old = traffic(arguments.file, arguments.batches * size, generator)
@@ -137,11 +132,7 @@ def main() -> None:
         points = asyncio.run(replay(url, batches, old, generator))
     verdicts = [run.result and run.result.verdict for run in coadapt.runs(arguments.work)]
     minutes = round((time.monotonic() - began) / 60, 1)
-    print(
-        json.dumps(
-            {"examples": arguments.examples, "points": points, "verdicts": verdicts, "minutes": minutes}
-        )
-    )
+    print(json.dumps({"seed": arguments.seed, "points": points, "verdicts": verdicts, "minutes": minutes}))
 
 
 if __name__ == "__main__":

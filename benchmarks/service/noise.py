@@ -19,6 +19,8 @@ import logging
 import tempfile
 import time
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from random import Random
 
@@ -70,19 +72,26 @@ def deployment(seed: int, runs: int, folder: Path) -> list[coadapt.Result]:
     return results
 
 
+def count(seed: int, runs: int) -> dict[str, int]:
+    logging.disable(logging.WARNING)
+    with tempfile.TemporaryDirectory() as folder:
+        results = deployment(seed, runs, Path(folder))
+    return {
+        "runs": len(results),
+        "winners_tested": sum(result.cells.harness is not None for result in results),
+        "changed": results[-1].verdict == "improved",
+        "changed_by_the_interval_alone": any(result.interval[0] > 0 for result in results),
+    }
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--deployments", type=int, default=100)
     parser.add_argument("--runs", type=int, default=5)
     arguments, counts = parser.parse_args(), Counter[str]()
-    logging.disable(logging.WARNING)
-    for seed in range(arguments.deployments):
-        with tempfile.TemporaryDirectory() as folder:
-            results = deployment(seed, arguments.runs, Path(folder))
-        counts["runs"] += len(results)
-        counts["winners_tested"] += sum(result.cells.harness is not None for result in results)
-        counts["changed"] += results[-1].verdict == "improved"
-        counts["changed_by_the_interval_alone"] += any(result.interval[0] > 0 for result in results)
+    with ProcessPoolExecutor() as pool:
+        for found in pool.map(partial(count, runs=arguments.runs), range(arguments.deployments)):
+            counts.update(found)
     print(json.dumps({"deployments": arguments.deployments, **counts}))
 
 

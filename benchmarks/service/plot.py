@@ -1,6 +1,6 @@
 """Draw the results of `banking.py` side by side, as SVG.
 
-python -m benchmarks.service.plot default.json examples.json > docs/service.svg
+python -m benchmarks.service.plot 0.json 1.json > docs/service.svg
 """
 
 import json
@@ -18,7 +18,7 @@ LEFT, TOP, WIDTH, HEIGHT, GAP = 50, 60, 300, 220, 60
 
 
 def panel(result: dict[str, Any], left: int) -> Iterator[str]:
-    points, title = result["points"], "With examples = true" if result["examples"] else "By default"
+    points, title = result["points"], f"Seed {result['seed']}"
     last, batch = points[-1]["requests"], points[0]["requests"]
 
     def x(requests: float) -> float:

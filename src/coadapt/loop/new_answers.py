@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from coadapt.core.candidate import Candidate
 from coadapt.core.errors import Refused
-from coadapt.core.history import Born, Edit
+from coadapt.core.history import Born, Edit, is_born
 from coadapt.loop.lab import RunLab
 from coadapt.loop.slots import Improve
 from coadapt.tailor.remedies.answers import with_new_answers
@@ -29,7 +29,7 @@ async def _widened(parent: Candidate, lab: RunLab) -> Candidate:
         await lab.admit(child, parent)
     except Refused:
         return parent
-    if not any(isinstance(entry.event, Born) and entry.event.candidate == child.id for entry in lab.history):
+    if not is_born(child.id, lab.history):
         edit = Edit(
             name="new-answers", module="action", reason=_REASON, diff=parent.harness.diff(child.harness)
         )
