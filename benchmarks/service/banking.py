@@ -14,9 +14,11 @@ import json
 import random
 import sys
 import time
+from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import aiohttp
 
@@ -26,6 +28,8 @@ from coadapt.core.concurrency import in_parallel
 from coadapt.tailor.remedies.blocks import seed_harness
 
 OLD_INTENTS, USERS, AT_ONCE, RATED_SHARE = 51, 20_000, 32, 5
+BATCH, POINT = 250, 1000
+"""The requests between two pauses for feedback, and those behind each point of the plot."""
 PROMPT = "Classify the bank customer's message. Reply with its intent and nothing else.\n"
 PROJECT = """scorer = "exact"
 seed = {seed}
@@ -36,7 +40,6 @@ reply_tokens = 24
 [budget]
 episodes = {episodes}
 [traffic]
-learn_after = {learn_after}
 daily_runs = 100
 """
 
@@ -67,51 +70,45 @@ def write_project(folder: Path, old: list[str], arguments: argparse.Namespace) -
     files = seed_harness().files | {"prompt.md": f"{PROMPT}The answer is exactly one of: {', '.join(old)}.\n"}
     for name, text in files.items():
         (folder / "harness" / name).write_text(text, encoding="utf-8")
-    fields = vars(arguments) | {"learn_after": arguments.batch // RATED_SHARE}
-    (folder / "coadapt.toml").write_text(PROJECT.format(**fields), encoding="utf-8")
+    (folder / "coadapt.toml").write_text(PROJECT.format(**vars(arguments)), encoding="utf-8")
 
 
-async def runs_ended(client: aiohttp.ClientSession, url: str) -> float:
-    async with client.get(f"{url}/metrics") as response:
-        lines = (await response.text()).splitlines()
-    return sum(float(line.split()[-1]) for line in lines if line.startswith("coadapt_runs_total"))
+async def wait_for_any_run(client: aiohttp.ClientSession, url: str) -> None:
+    while True:
+        await asyncio.sleep(2)  # The server looks at its feedback every second.
+        async with client.get(f"{url}/metrics") as response:
+            if "coadapt_runs_in_flight 0.0" in (await response.text()).splitlines():
+                return
 
 
-async def replay(
-    url: str, batches: list[list[Request]], old: list[str], generator: random.Random
-) -> list[dict[str, Any]]:
-    points = []
+async def replay(url: str, requests: list[Request], generator: random.Random) -> list[bool]:
+    """Whether each reply was right."""
+    right = []
     async with session() as client:
 
         async def answer(request: Request) -> tuple[str, str]:
             return await ask(client, url, [{"role": "user", "content": request.text}], request.user)
 
-        for number, batch in enumerate(batches, 1):
+        for start in range(0, len(requests), BATCH):
+            batch = requests[start : start + BATCH]
             replies = await in_parallel(answer, batch, AT_ONCE)
-            right = [
-                text.strip() == request.intent for request, (_, text) in zip(batch, replies, strict=True)
-            ]
-            point = {"requests": number * len(batch), "all": fmean(right)}
-            for name, is_old in (("old", True), ("new", False)):
-                its = [
-                    one
-                    for one, request in zip(right, batch, strict=True)
-                    if (request.intent in old) == is_old
-                ]
-                point |= {name: fmean(its), f"{name}_requests": len(its)} if its else {}
-            points.append(point)
-            print(json.dumps(point), file=sys.stderr, flush=True)
-            if number < len(batches):
+            right += [text.strip() == one.intent for one, (_, text) in zip(batch, replies, strict=True)]
+            print(f"{len(right)} requests: {fmean(right[start:]):.0%}", file=sys.stderr, flush=True)
+            if len(right) < len(requests):
                 for index in generator.sample(range(len(batch)), len(batch) // RATED_SHARE):
-                    await post(
-                        client,
-                        f"{url}/v1/feedback",
-                        {"id": replies[index][0], "reference": batch[index].intent},
-                    )
-                while await runs_ended(client, url) < number:
-                    await asyncio.sleep(1)
-                await asyncio.sleep(1)  # The server takes the winner up.
-    return points
+                    feedback = {"id": replies[index][0], "reference": batch[index].intent}
+                    await post(client, f"{url}/v1/feedback", feedback)
+                await wait_for_any_run(client, url)
+    return right
+
+
+def points(requests: list[Request], right: list[bool], old: list[str]) -> Iterator[dict[str, float]]:
+    for end in range(POINT, len(requests) + 1, POINT):
+        found = defaultdict(list)
+        for request, is_right in zip(requests[end - POINT : end], right[end - POINT : end], strict=True):
+            found["all"].append(is_right)
+            found["old" if request.intent in old else "new"].append(is_right)
+        yield {"requests": end} | {name: round(fmean(its), 3) for name, its in found.items()}
 
 
 def main() -> None:
@@ -120,19 +117,17 @@ def main() -> None:
     parser.add_argument("work", type=Path, help="A new folder for the project.")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--batches", type=int, default=8)
-    parser.add_argument("--batch", type=int, default=1000, help="The requests between two runs.")
+    parser.add_argument("--requests", type=int, default=8000)
     parser.add_argument("--episodes", type=int, default=2000, help="The budget of each run.")
     arguments = parser.parse_args()
-    began, generator, size = time.monotonic(), random.Random(arguments.seed), arguments.batch
-    requests, old = traffic(arguments.file, arguments.batches * size, generator)
+    began, generator = time.monotonic(), random.Random(arguments.seed)
+    requests, old = traffic(arguments.file, arguments.requests, generator)
     write_project(arguments.work, old, arguments)
     with server(arguments.work, "--learn") as url:
-        batches = [requests[start : start + size] for start in range(0, len(requests), size)]
-        points = asyncio.run(replay(url, batches, old, generator))
+        found = list(points(requests, asyncio.run(replay(url, requests, generator)), old))
     verdicts = [run.result and run.result.verdict for run in coadapt.runs(arguments.work)]
     minutes = round((time.monotonic() - began) / 60, 1)
-    print(json.dumps({"seed": arguments.seed, "points": points, "verdicts": verdicts, "minutes": minutes}))
+    print(json.dumps({"seed": arguments.seed, "points": found, "verdicts": verdicts, "minutes": minutes}))
 
 
 if __name__ == "__main__":

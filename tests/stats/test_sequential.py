@@ -2,12 +2,18 @@ import random
 
 import pytest
 
-from coadapt.stats.sequential import SplitTest, chance_by_guessing, level_of_look
+from coadapt.stats.sequential import SplitTest, chance_by_guessing, growth_of_test, level_of_look
 
 
 def test_the_levels_start_at_that_of_one_verdict_and_sum_to_five_percent():
     assert [level_of_look(look) for look in (1, 2, 3)] == pytest.approx([1 / 40, 1 / 120, 1 / 240])
     assert 0.0499 < sum(map(level_of_look, range(1, 10_000))) < 0.05
+
+
+def test_a_test_grows_slowly_as_its_level_falls():
+    assert growth_of_test(1) == 1
+    assert growth_of_test(2) == pytest.approx(((0.8416 + 2.394) / (0.8416 + 1.96)) ** 2, abs=1e-3)
+    assert growth_of_test(100) == pytest.approx(((0.8416 + 4.419) / (0.8416 + 1.96)) ** 2, abs=1e-2)
 
 
 def test_three_of_four_by_a_coin_is_five_in_sixteen():

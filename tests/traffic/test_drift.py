@@ -1,5 +1,6 @@
-"""When the requests change: new feedback gets its share of a run, and a list of answers grows."""
+"""From one run to the next: new feedback, new answers, and winners that were not proven."""
 
+import time
 from collections import Counter
 
 import pytest
@@ -11,6 +12,7 @@ import coadapt
 from coadapt.core.overlay import Overlay
 from coadapt.core.task import Recorded, Task
 from coadapt.loop.lab import TaskSampler
+from coadapt.service.learner import Learner
 from coadapt.store.database import read_store
 from coadapt.tailor.remedies.answers import listed_answers, with_new_answers
 from coadapt.tailor.remedies.blocks import seed_harness
@@ -75,3 +77,31 @@ def test_weights_learn_an_answer_that_the_harness_did_not_allow(tmp_path):
 
     assert (result.before, result.cells.weights, result.after) == (0, 0, 1)
     assert [edit.name for born in events(tmp_path, "born") for edit in born.edits] == ["new-answers"]
+
+
+def unproven_round(folder, level):
+    """Its winner gets to `level`, which mends too few tasks of the test to prove anything."""
+    corrected(folder, 36, level)
+    corrected(folder, 2, level)
+    corrected(folder, 22, level=99)
+    search = {"proposers": ["reflect"], "rounds": 1, "children": 1, "ablation": False}
+    return function_project(folder, search=search, traffic={"learn_after": 30})
+
+
+def test_a_run_builds_on_a_winner_that_was_not_proven_and_is_still_judged_against_the_start(tmp_path):
+    first = coadapt.evolve(unproven_round(tmp_path, 1))
+    second = coadapt.evolve(unproven_round(tmp_path, 2))
+
+    assert first.verdict == second.verdict == "no_evidence" and second.files == {"prompt.md": "Level 0.\n"}
+    assert (second.before, second.after) == (0, 2 / 24)  # One edit of the start would reach only level 1.
+    assert [born.candidate for born in events(tmp_path, "born")][1:] == [first.winner, second.winner]
+
+
+def test_a_server_waits_for_a_third_more_feedback_after_a_winner_that_was_not_proven(tmp_path):
+    coadapt.evolve(project := unproven_round(tmp_path, 1))
+    learner = Learner(project, None, None)
+
+    corrected(tmp_path, 40)
+    assert not learner.due(time.time())
+    corrected(tmp_path, 1)
+    assert learner.due(time.time())

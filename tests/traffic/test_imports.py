@@ -278,7 +278,7 @@ def test_a_run_learns_from_imported_traces(tmp_path):
     ("rows", "message"),
     [
         ([{"input": "a", "reference": "b"}], "line 1 is no OpenTelemetry span"),
-        ([OBSERVATIONS[0], OBSERVATIONS[1] | {"start_time": "noon"}], "line 2 lacks a field of its format"),
+        ([OBSERVATIONS[0], OBSERVATIONS[1] | {"start_time": "01/05/2026"}], "line 2: the time '01/05/2026'"),
         ([otlp("chat", 1, **{"gen_ai.operation.name": "chat"})], "leave out by default"),
         ([{"resourceSpans": 7}], "lacks a field of its format"),
     ],

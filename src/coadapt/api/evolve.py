@@ -16,10 +16,12 @@ from coadapt.core.result import Result
 from coadapt.core.task import Task
 from coadapt.loop.budget import Budget, Meter
 from coadapt.loop.continuing import continued
+from coadapt.loop.earlier_winner import EarlierWinner
 from coadapt.loop.final_test import final_test
 from coadapt.loop.proof import Proof
 from coadapt.loop.reserve import Reserve
 from coadapt.loop.retest import choose_test, retest
+from coadapt.loop.slots import Phase
 from coadapt.loop.state import RunState
 from coadapt.models.hosted import CostLimit
 from coadapt.pages.html import write_report
@@ -105,6 +107,7 @@ class _Job:
     budget: Budget
     test: Sequence[Task]
     proof: Proof | None = None
+    opening: Phase | None = None
 
 
 async def _evolve(
@@ -144,7 +147,9 @@ async def _evolve(
 
 def _on_traffic(job: _Job, traffic: TrafficRun) -> _Job:
     """The run starts from the agent in use. It has no memory, which could never forget a user's words."""
-    start = traffic.start
+    start, unproven = traffic.start, traffic.unproven
+    if unproven and job.plan.could_make(unproven, start):
+        job = replace(job, opening=EarlierWinner(unproven).phase(start))
     header = job.header.but(
         inputs=job.header.inputs | {"start": start.id}, start=start.id, traffic=traffic.window
     )
@@ -213,7 +218,7 @@ async def _search_and_test(job: _Job, runtime: Runtime, state: RunState) -> Resu
         with runtime.cost_limit.recorded_by(state.meter.update), reporting_retries(runtime, state.meter):
             await runtime.kernel.seal(job.test)
             _introduce(plan, runtime, state, splits.but(test=job.test))
-            search = plan.search(runtime, state, splits, job.start)
+            search = replace(plan.search(runtime, state, splits, job.start), opening=job.opening)
             search = continued(search, earlier) if earlier else search
             phases, memory = plan.phases(runtime), plan.memory
             winner = await search.run(memory.recall(search, phases, splits) if memory else phases)

@@ -32,6 +32,8 @@ class TrafficRun:
     splits: Splits
     start: Candidate
     proof: Proof
+    unproven: Candidate | None
+    """The last run's winner, if that was ahead of the same start on its test."""
 
 
 class NothingFresh(Exception):
@@ -51,8 +53,11 @@ def next_traffic_run(project: Project) -> TrafficRun | None:
         drawn = _resumed(project, runs, start) or _drawn_anew(project, runs)
         if drawn is None:
             return None
-        proof = Proof(_looks(runs), _guards(drawn, runs), _controls(project, drawn), project.settings.traffic)
-    return TrafficRun(drawn.window, drawn.splits, start, proof)
+        proof = Proof(
+            next_look(runs), _guards(drawn, runs), _controls(project, drawn), project.settings.traffic
+        )
+        unproven = _unproven(project, store, runs, start) if store else None
+    return TrafficRun(drawn.window, drawn.splits, start, proof, unproven)
 
 
 def _start(project: Project, store: Store) -> Candidate:
@@ -63,6 +68,16 @@ def _start(project: Project, store: Store) -> Candidate:
         if run and (run.header.inputs["harness"] == own.id or agent.harness == own.harness):
             return agent
     return own
+
+
+def _unproven(project: Project, store: Store, runs: Sequence[Run], start: Candidate) -> Candidate | None:
+    last = next((run for run in reversed(runs) if run.result()), None)
+    if not (last and last.header.start == start.id and (result := last.result())):
+        return None
+    if result.on_traffic and result.verdict == "no_evidence" and result.gain > 0:
+        with suppress(BadInput):
+            return runnable_agent(project, store, result.winner, last.header.id)[0]
+    return None
 
 
 def _resumed(project: Project, runs: Sequence[Run], start: Candidate) -> Drawn | None:
@@ -91,7 +106,7 @@ def _drawn_anew(project: Project, runs: Sequence[Run]) -> Drawn | None:
     return drawn
 
 
-def _looks(runs: Sequence[Run]) -> int:
+def next_look(runs: Sequence[Run]) -> int:
     """How many winners have been tested against the agent in use, with the next."""
     looks = 1
     for run in runs:

@@ -99,6 +99,11 @@ class SearchPlan:
         """The most agents that the final test will run."""
         return (4 if self.tailor and self.stages else 2) + bool(self.decoding.choose)
 
+    def could_make(self, agent: Candidate, start: Candidate) -> bool:
+        """Whether `agent` differs from `start` only in a harness or weights that this search may change."""
+        harness = agent.harness if self.tailor else start.harness
+        return agent == start.but(harness=harness, weights=agent.weights if self.stages else start.weights)
+
     def search(self, runtime: Runtime, state: RunState, splits: Splits, start: Candidate) -> Search:
         for note in self.notes:
             state.note(note)

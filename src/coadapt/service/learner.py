@@ -15,8 +15,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from coadapt.core.errors import BadInput, CoadaptError
+from coadapt.project.learning import next_look
 from coadapt.project.value import Project
 from coadapt.service.metrics import Metrics
+from coadapt.stats.sequential import growth_of_test
 from coadapt.store.database import store_if_any
 from coadapt.store.lock import is_being_written
 from coadapt.traffic.deliveries import Attempt, Deliveries, change_deliveries, read_deliveries
@@ -36,6 +38,8 @@ class Stored(NamedTuple):
     """What the latest has spent, if it is still to finish."""
     feedback: int = 0
     """The number of the last feedback that a finished one used."""
+    look: int = 1
+    """How many winners will have been tested against the agent in use, with the next."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,8 @@ class Learner:
             await asyncio.sleep(LOOK_EVERY_S)
             try:
                 if attempt := await asyncio.to_thread(self.due, time.time()):
-                    await self._make(attempt)
+                    with self.metrics.learning.track_inprogress():
+                        await self._make(attempt)
             except (CoadaptError, OSError) as error:
                 if trouble != (trouble := str(error)):
                     logger.warning(f"The server cannot learn just now. {error}")
@@ -68,14 +73,11 @@ class Learner:
             journal.attempts[-1] if journal.attempts else Attempt(time_s=0, feedback=0, usd=0, failed=False)
         )
         with open_log(folder) as log:
-
-            def has_enough_after(feedback: int) -> bool:
-                return log.count_rated_after(feedback) >= settings.learn_after
-
             is_retry = last.failed and now_s >= last.time_s + RETRY_AFTER_S
-            if not (
-                (is_retry or has_enough_after(last.feedback)) and has_enough_after(self._stored().feedback)
-            ):
+            if not is_retry and log.count_rated_after(last.feedback) < settings.learn_after:
+                return None
+            stored = self._stored()
+            if log.count_rated_after(stored.feedback) < settings.learn_after * growth_of_test(stored.look):
                 return None
             return Attempt(
                 time_s=now_s, feedback=log.end().feedback, usd=left_usd if settings.daily_usd else 0
@@ -127,4 +129,5 @@ class Learner:
                 sum(run.progress().usd for run in runs),
                 0.0 if runs[-1].result() else runs[-1].progress().usd,
                 max((window.feedback for window in windows if window), default=0),
+                next_look(runs),
             )

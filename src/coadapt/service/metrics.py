@@ -28,6 +28,7 @@ class Metrics(Collector):
         self.changes = counter("agent_changes", "Changes of the current agent.")
         self.runs = counter("runs", "Runs that this server started.", "outcome")
         self.in_flight = Gauge("coadapt_requests_in_flight", "Requests under way.", registry=self.registry)
+        self.learning = Gauge("coadapt_runs_in_flight", "Its runs under way.", registry=self.registry)
         self.seconds = Histogram(
             "coadapt_request_seconds", "The time to a whole reply.", buckets=_SECONDS, registry=self.registry
         )

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from statistics import fmean
+from statistics import NormalDist, fmean
 
 LEVEL = 0.05
 """The chance of a false alarm, over all looks together."""
@@ -14,6 +14,15 @@ _STAKES = (0.05, 0.1, 0.2, 0.35, 0.5, 0.75)
 def level_of_look(look: int) -> float:
     """The one-sided level of test number `look`, from 1. The first is 2.5%, and all sum to `LEVEL`."""
     return LEVEL / (look * (look + 1))
+
+
+def growth_of_test(look: int) -> float:
+    """How many times as large as the first this test must be, to find the same gain as often.
+
+    For a power of 80%, a test's size goes with (z(1 - level) + z(0.8))², where z is the normal quantile.
+    """
+    z = NormalDist().inv_cdf
+    return ((z(0.8) - z(level_of_look(look))) / (z(0.8) - z(level_of_look(1)))) ** 2
 
 
 def chance_by_guessing(scores: Sequence[float], guess: float) -> float:

@@ -49,7 +49,7 @@ def _span(fields: dict[str, Any], where: str) -> Span:
         where,
         str(fields["traceid" if is_observation else "id"]),
         kind,
-        seconds_of(fields["starttime" if is_observation else "timestamp"]),
+        seconds_of(fields["starttime" if is_observation else "timestamp"], where),
         name=str(fields.get("name", "")),
         input=asked,
         output=_payload(fields.get("output"), where),

@@ -38,7 +38,7 @@ def _span(fields: dict[str, Any], trace: str, where: str) -> Span:
         where,
         trace,
         _KINDS.get(fields["runtype"]) or (None if "parentrunid" in fields else "agent"),
-        seconds_of(fields["starttime"]),
+        seconds_of(fields["starttime"], where),
         name=str(fields.get("name", "")),
         input=asked,
         output=nested(fields.get("outputs"), where),

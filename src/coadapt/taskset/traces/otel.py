@@ -55,7 +55,7 @@ def _span(where: str, trace: str, span: Json, found: Json) -> Span:
         where,
         trace,
         kind or ("model" if asked else None),
-        seconds_of(span.get("startTimeUnixNano") or span["start_time"]),
+        seconds_of(span.get("startTimeUnixNano") or span["start_time"], where),
         name=str(found.get("gen_ai.tool.name", "")),
         input=found.get("gen_ai.tool.call.arguments") if kind == "tool" else asked,
         # Several output messages are alternative choices.

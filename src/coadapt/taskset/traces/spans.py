@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from pydantic import JsonValue
 
+from coadapt.core.errors import BadInput
 from coadapt.taskset.documents import embedded
 from coadapt.taskset.row import Row, plain_name
 
@@ -50,10 +51,16 @@ def nested(cell: JsonValue, where: str) -> Any:
     return embedded(cell, where)
 
 
-def seconds_of(time: str | float) -> float:
+def seconds_of(time: str | float, where: str) -> float:
     """From ISO 8601, in UTC unless it says otherwise, or from a count since 1970 in any usual unit."""
     if isinstance(time, str) and not time.replace(".", "", 1).isdecimal():
-        moment = datetime.fromisoformat(time.strip('"').removesuffix(" UTC"))
+        try:
+            moment = datetime.fromisoformat(time.strip('"').removesuffix(" UTC"))
+        except ValueError:
+            raise BadInput(
+                f"{where}: the time {time[:40]!r} is not written like 2026-05-31 12:00:00. A spreadsheet may "
+                "have changed it. Import the file as it was exported."
+            ) from None
         return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
     count = float(time)
     return next((count / unit for unit in (1, 1e3, 1e6) if count / unit < 1e11), count / 1e9)
