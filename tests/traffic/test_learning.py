@@ -141,9 +141,23 @@ def test_a_winner_that_loses_what_was_solved_before_does_not_serve(tmp_path, for
     result = coadapt.evolve(function_project(tmp_path, agent=forgetful, traffic={"forgetting": forgetting}))
 
     assert (result.verdict, result.after) == (verdict, 1)
-    assert ("Of 8 tasks that were solved before, it solves 0 and the start 8" in result.doubt) == (
-        forgetting < 1
-    )
+    assert ("Of 8 earlier tasks, it solves 0 and the start 8" in result.doubt) == (forgetting < 1)
+
+
+@pytest.mark.parametrize(("share", "verdict"), [(0.6, "improved"), (0.2, "no_evidence")])
+def test_a_winner_may_solve_other_old_tasks_than_the_agent_in_use_but_not_fewer(tmp_path, share, verdict):
+    def unsteady(question, files):
+        level = level_in(prompt := files["prompt.md"])
+        chance = 1 if question.endswith("at 2") else 0.6 if level == 1 else share
+        return answer(question, prompt) if random.Random(prompt + question).random() < chance else "Slip."
+
+    for level, count in ((1, 100), (2, 300)):
+        corrected(tmp_path, count, level)
+        edit = {"prompt.md": f"Level {level}.\n"}
+        result = coadapt.evolve(function_project(tmp_path, agent=unsteady, proposer=lambda _, to=edit: to))
+
+    assert result.after == 1
+    assert (result.verdict, "earlier tasks" in result.doubt) == (verdict, share < 0.6)
 
 
 def test_each_winner_that_fails_raises_the_bar_for_the_next(tmp_path):

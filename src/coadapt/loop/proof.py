@@ -2,7 +2,7 @@
 
 Runs on traffic follow each other without end, their references come from anybody, and nobody reads each
 verdict. So `improved` is withdrawn unless the gain holds at a stricter level with each failed try, is more
-than guessing earns, and has not cost the tasks that were solved before.
+than guessing earns, and has not cost old skills.
 """
 
 import random
@@ -35,7 +35,7 @@ class Proof:
     looks: int
     """How many winners have been tested against the agent in use, this one included."""
     guards: Sequence[Task]
-    """Tasks that were solved before."""
+    """Earlier tasks, on which the winner must not fall behind."""
     controls: Sequence[Task]
     """Other requests from the time of the test."""
     settings: TrafficSettings
@@ -95,10 +95,10 @@ class Proof:
                 list(zip(trials, await _run(agent, self.guards, runner), strict=True)), runner
             )
             solved.append(sum(share >= 1 for share in shares))
-        if solved[0] - solved[1] <= self.settings.forgetting * len(self.guards):
+        if solved[0] - solved[1] <= self.settings.forgetting * solved[0]:
             return ""
         return (
-            f"Of {len(self.guards)} tasks that were solved before, it solves {solved[1]} and the start "
+            f"Of {len(self.guards)} earlier tasks, it solves {solved[1]} and the start "
             f"{solved[0]}. That is more than `forgetting` under [traffic] allows."
         )
 

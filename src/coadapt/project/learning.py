@@ -16,7 +16,6 @@ from coadapt.project.choosing import runnable_agent, runs_of
 from coadapt.project.traffic import Drawn, draw, next_window, runnable
 from coadapt.project.value import Project
 from coadapt.store.database import Store, store_if_any
-from coadapt.store.in_use import agent_of
 from coadapt.store.run import Run
 from coadapt.taskset import Splits
 from coadapt.taskset.scorers.rules import RULES
@@ -53,9 +52,7 @@ def next_traffic_run(project: Project) -> TrafficRun | None:
         drawn = _resumed(project, runs, start) or _drawn_anew(project, runs)
         if drawn is None:
             return None
-        proof = Proof(
-            next_look(runs), _guards(drawn, runs), _controls(project, drawn), project.settings.traffic
-        )
+        proof = Proof(next_look(runs), _guards(drawn), _controls(project, drawn), project.settings.traffic)
         unproven = _unproven(project, store, runs, start) if store else None
     return TrafficRun(drawn.window, drawn.splits, start, proof, unproven)
 
@@ -115,14 +112,18 @@ def next_look(runs: Sequence[Run]) -> int:
     return looks
 
 
-def _guards(drawn: Drawn, runs: Sequence[Run]) -> list[Task]:
-    """Tasks that an agent in use has solved, in a run or to a user's satisfaction."""
-    solved = set(drawn.approved)
-    for run in (run for run in runs if run.result()):
-        rows = (row for agent in {run.header.start, agent_of(run)} for row in run.trials(candidate=agent))
-        top = run.header.score_range.high
-        solved.update(row.task for row in rows if row.value == top and not row.guided)
-    tasks = [task for task in (*drawn.splits.train, *drawn.splits.validation) if task.id in solved]
+def _guards(drawn: Drawn) -> list[Task]:
+    """Tasks from before the agent in use, and those that it solved to a user's satisfaction.
+
+    The old ones are drawn whether it solves them or not. On its successes alone, any other agent that is as
+    good would seem to have forgotten.
+    """
+    splits = drawn.splits
+    tasks = [
+        task
+        for task in (*splits.train, *splits.validation)
+        if task.id in drawn.approved or task.id not in splits.new
+    ]
     return random.Random(digest(drawn.window)).sample(tasks, min(len(tasks), MOST_GUARDS))
 
 

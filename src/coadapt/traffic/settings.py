@@ -18,7 +18,7 @@ class TrafficSettings(Record):
     A request with a name, a number or an address in it, or with earlier turns, is never shown.
     """
     forgetting: float = Field(default=0.1, ge=0, le=1)
-    """The share of the tasks that were solved before which a winner may fail and still be `improved`."""
+    """How many fewer earlier tasks a winner may solve, as a share of those that the agent in use solves."""
     learn_after: int = Field(default=200, ge=20, strict=True)
     """`serve --learn` starts a run once this many more replies have feedback."""
     daily_runs: int = Field(default=4, ge=1, strict=True)
