@@ -336,7 +336,7 @@ def test_what_a_notebook_shows_of_a_result_is_escaped():
 @pytest.mark.parametrize(
     ("changes", "named"),
     [
-        ({"tasks": None}, "`tasks` is None"),
+        ({"tasks": None}, "no `tasks`, and no traffic"),
         ({"tasks": []}, "`tasks` has no rows"),
         ({"tasks": [*ROWS[:7], "a text"]}, "tasks[7] is 'a text'"),
         ({"tasks": [*ROWS[:7], {"id": "x", "reference": "A"}]}, "tasks[7]"),

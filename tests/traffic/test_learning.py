@@ -144,20 +144,21 @@ def test_a_winner_that_loses_what_was_solved_before_does_not_serve(tmp_path, for
     assert ("Of 8 earlier tasks, it solves 0 and the start 8" in result.doubt) == (forgetting < 1)
 
 
-@pytest.mark.parametrize(("share", "verdict"), [(0.6, "improved"), (0.2, "no_evidence")])
-def test_a_winner_may_solve_other_old_tasks_than_the_agent_in_use_but_not_fewer(tmp_path, share, verdict):
+@pytest.mark.parametrize(("endings", "verdict"), [("456789", "improved"), ("89", "no_evidence")])
+def test_a_winner_may_solve_other_old_tasks_than_the_agent_in_use_but_not_fewer(tmp_path, endings, verdict):
     def unsteady(question, files):
-        level = level_in(prompt := files["prompt.md"])
-        chance = 1 if question.endswith("at 2") else 0.6 if level == 1 else share
-        return answer(question, prompt) if random.Random(prompt + question).random() < chance else "Slip."
+        known = tuple("012345" if level_in(files["prompt.md"]) == 1 else endings)
+        is_solved = question.endswith("at 2") or question.split()[0].endswith(known)
+        return answer(question, files["prompt.md"]) if is_solved else "Slip."
 
     for level, count in ((1, 100), (2, 300)):
-        corrected(tmp_path, count, level)
+        sums = ((f"{n} + 0 at {level}", str(n)) for n in range(count))
+        record(tmp_path, *((exchange(asked, id=asked), {"reference": right}) for asked, right in sums))
         edit = {"prompt.md": f"Level {level}.\n"}
         result = coadapt.evolve(function_project(tmp_path, agent=unsteady, proposer=lambda _, to=edit: to))
 
     assert result.after == 1
-    assert (result.verdict, "earlier tasks" in result.doubt) == (verdict, share < 0.6)
+    assert (result.verdict, "earlier tasks" in result.doubt) == (verdict, verdict != "improved")
 
 
 def test_each_winner_that_fails_raises_the_bar_for_the_next(tmp_path):
