@@ -50,7 +50,6 @@ def serve(
         ```
     """
     project, options = as_project(folder), Options(host, port, bare, agent, run, record, learn, canary)
-    options.check(project)
 
     async def stay() -> None:
         async with open_service(project, options) as server:
@@ -102,6 +101,5 @@ async def serving(
         ```
     """
     project, options = as_project(folder), Options(host, port, bare, agent, run, record, learn, canary)
-    options.check(project)
     async with open_service(project, options) as server:
         yield server.url

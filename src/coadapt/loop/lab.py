@@ -33,11 +33,12 @@ class TaskSampler:
     ) -> None:
         self.tasks, self.new = tasks, new
         generator, favoured = random.Random(seed), [task for task in tasks if task.id in new]
+        self._stream: Iterator[Task]
         if 0 < len(favoured) < len(tasks) / 2:
             replayed = _passes([task for task in tasks if task.id not in new], generator, seen)
             self._stream = chain.from_iterable(zip(_passes(favoured, generator, seen), replayed, strict=True))
         else:
-            self._stream = chain(_passes(tasks, generator, seen))
+            self._stream = _passes(tasks, generator, seen)
 
     def deal(self, count: int, leave_out: Sequence[Task] = ()) -> list[Task]:
         """The next `count` distinct tasks, skipping those in `leave_out`, or fewer if too few exist."""

@@ -114,12 +114,10 @@ def runnable(project: Project, rated: Sequence[Rated]) -> list[Task]:
 def _scorable(project: Project, rated: Sequence[Rated], own: Sequence[Task]) -> list[Task]:
     """Anybody may have written a reference, so one that the scorer cannot use only leaves its task out."""
     tasks, scorer = runnable(project, rated), project.settings.scorer
+    if scorer in ("tests", "rewards"):
+        return []
     if scorer in RULES:
-        return (
-            []
-            if scorer in ("tests", "rewards")
-            else list(filter(RULES[scorer]([*own, *tasks]).accepts, tasks))
-        )
+        return list(filter(RULES[scorer]([*own, *tasks]).accepts, tasks))
     references = [*(task.reference for task in own), *(one.feedback.reference for one in rated)]
     needs_none = scorer == "judge" or all(reference is None for reference in references)
     return [task for task in tasks if needs_none or task.reference is not None]

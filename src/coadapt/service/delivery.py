@@ -8,13 +8,14 @@ from collections.abc import Callable
 
 from coadapt.core.candidate import Candidate
 from coadapt.core.chat import Model
-from coadapt.core.errors import CoadaptError, Refused
+from coadapt.core.errors import Refused
 from coadapt.core.kernel import Kernel
 from coadapt.core.record import JsonObject
 from coadapt.project.choosing import short
 from coadapt.project.value import Project
 from coadapt.service.canary import LONGEST_DAYS, CanaryTest
 from coadapt.service.metrics import Metrics
+from coadapt.service.repeating import repeat
 from coadapt.service.router import Router, Served
 from coadapt.service.winners import (
     Agent,
@@ -78,14 +79,7 @@ class Deliverer:
         await self._follow(journal)
 
     async def keep_delivering(self) -> None:
-        trouble = ""
-        while True:
-            await asyncio.sleep(LOOK_EVERY_S)
-            try:
-                await self.step()
-            except (CoadaptError, OSError) as error:
-                if trouble != (trouble := str(error)):
-                    logger.warning(f"The server keeps its agent for now. {error}")
+        await repeat(self.step, LOOK_EVERY_S, "The server keeps its agent for now.")
 
     async def step(self) -> None:
         async with self._one_at_a_time:

@@ -14,10 +14,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from coadapt.core.errors import BadInput, CoadaptError
+from coadapt.core.errors import BadInput
 from coadapt.project.learning import next_look
 from coadapt.project.value import Project
 from coadapt.service.metrics import Metrics
+from coadapt.service.repeating import repeat
 from coadapt.stats.sequential import growth_of_test
 from coadapt.store.database import store_if_any
 from coadapt.store.lock import is_being_written
@@ -50,16 +51,12 @@ class Learner:
     """Takes up the winner of a run that has just ended."""
 
     async def keep_learning(self) -> None:
-        trouble = ""
-        while True:
-            await asyncio.sleep(LOOK_EVERY_S)
-            try:
-                if attempt := await asyncio.to_thread(self.due, time.time()):
-                    with self.metrics.learning.track_inprogress():
-                        await self._make(attempt)
-            except (CoadaptError, OSError) as error:
-                if trouble != (trouble := str(error)):
-                    logger.warning(f"The server cannot learn just now. {error}")
+        await repeat(self._learn_if_due, LOOK_EVERY_S, "The server cannot learn just now.")
+
+    async def _learn_if_due(self) -> None:
+        if attempt := await asyncio.to_thread(self.due, time.time()):
+            with self.metrics.learning.track_inprogress():
+                await self._make(attempt)
 
     def due(self, now_s: float) -> Attempt | None:
         """The run to start now, if any. Its `usd` is the most that it may spend, or 0 for no limit."""

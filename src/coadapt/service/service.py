@@ -52,6 +52,7 @@ class _Files:
 
 @asynccontextmanager
 async def open_service(project: Project, options: Options) -> AsyncIterator[ModelServer]:
+    options.check(project)
     settings, finished = project.settings, finished_runs(project)
     first = chosen_agent(project, options.agent, options.run)
     async with AsyncExitStack() as stack:
