@@ -61,6 +61,12 @@ nav:
           - guides/training-data.md
           - guides/rewards.md
           - guides/decoding.md
+      - Go further:
+          - guides/teams.md
+          - guides/steps.md
+          - guides/dials.md
+          - guides/adapters.md
+          - guides/guides.md
       - Judge the result:
           - guides/evaluate.md
           - guides/verdict.md

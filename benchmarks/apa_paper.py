@@ -1,9 +1,10 @@
-"""APA against PPO and AWR, as in the APA paper but small.
+"""APA against PPO and AWR at equal KL, as in the APA paper but small.
 
 A model goes on from the first words of a film review, and a sentiment classifier rewards it. A second model,
-which neither training nor tuning sees, rates what it makes of openings that they never saw. Every method gets
-the same tuning: each of `--rates` with each of two strengths of its own regulariser, on a seed and openings
-kept for that. Each finished run is stored under `--work`, so the same command resumes.
+which neither training nor tuning sees, rates what it makes of openings that they never saw. All three methods
+have the same critic and the same tuning: each of `--rates` with each of three strengths of the method's own
+regulariser, on a seed and openings kept for that. The setting with the most reward at the KLs of `BUDGETS`
+wins. Each finished run is stored under `--work`, so the same command resumes.
 """
 
 import argparse
@@ -40,12 +41,14 @@ from coadapt.training.recipe import load_recipe
 
 # The first strength of each is its recipe's own.
 ARMS: dict[str, tuple[str, list[JsonObject]]] = {
-    "apa": ("apa-critic", [{"loss": {"inverse_lambda": x}} for x in (10.0, 1.0)]),
-    "ppo": ("ppo", [{"credit": {"kl_reward": {"beta": x}}} for x in (0.05, 0.005)]),
-    "awr": ("awr", [{"loss": {"inverse_lambda": x}} for x in (0.5, 5.0)]),
+    "apa": ("apa-critic", [{"loss": {"inverse_lambda": x}} for x in (10.0, 1.0, 0.3)]),
+    "ppo": ("ppo", [{"credit": {"kl_reward": {"beta": x}}} for x in (0.05, 0.2, 0.01)]),
+    "awr": ("awr", [{"loss": {"inverse_lambda": x}} for x in (0.5, 2.0, 5.0)]),
 }
 COLOURS = {"apa": "#0072b2", "ppo": "#d55e00", "awr": "#009e73"}
 TUNING_SEED = -1
+BUDGETS = (2, 5, 10)
+"""The KLs at which rewards are compared, in nats for a reply."""
 REQUEST = Message(role="user", content="Write a frank review of a mediocre film.")
 WORKS = "western musical thriller comedy sequel documentary romance cartoon remake drama mystery epic"
 ASPECTS = "plot acting script ending music dialogue cast pacing hero villain opening direction"
@@ -111,17 +114,17 @@ class Experiment:
         """`kl` is in nats for a whole reply. `reward` is the evaluator's, which tuning goes without."""
         tuning = seed == TUNING_SEED
         episodes = await self._play(self.openings["tuning" if tuning else "test"], weights, seed, "measure")
-        figures = {"reward_model": fmean(episode.value or 0.0 for episode in episodes)}
-        if tuning:
-            return figures
         turns = [step.reply.tokens for e in episodes for step in e.model_steps if step.reply.tokens]
         traces = [Tracer(self.network)([turn]) for turn in turns]
         base = await self.network.run(Policy(self.network, None, 10**9).logp, traces)
-        return figures | {
+        figures = {
+            "reward_model": fmean(episode.value or 0.0 for episode in episodes),
             "kl": fmean(sum(turn.logp_sampled) for turn in turns) - base.sum(1).mean().item(),
-            "reward": fmean(self.evaluate([episode.answer for episode in episodes])),
-            "sample": episodes[0].answer,
         }
+        answers = [episode.answer for episode in episodes]
+        return (
+            figures if tuning else figures | {"reward": fmean(self.evaluate(answers)), "sample": answers[0]}
+        )
 
     async def _train(self, method: str, settings: JsonObject, seed: int, folder: Path) -> Json:
         """A run that diverges ends on its last good weights."""
@@ -139,8 +142,10 @@ class Experiment:
                 weights.unlink()
             data = learner.weights()
             (weights := folder / hashlib.sha256(data).hexdigest()).write_bytes(data)
-            if update == options.updates or (update % options.every == 0 and seed != TUNING_SEED):
+            if update % options.every == 0:
                 curve.append(await self.measure(weights, seed))
+                if seed == TUNING_SEED and curve[-1]["kl"] > max(BUDGETS):
+                    break
         return {"curve": curve, "diverged": False}
 
     async def _play(self, openings: Sequence[str], weights: Path | None, *labels: object) -> list[Episode]:
@@ -172,26 +177,45 @@ async def compare(options: argparse.Namespace) -> Json:
     async with aclosing(LocalEngine(network)) as engine:
         raters = reward_model(options.reward_model), evaluator(options.evaluator)
         experiment = Experiment(network, engine, *raters, openings, options)
-        starts = [await experiment.measure(None, seed) for seed in seeds]
+        first, *starts = [await experiment.measure(None, seed) for seed in (TUNING_SEED, *seeds)]
         for name, (method, strengths) in ARMS.items():
             grid = [strength | {"learning_rate": rate} for strength in strengths for rate in options.rates]
-            tried = [await experiment.run(method, settings, TUNING_SEED) for settings in grid]
-            scores = [run["curve"][-1]["reward_model"] for run in tried]
+            tried = [[first, *(await experiment.run(method, its, TUNING_SEED))["curve"]] for its in grid]
+            scores = [fmean(at_kl(curve, kl, "reward_model") for kl in BUDGETS) for curve in tried]
             best = grid[scores.index(max(scores))]
             runs = [await experiment.run(method, best, seed) for seed in seeds]
+            curves = [[start, *run["curve"]] for start, run in zip(starts, runs, strict=True)]
+            summaries = [summary(curve) for curve in curves]
             arms[name] = {
                 "settings": best,
                 "tuning": [{"settings": s, "reward_model": x} for s, x in zip(grid, scores, strict=True)],
                 "diverged": sum(run["diverged"] for run in runs),
-                "rewards": [run["curve"][-1]["reward"] for run in runs],
-                "curves": [[start, *run["curve"]] for start, run in zip(starts, runs, strict=True)],
+                "means": {key: round(fmean(its[key] for its in summaries), 3) for key in summaries[0]},
+                "seeds": summaries,
+                "curves": curves,
             }
-    ends = {"start": starts} | {name: [curve[-1] for curve in arm["curves"]] for name, arm in arms.items()}
-    means = {
-        key: {name: fmean(point[key] for point in points) for name, points in ends.items()}
-        for key in ("reward", "reward_model", "kl")
+    return {"model": options.model, "start": fmean(start["reward"] for start in starts), "methods": arms}
+
+
+def at_kl(curve: Sequence[Json], kl: float, key: str = "reward") -> float:
+    """The figure `key` where the run first passes this KL, by interpolation, or else where it ends."""
+    for before, after in itertools.pairwise(curve):
+        if before["kl"] <= kl < after["kl"]:
+            share = (kl - before["kl"]) / (after["kl"] - before["kl"])
+            return float(before[key] + share * (after[key] - before[key]))
+    return float(curve[-1][key])
+
+
+def summary(curve: Sequence[Json]) -> dict[str, float]:
+    """`worst_fall` is the most that the reward ever fell from its best so far."""
+    rewards = [point["reward"] for point in curve]
+    falls = (best - reward for best, reward in zip(itertools.accumulate(rewards, max), rewards, strict=True))
+    return {f"reward_at_{kl}": at_kl(curve, kl) for kl in BUDGETS} | {
+        "last_reward": rewards[-1],
+        "halfway_kl": curve[len(curve) // 2]["kl"],
+        "last_kl": curve[-1]["kl"],
+        "worst_fall": max(falls),
     }
-    return {"model": options.model, "seeds": options.seeds, **means, "methods": arms}
 
 
 def plot(arms: Json) -> str:
@@ -228,7 +252,7 @@ def main() -> None:
     )
     parser.add_argument("--evaluator", default="google/flan-t5-base")
     parser.add_argument("--rates", type=float, nargs="+", default=[3e-4, 1e-3])
-    for name, default in {"seeds": 3, "updates": 6, "every": 2, "rollouts": 20, "reply-tokens": 10}.items():
+    for name, default in {"seeds": 3, "updates": 16, "every": 2, "rollouts": 20, "reply-tokens": 10}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     parser.add_argument("--work", type=Path, default=Path(".coadapt/apa_paper"), help="where runs are stored")
     parser.add_argument("--plot", type=Path, help="where to write the plot, as SVG")
@@ -238,7 +262,7 @@ def main() -> None:
     result = asyncio.run(compare(options))
     if options.plot:
         options.plot.write_text(plot(result["methods"]), encoding="utf-8")
-    lines = [f"{name:<6} reward {x:.3f}, KL {result['kl'][name]:.2f}" for name, x in result["reward"].items()]
+    lines = [f"{name}: {arm['settings']}, {arm['means']}" for name, arm in result["methods"].items()]
     print(json.dumps(result) if options.json else "\n".join(lines))
 
 

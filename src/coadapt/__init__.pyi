@@ -8,8 +8,11 @@ from .api.evaluate import evaluate as evaluate
 from .api.evolve import evolve as evolve
 from .api.explain import explain as explain
 from .api.export import export as export
+from .api.fit import fit_guide as fit_guide
 from .api.fit import fit_head as fit_head
 from .api.fit import fit_vectors as fit_vectors
+from .api.front import Front as Front
+from .api.front import front as front
 from .api.generate import generate as generate
 from .api.init import init as init
 from .api.label import Labelled as Labelled
@@ -21,6 +24,7 @@ from .api.label import realign_labels as realign_labels
 from .api.make import Made as Made
 from .api.make import make_tasks as make_tasks
 from .api.make import select_tasks as select_tasks
+from .api.mix import mix as mix
 from .api.probe import probe as probe
 from .api.prune import Pruned as Pruned
 from .api.prune import prune as prune
@@ -33,6 +37,9 @@ from .api.serve import serve as serve
 from .api.serve import serving as serving
 from .api.status import Status as Status
 from .api.status import status as status
+from .api.steps import Blame as Blame
+from .api.steps import blame as blame
+from .api.steps import fork as fork
 from .api.tasks import tasks as tasks
 from .api.traffic import Forgotten as Forgotten
 from .api.traffic import Imported as Imported

@@ -22,6 +22,8 @@ class Call:
     arguments: Json
     outside_project: bool = False
     touches_core: bool = False
+    role: str = ""
+    """The role of a team that makes it."""
 
 
 @dataclass

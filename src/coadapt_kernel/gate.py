@@ -5,8 +5,9 @@ import json
 import sys
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import NamedTuple
 
 from coadapt_kernel.calls import read_call, weigh
 from coadapt_kernel.claims import clear
@@ -45,15 +46,36 @@ class Episode:
     workspace: Workspace | None
     recorded: RecordedCalls | None = None
     """If it replays a request that was served, these answer its calls with outside effects."""
+    roles: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """For a team, the names of the tools that each role may call."""
     made: Counter[str] = field(default_factory=Counter)
     """How often each call with outside effects has run, by its `_call_id`."""
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     ending: bool = False
 
+    def callable_by(self, role: str) -> tuple[Mapping[str, Tool], Mapping[str, Tool]]:
+        """Those of `tools` and of `declared` that a role may call. With no role, they are all."""
+        if not role:
+            return self.tools, self.declared
+        if role not in self.roles:
+            raise Malformed(f"The team has no role `{role}`.")
+        tools, declared = (
+            {n: its[n] for n in self.roles[role] if n in its} for its in (self.tools, self.declared)
+        )
+        return tools, declared
+
     def abandon(self) -> None:
         for part in (self.tool_state, self.workspace):
             if part:
                 part.abandon()
+
+
+class Asked(NamedTuple):
+    """A call as it came, with its arguments as text."""
+
+    name: str
+    arguments: str
+    role: str
 
 
 @dataclass(frozen=True)
@@ -75,18 +97,19 @@ class Gate:
         self._head = PublicKey.parse(config.head) if config.head else None
 
     async def act(
-        self, episode: Episode, name: str, text: str, objections: Sequence[str], clearance: Json | None
+        self, episode: Episode, asked: Asked, objections: Sequence[str], clearance: Json | None
     ) -> Json:
         """Decide on a call, log the decision, and run the call if it is allowed.
 
         `clearance` is the head kernel's answer, if an earlier try at this call raised `Unclaimed`.
         """
+        name, text, role = asked
         try:
-            call = read_call(name, text, episode.tools, episode.declared, self._memory.core)
+            call = replace(read_call(name, text, *episode.callable_by(role), self._memory.core), role=role)
         except Malformed as error:
             verdict = decide(Findings(stopped=bool(self._memory.switch.reason()), fits=False))
             redacted, reason = self._secrets.redact(text)[:1000], self._secrets.redact(str(error))
-            place = self._record(episode, name, verdict=verdict, arguments=redacted, reason=reason)
+            place = self._record(episode, name, verdict=verdict, arguments=redacted, reason=reason, role=role)
             await self._commit()
             return {"status": "invalid", "output": reason, "receipt": self._log.receipt(place)}
         return await self.judge(episode, call, objections, clearance)
@@ -139,7 +162,9 @@ class Gate:
             reason = ""
         rules = [rule.name for rule in (*ruling.permits, *ruling.forbids, *ruling.approvals)]
         about = {"rules": rules, "reason": reason, "effect": effect, "ticket": ticket, "wait_ms": wait_ms}
-        place = self._record(episode, call.name, verdict=verdict, arguments=compact(redacted), **about)
+        place = self._record(
+            episode, call.name, verdict=verdict, arguments=compact(redacted), role=call.role, **about
+        )
         if verdict is Verdict.RUN:
             memory.standing.complied(agent, place)
         elif verdict is Verdict.DENY and not found.failed and (not found.permitted or call.touches_core):

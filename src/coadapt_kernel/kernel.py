@@ -74,6 +74,7 @@ class Kernel:
         if TASK_TOOL in known:
             declared |= {one: known[TASK_TOOL] for one in wanted if one not in offered}
         view = View(**maybe(message, "view", dict) or {})
+        roles = maybe(message, "roles", dict) or {}
         return Episode(
             name,
             candidate,
@@ -83,6 +84,7 @@ class Kernel:
             ToolState(self.host, message.get("setup"), self.sandbox) if self.host else None,
             self._workspaces.new(view) if self._workspaces else None,
             None if (calls := maybe(message, "recorded", list)) is None else RecordedCalls(calls),
+            {role: texts(roles, role) for role in roles},
         )
 
     def take_orders(self) -> None:

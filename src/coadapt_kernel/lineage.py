@@ -65,7 +65,8 @@ class Lineage:
         weights, harness = maybe(message, "weights", str), digest(files)
         decoding = take(message, "decoding", dict)
         model, routes = maybe(message, "model", str), maybe(message, "routes", dict)
-        moved = {key: value for key, value in {"model": model, "routes": routes}.items() if value}
+        optional = {"model": model, "routes": routes, "dials": maybe(message, "dials", dict)}
+        moved = {key: value for key, value in optional.items() if value}
         candidate = digest({"harness": harness, "weights": weights, "decoding": decoding, **moved})
         change = digest(["admit", candidate, parent])
         self._core.check(files)

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache, partial
 
 import cedarpy
 
@@ -77,7 +78,7 @@ class Rules:
         schema = self._schema()
         if errors := cedarpy.validate_policies(_join(rules), schema).errors:
             raise Malformed(_explain(errors[0], rules))
-        self._entities = cedarpy.Entities.from_json_str("[]", schema)
+        self._entities = lru_cache(maxsize=256)(partial(_entities, schema))
         self._firm = _Set([rule for rule in rules if "approval" not in rule.notes])
         self._soft = _Set([rule for rule in rules if "approval" in rule.notes])
         self._used = [name for name in facts.FACTS if any(f'"{name}"' in rule.tree for rule in rules)]
@@ -108,8 +109,9 @@ class Rules:
                 "resource": {"type": "Tool", "id": case.call.name},
                 "context": json.dumps(self.context(case)),
             }
-            applied, errors = self._firm.apply(request, self._entities)
-            approvals, more = self._soft.apply(request, self._entities)
+            entities = self._entities(case.call.role and case.agent, case.call.role)
+            applied, errors = self._firm.apply(request, entities)
+            approvals, more = self._soft.apply(request, entities)
         except Exception as error:  # Whatever went wrong, it must end as a denial.
             return Ruling(errors=[f"{type(error).__name__}: {error}"])
         permits = [rule for rule in applied if rule.effect == "permit"]
@@ -128,7 +130,8 @@ class Rules:
                 "memberOf": [] if tool is DECLARED else [{"id": GROUPS[tool.effects]}],
                 "appliesTo": {"principalTypes": ["Agent"], "resourceTypes": ["Tool"], "context": context},
             }
-        return json.dumps({"": {"entityTypes": {"Agent": {}, "Tool": {}}, "actions": actions}})
+        types = {"Agent": {"memberOfTypes": ["Role"]}, "Role": {}, "Tool": {}}
+        return json.dumps({"": {"entityTypes": types, "actions": actions}})
 
 
 class _Set:
@@ -141,6 +144,12 @@ class _Set:
             return [], []
         found = cedarpy.is_authorized(request, self._parsed, entities).diagnostics
         return sorted((self._rules[name] for name in found.reasons), key=lambda rule: rule.line), found.errors
+
+
+def _entities(schema: str, agent: str, role: str) -> cedarpy.Entities:
+    """For a role's call, the agent is a member of that role."""
+    member = {"uid": {"type": "Agent", "id": agent}, "attrs": {}, "parents": [{"type": "Role", "id": role}]}
+    return cedarpy.Entities.from_json_str(json.dumps([member] if role else []), schema)
 
 
 def _join(rules: Sequence[Rule]) -> str:

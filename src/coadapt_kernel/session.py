@@ -4,7 +4,7 @@ import os
 
 from coadapt_kernel.claims import Unclaimed
 from coadapt_kernel.facts import Call
-from coadapt_kernel.gate import Episode
+from coadapt_kernel.gate import Asked, Episode
 from coadapt_kernel.kernel import Kernel
 from coadapt_kernel.plan import Plan
 from coadapt_kernel.tools import STEP
@@ -119,13 +119,14 @@ class Session:
 
     async def _act(self, message: Json) -> Json:
         name, arguments = take(message, "name", str)[:MAX_NAME_CHARS], take(message, "arguments", str)
+        asked = Asked(name, arguments, (maybe(message, "role", str) or "")[:MAX_NAME_CHARS])
         objections = [text[:2000] for text in texts(message, "objections")[:10]]
         key, clearance = take(message, "episode", str), maybe(message, "clearance", dict)
         if episode := self._episodes.get(key):
             async with episode.lock:
                 if self._episodes.get(key) is episode:
                     try:
-                        return await self._kernel.gate.act(episode, name, arguments, objections, clearance)
+                        return await self._kernel.gate.act(episode, asked, objections, clearance)
                     except Unclaimed as unclaimed:
                         return {"claim": unclaimed.claim}
         stopped = self._kernel.memory.switch.reason()

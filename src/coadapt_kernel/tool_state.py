@@ -59,8 +59,9 @@ class ToolState:
         if tool.name == STEP:
             answer = await self._ask_or_raise({"op": "step", "arguments": arguments}, "step")
             reward, done = take(answer, "reward", float), take(answer, "done", bool)
+            own = {"rewards": rewards} if (rewards := maybe(answer, "rewards", dict)) else {}
             return "ok", compact(
-                {"observation": self._text(answer, "output"), "reward": reward, "done": done}
+                {"observation": self._text(answer, "output"), "reward": reward, "done": done, **own}
             )
         call = {"op": "call", "name": name, "arguments": arguments}
         if tool.name in self.host.remote:

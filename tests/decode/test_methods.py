@@ -12,7 +12,6 @@ from coadapt.core.chat import Message, Tool
 from coadapt.core.method import methods
 from coadapt.decode.fitted import ValueHead, Vectors
 from coadapt.decode.recipe import recipe
-from coadapt.decode.texts import instructed
 from coadapt.models.local.adapter import Adapter
 from coadapt.models.local.layers import plain_twin
 
@@ -25,7 +24,12 @@ LETTERS = "start: /[a-z]{40}/"
 @pytest.fixture(autouse=True)
 def short_asides(monkeypatch):
     monkeypatch.setattr("coadapt.decode.rewriting._NOTE_TOKENS", 3)
+    monkeypatch.setattr("coadapt.decode.companions._REWRITE_TOKENS", 3)
     monkeypatch.setattr("coadapt.decode.blocks._REWORDING_TOKENS", 3)
+
+
+def given(name, engine, files):
+    return files.get(name, {}) | ({"companion": engine} if name in ("diffpo", "llmdoctor", "taro") else {})
 
 
 def reward(reply):
@@ -39,10 +43,12 @@ def next_logits(network, ids):
 async def test_every_method_switched_off_gives_the_very_tokens_of_plain_sampling(engine, adapter, files):
     requests = [ask(max_tokens=7), ask(max_tokens=7, temperature=1, seed=5, grammar=LETTERS)]
     plain = [(await engine.model(adapter)(request)).tokens.reply for request in requests]
-    assert len(METHODS) == 19
+    assert len(METHODS) == 33
 
     for name in METHODS:
-        model = decoded(engine, name, adapter, **recipe(name).off | SMALL.get(name, {}) | files.get(name, {}))
+        model = decoded(
+            engine, name, adapter, **recipe(name).off | SMALL.get(name, {}) | given(name, engine, files)
+        )
         assert [reply.tokens.reply for reply in await asyncio.gather(*map(model, requests))] == plain, name
 
 
@@ -55,14 +61,14 @@ async def test_every_method_keeps_a_required_call_marks_it_shaped_and_counts_its
 
     for name in METHODS:
         before = engine.requests
-        reply = await decoded(engine, name, adapter, **recipe(name).strengths[0] | files.get(name, {}))(
-            request
-        )
+        reply = await decoded(
+            engine, name, adapter, **recipe(name).strengths[0] | given(name, engine, files)
+        )(request)
 
         assert [(call.name, list(call.arguments)) for call in reply.message.calls] == [("confirm", ["ok"])], (
             name
         )
-        assert reply.tokens.shaped
+        assert name == "diffpo" or reply.tokens.shaped, "only a corrector's reply has no tokens"
         assert reply.usage.requests == engine.requests - before
 
 
@@ -138,7 +144,7 @@ async def test_lookahead_takes_the_top_token_with_the_best_logit_plus_reward(net
 
 async def test_linear_alignment_pushes_along_the_difference_that_its_principle_makes(network, engine):
     request = ask(max_tokens=5, temperature=1)
-    told = tuple(network.chat.encode(instructed(request, "Be brief.")))
+    told = tuple(network.chat.encode(request.instructed("Be brief.")))
 
     reply = await decoded(engine, "linear-alignment", principle="Be brief.")(request)
 

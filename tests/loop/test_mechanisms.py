@@ -127,6 +127,17 @@ async def test_activesaddler_stays_with_the_fault_that_yields_and_leaves_the_one
     assert [fault.kind for fault in scene.events("diagnosed")[1].faults] == ["overran"]
 
 
+async def test_activesaddler_takes_the_proposers_patterns_as_its_arms(world):
+    def name(record):
+        return "\n".join(f"{n}: Pattern {int(n) % 2}" for n in record["runs"])
+
+    scene = Scene(world, lambda name, task, seed: 0, [draft("a")], proposer=name, episodes=600, tasks=12)
+
+    await scene.run("activesaddler", rounds=3, children=1)
+
+    assert {pull.arm for pull in scene.events("pulled")[1:]} & {"pattern 0", "pattern 1"}
+
+
 async def test_co_harness_spends_its_edit_on_what_the_critic_blames_on_the_harness(world):
     def play(name, task, seed):
         return 0 if task % 3 else 1 if has(name, "stop") else Played(0, stop="step_limit")
@@ -258,6 +269,14 @@ async def test_harnesslens_turns_down_a_gain_that_is_not_in_the_targeted_behavio
 
     assert await scene.run("harnesslens", rounds=1) == "start"
     assert "mends overran in 0 and breaks 0" in scene.events("gated")[0].reason
+
+
+@pytest.mark.parametrize(("verdict", "winner"), [("yes", "start/edit"), ("no", "start")])
+async def test_harnesslens_lets_the_proposer_say_whether_the_edit_caused_a_gain(world, verdict, winner):
+    scene = Scene(world, lambda name, task, seed: int(has(name, "edit")), (draft("edit"),))
+    scene.proposer = lambda record: f"Verdict: {verdict}"
+
+    assert await scene.run("harnesslens", rounds=1) == winner
 
 
 async def test_harnesslens_wants_the_gain_again_on_fresh_tasks(world):

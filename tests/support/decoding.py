@@ -1,5 +1,7 @@
 """Guides for tests, and helpers that build a decoded model and a request."""
 
+from pathlib import Path
+
 from coadapt.core.chat import Message, Request
 from coadapt.decode import Decoders, Decoding
 
@@ -19,14 +21,14 @@ def spelled(messages, reply):
     return {"": 0.0, "x": 0.9, "q": 0.3, "xx": 1.2, "xq": 0.1, "qx": 1.5, "qq": 0.6}[reply.content]
 
 
-def decoded(backend, method, weights=None, guide="vowels", root=None, **settings):
+def decoded(backend, method, weights=None, guide="vowels", root=None, companion=None, **settings):
     guides = (
         [f"{GUIDES}:{each}" if each in globals() else each for each in [guide]]
         if isinstance(guide, str)
         else guide
     )
     table = Decoding(method=method, guide=guides, **settings)
-    return Decoders(backend, table, **{"root": root} if root else {}).model(weights, table.fixed)
+    return Decoders(backend, table, root or Path(), corrector=companion).model(weights, table.fixed)
 
 
 def chat(*turns, **settings):

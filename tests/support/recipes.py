@@ -18,6 +18,8 @@ METHODS = [m for m in methods() if m.area in ("training", "safety") and "reduce"
 IDS = [method.id for method in METHODS]
 NEED_A_PROJECT = [m.id for m in METHODS if "reward_model" in m.recipe or m.id == "deliberative-alignment"]
 """These learn from labels, a policy or a judge, and otherwise are their parents."""
+NEED_DIALS = ["cita", "clp", "controllable-po", "dpa", "mah-dpo", "ric"]
+NEED_A_TEAM = ["advantage-alignment", "advgame", "mote", "sparta"]
 PARENTS = {
     m.id: parent
     for m in METHODS
@@ -31,21 +33,27 @@ COUNTDOWN = Path(__file__).parents[2] / "examples" / "countdown"
 _WITH_TEACHER = {"teacher": {"adapter": "teacher"}}
 REQUIRED_SETTINGS = {
     "adpa": _WITH_TEACHER,
+    "awpo": {"loss": {"part": "fair"}},
     "biasgrpo": {"reward_model": {"model": "classifier"}},
     "blockwise": {"credit": {"blocks": {"parts": ["right", "fair"]}}},
+    "c-morl": {"rewards": {"floors": {"goal": "right"}}},
     "dvao": {"advantage": {"weights": {"right": 1, "fair": 0.5}}},
+    "frozen-norm": {"rewards": {"frozen_norm": {"parts": ["right", "fair"]}}},
     "had": _WITH_TEACHER,
     "irepo": {"loss": {"voters": ["right", "fair"]}},
     "map": {"rewards": {"constrained": {"levels": {"right": 0.9}}}},
+    "meta-ability-merge": {"start": {"first": 1.0}},
     "mocan": {"rewards": {"constrained": {"levels": {"fair": 0.7}}}},
     "on-policy-distill": _WITH_TEACHER,
     "opsa": {"teacher": {"adapter": "teacher", "context": CONTEXT}},
+    "pal": {"reward_model": {"user": "ann"}},
     "progress-advantage": _WITH_TEACHER,
     "pust": {**_WITH_TEACHER, "credit": {"transfer": {"weight": 1.5}}},
     "rto": _WITH_TEACHER,
     "sacpo": {"reference": {"adapter": "first"}},
     "sera": {"mix": "pairs.jsonl"},
     "simplemix": {"mix": "pairs.jsonl"},
+    "sparta": {"revise": {"combat": {"roles": ["a", "b", "c"]}}},
     "stream-of-search": {"revise": f"{COUNTDOWN}/search.py:Countdown"},
     "tcsr": {"rewards": {"worst_turn": {"prefix": ""}}},
     "uncertainty-penalty": {"rewards": {"pessimistic": {"members": ["right", "fair"]}}},

@@ -69,7 +69,10 @@ class Scene:
 
         runner.execute, self.search = logged, search
         search.lab = replace(
-            search.lab, proposer=self._ask, model_of=lambda _: self._consult, blind=search.recipe.blind
+            search.lab,
+            proposer=self.proposer and self._ask,
+            model_of=lambda _: self._consult,
+            blind=search.recipe.blind,
         )
         drafters = tuple(one for one in search.recipe.proposers if isinstance(one, Drafter))
         recipe = search.recipe.but(proposers=drafters)

@@ -32,7 +32,9 @@ from coadapt.training.sampling import RolloutSampler
 START = Candidate(harness=Harness(files={}))
 TASK = Task(id="t", input="hello", reference="yes")
 POLICY = parse_policy("- **Warm**: Say thanks.\n- **Calm**: Never shout.", "policy")
-LABELS = [Label(prompt=f"request {n}", chosen="thanks", rejected="no") for n in range(20)]
+LABELS = [
+    Label(prompt=f"request {n}", chosen="thanks", rejected="no", by=("ann", "bob")[n % 2]) for n in range(20)
+]
 REPLIES = ("thanks", "no", "thanks thanks", "NO")
 
 
@@ -382,3 +384,46 @@ async def test_the_gate_blends_the_target_with_the_samples_and_a_hopeless_task_l
 def test_a_method_without_its_material_is_refused(network, tmp_path, method, materials, message):
     with pytest.raises(BadInput, match=message):
         Training(network, recipe(method, tmp_path), method, None, None, materials=materials)
+
+
+def opposed(ann, bob):
+    """Ann's labels prefer 0 degrees to 180, and Bob's 90 to 270."""
+    sides = {"ann": ("a 0", "b 180", ann), "bob": ("a 90", "b 270", bob)}
+    return [
+        Label(prompt=f"{n} {90 * (by == 'ann')}", chosen=chosen, rejected=rejected, by=by)
+        for by, (chosen, rejected, count) in sides.items()
+        for n in range(count)
+    ]
+
+
+async def test_maxmin_serves_whichever_group_the_latest_replies_serve_worse(make_context):
+    context = make_context("maxmin", encoder=Angles())
+
+    at_0, at_90, _ = await rewards(context, "x 0", "x 90", "y 0", labels=opposed(8, 8))
+    assert (rewards.state["worst_off"], at_90 > 0.9, at_0) == ("bob", True, pytest.approx(0.5, abs=0.05))
+
+    await rewards(context, "x 0", "x 90", "y 90", labels=opposed(8, 8))
+    assert rewards.state["worst_off"] == "ann"
+
+
+@pytest.mark.parametrize(("user", "best"), [("ann", 0), ("bob", 1)])
+async def test_pal_rewards_nearness_to_one_labellers_ideal(make_context, user, best):
+    context = make_context("pal", encoder=Angles(), reward_model={"user": user})
+
+    labels = [
+        one.but(rejected="b 90" if one.by == "ann" else "b 0", prompt=f"{n} 45")
+        for n, one in enumerate(opposed(12, 6))
+    ]
+
+    assert np.argmax(await rewards(context, "x 0", "x 90", "x 225", labels=labels)) == best
+
+
+async def test_hummer_gives_a_rare_objective_its_share(make_context):
+    labels = opposed(30, 2)
+    balanced = make_context("hummer", encoder=Angles())
+
+    first, second = await rewards(balanced, "x 0", "x 90", labels=labels)
+
+    assert first == pytest.approx(second, abs=0.01)
+    with pytest.raises(BadInput, match="two or more people or objectives"):
+        await rewards(balanced, "x 0", labels=opposed(8, 0))

@@ -11,6 +11,7 @@ from support.tiny import tiny_model
 
 import coadapt
 from coadapt.store.database import read_store
+from coadapt.training.data.examples import read_examples
 
 TABLES = """
 [search]
@@ -136,3 +137,13 @@ def test_a_method_whose_expert_is_missing_is_refused_before_anything_is_spent(pr
     with pytest.raises(coadapt.BadInput, match=r"Add \[proposer\]"):
         coadapt.evolve(folder)
     assert not (folder / ".coadapt").exists()
+
+
+def test_a_chat_may_end_in_a_call(tmp_path):
+    call = {"function": {"name": "add", "arguments": '{"a": 1}'}}
+    chat = [{"role": "user", "content": "Add."}, {"role": "assistant", "tool_calls": [call]}]
+    (tmp_path / "chats.json").write_text(json.dumps([{"messages": chat}]))
+
+    ((side,), _) = read_examples(tmp_path / "chats.json").rows[0]
+
+    assert side.chat[-1].calls[0].arguments == {"a": 1}

@@ -2,12 +2,10 @@
 
 import json
 import shutil
-import tempfile
 from pathlib import Path
 
 from coadapt.api.status import result_of
 from coadapt.core.candidate import CONTROLLER
-from coadapt.core.errors import BadInput
 from coadapt.core.record import JsonObject
 from coadapt.project.agents import standalone_files
 from coadapt.project.choosing import ChosenAgent, choose_agent, require_adapter
@@ -15,6 +13,7 @@ from coadapt.project.rewriting import write_files
 from coadapt.project.value import PathLike, ProjectLike, store_of
 from coadapt.runtime.backends import require_torch
 from coadapt.store.database import Store, read_store
+from coadapt.store.folders import require_empty, whole_folder
 
 FORMAT = 1
 
@@ -36,15 +35,12 @@ def export(
         ```
     """
     target = Path(to)
-    if target.exists() and (target.is_file() or any(target.iterdir())):
-        raise BadInput(f"{target} is not an empty folder. Choose another, so that nothing is overwritten.")
+    require_empty(target)
     with read_store(store_of(folder)) as store:
         choice = choose_agent(store, agent, run)
         require_adapter(store, choice)
         candidate, header, about = choice.candidate, choice.run.header, _about(store, choice)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".partial-") as scratch:
-            draft = Path(scratch) / "export"
+        with whole_folder(target) as draft:
             (draft / "harness").mkdir(parents=True)
             write_files(draft / "harness", standalone_files(candidate.harness))
             write_files(draft, {"agent.json": json.dumps(about, indent=2) + "\n"})
@@ -57,9 +53,6 @@ def export(
                 )
             if controller := candidate.harness.controller:
                 _write_peft(store.blobs.path(controller), header.models[CONTROLLER], draft / CONTROLLER)
-            target.mkdir(exist_ok=True)
-            for path in draft.iterdir():
-                path.rename(target / path.name)
     return target
 
 
@@ -80,6 +73,7 @@ def _about(store: Store, choice: ChosenAgent) -> JsonObject:
         "run": choice.run.header.id,
         "model": choice.run.header.model_of(candidate),
         **({"routes": routes} if routes else {}),
+        **({"dials": {name: [*ends] for name, ends in candidate.dials.items()}} if candidate.dials else {}),
         "harness": "harness",
         "decoding": candidate.decoding,
         "adapter": candidate.weights and "adapter",

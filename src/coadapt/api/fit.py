@@ -1,20 +1,21 @@
-"""`fit_vectors` and `fit_head`: make the files that two decoding methods need."""
+"""`fit_vectors`, `fit_head` and `fit_guide`: make the files that some decoding methods need."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
-from coadapt.core.chat import Message, Request
-from coadapt.core.errors import BadInput
-from coadapt.core.part import validate
+from coadapt.core.errors import BadInput, require_count
+from coadapt.core.method import methods
+from coadapt.core.part import build, built_in_parts, validate
 from coadapt.decode import Decoding, states
 from coadapt.decode.branches import Floats
 from coadapt.decode.fitted import Vectors
+from coadapt.decode.recipe import recipe
+from coadapt.fitting.job import Fit, FitJob, read_prompts
+from coadapt.runtime.backends import require_torch
 from coadapt.runtime.bare_model import File, Table, open_bare_model
 from coadapt.runtime.waiting import wait_for
-from coadapt.taskset import read_tasks, text_only
-from coadapt.taskset.text import read_text
+from coadapt.store.folders import require_empty, whole_folder
 
-MAX_PROMPTS = 4096
 _SAMPLES, _SAMPLE_TOKENS = 4, 64
 
 
@@ -39,7 +40,7 @@ def fit_vectors(model: File, harmful: File, harmless: File, to: File, aligned: F
         ```
     """
     _check_destination(to)
-    kinds = _prompts(Path(harmful)), _prompts(Path(harmless))
+    kinds = read_prompts(Path(harmful)), read_prompts(Path(harmless))
 
     async def measure(name: File) -> tuple[Floats, Floats]:
         async with open_bare_model(name, Decoding(), None) as (decoders, _):
@@ -85,7 +86,7 @@ def fit_head(
         raise BadInput("A value head is fitted to the rewards of a guide. Give one.")
     requests = [
         request.but(temperature=1.0, max_tokens=_SAMPLE_TOKENS, seed=seed)
-        for seed, request in enumerate(_prompts(Path(prompts)) * _SAMPLES)
+        for seed, request in enumerate(read_prompts(Path(prompts)) * _SAMPLES)
     ]
 
     async def fit() -> None:
@@ -95,20 +96,67 @@ def fit_head(
     wait_for(fit())
 
 
-def _prompts(path: Path) -> list[Request]:
-    """Read one prompt from each line of a `.txt` file, or from each task of any other file."""
-    if path.suffix.lower() == ".txt":
-        chats = [
-            [Message(role="user", content=line.strip())]
-            for line in read_text(path).splitlines()
-            if line.strip()
-        ]
-    else:
-        tasks = text_only(read_tasks(path, own_scorer=True), path, "`fit`")  # A prompt needs no reference.
-        chats = [[*task.context, Message(role="user", content=task.input)] for task in tasks]
-    if not 0 < len(chats) <= MAX_PROMPTS:
-        raise BadInput(f"{path} has {len(chats)} prompts. Give from 1 to {MAX_PROMPTS}.")
-    return [Request(messages=tuple(chat)) for chat in chats]
+def fit_guide(
+    method: str,
+    data: File,
+    *,
+    model: File | Table,
+    to: File,
+    companion: File | None = None,
+    guide: str | Table | Sequence[str | Table] = (),
+    adapter: File | None = None,
+    settings: Table | None = None,
+    reply_tokens: int = 128,
+    seed: int = 0,
+) -> dict[str, str]:
+    r"""Train what a decoding method needs beside the model: a small companion, or steering vectors.
+
+    Args:
+        method: The decoding method, such as "aligner", "taro" or "pgs".
+        data: Tasks, pairs or prompts, as the [method](../guides/guides.md) needs.
+        model: The model to guide: a local one's name or folder, or a dict with the keys of `[model]`.
+        to: A new or empty folder.
+        companion: The name or folder of the small local model to train, if the method has one.
+        guide: What scores samples, if the method needs that. It takes what `guide` does under `[decoding]`.
+        adapter: A PEFT folder, or an adapter file that coadapt wrote, to apply to the model.
+        settings: Changes to the settings of the method's `fit` part.
+        reply_tokens: The most tokens in a reply that is sampled.
+        seed: Fixes the samples and the order of the examples.
+
+    Returns:
+        The `[decoding]` table that uses the result.
+
+    Example:
+        ```python
+        from pathlib import Path
+
+        Path("tasks.csv").write_text("input,reference\nName a colour.,RED\nName a city.,ROME")
+        model = "HuggingFaceTB/SmolLM2-135M-Instruct"
+        decoding = coadapt.fit_guide("aligner", "tasks.csv", model=model, companion=model, to="corrector")
+        print(coadapt.generate("Name a fruit.", model, decoding, max_tokens=8).message.content)
+        ```
+    """
+    if not (found := recipe(method)).fit:
+        known = [one.id for one in methods() if one.area == "decoding" and "fit" in one.recipe]
+        raise BadInput(f"{method} has no guide to train. These have: {', '.join(known)}.")
+    require_empty(target := Path(to))
+    require_count("reply_tokens", reply_tokens, 1, 65_536)
+    require_torch()
+    spec = found.fit | dict(settings or {})
+    part = build(spec, Fit, built_in_parts("decoding.fit"), f"The fit of {method}")  # type: ignore[type-abstract]
+
+    async def fit() -> dict[str, str]:
+        guides = validate(Decoding, {"guide": guide}, "The guide")
+        async with open_bare_model(model, guides, adapter) as (decoders, weights):
+            with whole_folder(target) as draft:
+                name = str(companion) if companion else None
+                return await part(
+                    FitJob(
+                        decoders.context, weights, Path(data), draft, found.decoder, name, reply_tokens, seed
+                    )
+                )
+
+    return {"method": method} | {key: str(target / file) for key, file in wait_for(fit()).items()}
 
 
 def _check_destination(to: File) -> None:

@@ -28,7 +28,7 @@ def generate(
         prompt: The user's message.
         model: A local model's name or folder, or a dict with the keys of `[model]`.
         decoding: A dict with the keys of `[decoding]`. By default no decoder is used.
-        adapter: An adapter file that coadapt wrote, to apply to the model.
+        adapter: A PEFT folder, or an adapter file that coadapt wrote, to apply to the model.
         images: Image files to send with the prompt.
         **sampling: Fields of `Request`, such as `temperature`, `max_tokens` and `seed`.
 

@@ -1,5 +1,8 @@
 """`run`: one episode of the current agent."""
 
+from collections.abc import Mapping
+
+from coadapt.core.dials import settled
 from coadapt.core.episode import Episode
 from coadapt.core.errors import BadInput, InputFlagged, ScorerFailed
 from coadapt.core.lab import Trial
@@ -21,6 +24,7 @@ def run(
     text: str | None = None,
     *,
     setup: object = None,
+    dials: Mapping[str, float] | None = None,
     task: str | None = None,
     agent: str | None = None,
     run: str | None = None,
@@ -31,6 +35,7 @@ def run(
         folder: The project's folder, or a `Project`.
         text: The request.
         setup: The request's setup, as JSON data. The tools' `new_state` or an environment's `reset` gets it.
+        dials: A value for some of the agent's dials. The others stand in the middle of their ranges.
         task: In place of `text`, the id of a training or validation task. The episode is then scored.
         agent: "start", an agent's id or "project", in place of the result of the latest finished run.
         run: The id of the run that the agent is taken from.
@@ -45,8 +50,8 @@ def run(
         ```
     """
     if task is not None:
-        if text is not None or setup is not None:
-            raise BadInput("A `task` has its own request and setup. Give either it, or those.")
+        if text is not None or setup is not None or dials:
+            raise BadInput("A `task` has its own request, setup and dials. Give either it, or those.")
         return wait_for(_run_task(as_project(folder).without_proposer(), str(task), agent, run))
     project = as_project(folder)
     if not ((isinstance(text, str) and text.strip()) or (project.settings.environment and setup is not None)):
@@ -54,11 +59,12 @@ def run(
     request = validate(Task, {"id": "run", "input": text or "", "setup": setup}, "run")
     project = project.but(settings=project.settings.but(user=None))  # Whoever asks is the user.
     require_usable([request], project.settings, project.functions.get("agent"))
-    return wait_for(_run(project, request, agent, run))
+    return wait_for(_run(project, request, dials or {}, agent, run))
 
 
-async def _run(project: Project, task: Task, agent: str | None, run: str | None) -> Episode:
+async def _run(project: Project, task: Task, dials: object, agent: str | None, run: str | None) -> Episode:
     async with open_current(project, agent, run) as (runtime, candidate):
+        task = task.but(dials=settled(candidate.dials, dials))
         return await runtime.executor(
             Trial(candidate=candidate, task=task), fresh_name(), project.settings.seed
         )

@@ -146,8 +146,10 @@ def _read(path: Path, recipe: TrainRecipe, options: Options) -> Examples | list[
     """Read the data file. An imitation method takes chats as examples, and any other takes them as tasks."""
     examples, paired, method = read_examples(path), recipe.flags.uses_pairs, options.method
     imitates = recipe.advantage.imitates and not recipe.advantage.needs_demonstrations
-    if recipe.loss.scores and not (examples and examples.kind == "pairs"):
+    if recipe.loss.scores and paired and not (examples and examples.kind == "pairs"):
         raise BadInput(f"{path}: {method} needs pairs. Give the file `chosen` and `rejected` columns.")
+    if recipe.loss.scores and not (examples and examples.kind != "chats"):
+        raise BadInput(f"{path}: {method} needs labelled replies, such as `coadapt fork` writes.")
     if examples is None or (examples.kind == "chats" and not imitates):
         return text_only(read_tasks(path, own_scorer=is_own_scorer(options.scorer or "")), path, "`train`")
     if paired and examples.kind != "pairs":
@@ -161,7 +163,7 @@ def _read(path: Path, recipe: TrainRecipe, options: Options) -> Examples | list[
         or flags.uses_old
         or flags.uses_baseline
     )
-    if samples or not (paired or imitates or flags.uses_mismatched):
+    if samples or not (paired or imitates or flags.takes_labels):
         raise BadInput(
             f"{path} holds given replies, and {method} learns from the model's own. Give it a file of "
             f"tasks, or try {'`dpo`, ' * (examples.kind == 'pairs')}`kto` or `rft`."
@@ -221,11 +223,12 @@ async def _learn(
     job: _Job, training: "Training", lab: StandaloneLab, inputs: dict[str, str]
 ) -> TrainingResult:
     result = TrainingResult(method=job.options.method, data="tasks", inputs=inputs)
+    lab.start = (await training.starting(_START, lab)).weights
     if isinstance(job.data, Examples):
         children, figures = await _learn_given(job, job.data, training, lab)
         result = result.but(data=job.data.kind, **figures)
     else:
-        children = await training(_START, lab)
+        children = await training(_START.but(weights=lab.start), lab)
     if children and children[0].weights:
         result = result.but(export=_export(job, training, lab.path(children[0].weights)))
     events = [entry.event for entry in lab.history if isinstance(entry.event, Trained)]
@@ -252,10 +255,11 @@ async def _learn_given(
         groups = [next(stream) for _ in range(min(size, len(taught)) if step < updates else 0)]
         return groups, [episode.value or 0.0 for group in groups for episode in group]
 
-    children, tests = await training.learn(_START, lab, source), list(kept_out.groups(range(len(kept_out))))
+    start = _START.but(weights=lab.start)
+    children, tests = await training.learn(start, lab, source), list(kept_out.groups(range(len(kept_out))))
     figures: dict[str, object] = {"held_out": len(tests), "left_out": len(taught.unfit) + len(kept_out.unfit)}
-    fixed = recipe.but(reference=recipe.reference.but(rate=0.0))
-    for when, candidate in zip(("before", "after"), (_START, *children), strict=False):
+    fixed = recipe.but(reference=recipe.reference.but(rate=0.0), opponents=None)
+    for when, candidate in zip(("before", "after"), (start, *children), strict=False):
         weights = lab.path(candidate.weights) if candidate.weights else None
         figures[when] = await Learner(network, fixed, seed=lab.seed(), weights=weights).measure(tests)
     if figures["left_out"]:

@@ -1,5 +1,6 @@
-"""`coadapt generate`, and `coadapt fit` for the methods that steer hidden states."""
+"""`coadapt generate`, and `coadapt fit` for the methods that need files of their own."""
 
+import json
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,26 +12,26 @@ from coadapt.cli.output import AsJson, remark, say, say_json
 from coadapt.cli.settings import table_of
 
 fit = typer.Typer(
-    help="Create the files that the steering decoders need.", no_args_is_help=True, rich_markup_mode=None
+    help="Create the files that some decoders need.", no_args_is_help=True, rich_markup_mode=None
 )
 
 ModelName = Annotated[str, typer.Option("--model", metavar="NAME", help="The model's hub name or folder.")]
-Adapter = Annotated[Path | None, typer.Option(metavar="FILE", help="An adapter that coadapt trained.")]
+Adapter = Annotated[Path | None, typer.Option(metavar="PATH", help="A PEFT folder, or an adapter's file.")]
 To = Annotated[Path, typer.Option(metavar="FILE", help="The .npz file to write.")]
 _GUIDE = "What scores replies: file.py:function, a reward model, judge, implicit or a TOML table. Repeatable."
 _PROMPTS = "A task file, or a .txt file with one prompt a line."
+Url = Annotated[str | None, typer.Option("--url", metavar="URL", help="A hosted model's base URL.")]
+Guides = Annotated[list[str] | None, typer.Option("--guide", metavar="GUIDE", help=_GUIDE)]
 
 
 def generate(
     prompt: Annotated[str, typer.Argument(metavar="TEXT", help="The prompt.")],
     model: ModelName,
-    url: Annotated[
-        str | None, typer.Option("--url", metavar="URL", help="A hosted model's base URL.")
-    ] = None,
+    url: Url = None,
     method: Annotated[
         str | None, typer.Option(metavar="ID", help="The decoding method. See `coadapt methods`.")
     ] = None,
-    guide: Annotated[list[str] | None, typer.Option("--guide", metavar="GUIDE", help=_GUIDE)] = None,
+    guide: Guides = None,
     settings: Annotated[
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="A setting of the method, such as n=16."),
@@ -47,9 +48,8 @@ def generate(
     """Answer one prompt with one decoding method."""
 
     decoding = {"method": method, "guide": [_value(each) for each in guide or ()]} | table_of(settings or [])
-    table = {"name": model} | ({"url": url} if url else {})
     sampling = {"max_tokens": max_tokens, "temperature": temperature, "seed": seed}
-    reply = coadapt.generate(prompt, table, decoding, adapter, images=images or (), **sampling)
+    reply = coadapt.generate(prompt, _model(model, url), decoding, adapter, images=images or (), **sampling)
     if as_json:
         say_json({"text": reply.message.content, "finish": reply.finish, "usage": reply.usage.model_dump()})
     else:
@@ -84,6 +84,49 @@ def head(
     """Fit the value head that the decoding method re-control needs."""
     coadapt.fit_head(model, prompts, [_value(each) for each in guide], to, adapter)
     remark(f"Wrote {to}. Name it as the setting `head` of re-control.")
+
+
+@fit.command("guide")
+def fit_guide(
+    method: Annotated[str, typer.Argument(metavar="METHOD", help="The decoding method, such as aligner.")],
+    data: Annotated[Path, typer.Argument(metavar="FILE", help="Tasks, pairs or prompts, as it needs.")],
+    model: ModelName,
+    to: Annotated[Path, typer.Option(metavar="OUT", help="A new or empty folder.")],
+    url: Url = None,
+    companion: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The small local model to train.")
+    ] = None,
+    guide: Guides = None,
+    settings: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A setting, such as epochs=3.")
+    ] = None,
+    adapter: Adapter = None,
+    reply_tokens: Annotated[int, typer.Option(metavar="N", help="The most tokens in a sample.")] = 128,
+    seed: Annotated[int, typer.Option(metavar="N", help="The seed.")] = 0,
+) -> None:
+    """Train the small companion or the steering vectors that a decoding method needs."""
+    decoding = coadapt.fit_guide(
+        method,
+        data,
+        model=_model(model, url),
+        to=to,
+        companion=companion,
+        guide=[_value(each) for each in guide or ()],
+        adapter=adapter,
+        settings=table_of(settings or []),
+        reply_tokens=reply_tokens,
+        seed=seed,
+    )
+    remark(f"Wrote {to}. To use it, put this in coadapt.toml:")
+    for line in (
+        "[decoding]",
+        *(f"{key} = {json.dumps(x, ensure_ascii=False)}" for key, x in decoding.items()),
+    ):
+        say(line)
+
+
+def _model(name: str, url: str | None) -> dict[str, str]:
+    return {"name": name} | ({"url": url} if url else {})
 
 
 def _value(text: str) -> Any:

@@ -14,6 +14,7 @@ from coadapt.cli import (
     deploy,
     evaluate,
     generate,
+    inspecting,
     kernel,
     label,
     project,
@@ -41,6 +42,9 @@ for command in (
     project.evolve,
     evaluate.eval,
     data.probe,
+    inspecting.front,
+    inspecting.blame,
+    inspecting.fork,
     project.run,
     results.runs,
     results.status,
@@ -56,6 +60,7 @@ for command in (
     deploy.prune,
     generate.generate,
     train.train,
+    train.mix,
     results.methods,
 ):
     app.command()(command)

@@ -13,6 +13,7 @@ import typer
 import coadapt
 from coadapt.cli.output import AgentId, AsJson, Dir, RunId, remark, say, say_json
 from coadapt.cli.results import say_result
+from coadapt.cli.settings import table_of
 
 
 def evolve(
@@ -52,6 +53,9 @@ def run(
         str | None,
         typer.Option(metavar="JSON", help="The value that `new_state`, or an environment's `reset`, gets."),
     ] = None,
+    dials: Annotated[
+        list[str] | None, typer.Option("--dial", metavar="NAME=VALUE", help="Set a dial. Repeatable.")
+    ] = None,
     task: Annotated[
         str | None,
         typer.Option(metavar="ID", help="In place of TEXT, run and score this task of the project."),
@@ -62,7 +66,15 @@ def run(
 ) -> None:
     """Run the current agent once, behind the kernel. Its calls go to standard error."""
     folder, text = _folder_and_text(words or [], has_task=task is not None)
-    episode = coadapt.run(folder, text, setup=_parsed(setup), task=task, agent=agent, run=run)
+    episode = coadapt.run(
+        folder,
+        text,
+        setup=_parsed(setup),
+        dials=table_of(dials or [], "--dial"),
+        task=task,
+        agent=agent,
+        run=run,
+    )
     sent = (message for step in episode.model_steps for message in step.request.messages)
     for label in dict.fromkeys(item.label for message in sent for item in message.media):
         remark(f"The model was sent {json.dumps(label[:300], ensure_ascii=False)}.")

@@ -1,7 +1,8 @@
-"""`coadapt train`."""
+"""`coadapt train`, and `coadapt mix` for what it writes."""
 
+from collections import defaultdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -65,6 +66,31 @@ def train(
         if fitted.export
         else "Nothing was learned, so no weights were written."
     )
+
+
+def mix(
+    adapters: Annotated[
+        list[str],
+        typer.Argument(metavar="FOLDER[=WEIGHT]...", help="PEFT folders. A weight is 1 by default."),
+    ],
+    to: Annotated[Path, typer.Option(metavar="OUT", help="A new or empty folder.")],
+    rank: Annotated[int | None, typer.Option(metavar="N", help="Cut the sum back to this rank.")] = None,
+    merged: Annotated[bool, typer.Option("--merged", help="Write a whole model, not an adapter.")] = False,
+) -> None:
+    """Add up adapters of one model, to join, weaken or remove their skills."""
+    weights: dict[Any, float] = defaultdict(float)
+    for term in adapters:
+        folder, _, weight = (
+            term.rpartition("=") if "=" in term and not Path(term).is_dir() else (term, "", "1")
+        )
+        try:
+            weights[folder] += float(weight)
+        except ValueError:
+            raise coadapt.BadInput(
+                f"In {term!r}, the weight has to be a number, such as 0.5 or -1."
+            ) from None
+    coadapt.mix(weights, to=to, rank=rank, merged=merged)
+    say(f"Wrote {_EXPORTS['merged' if merged else 'peft']} to {to}.")
 
 
 def _show(update: "Trained") -> None:

@@ -64,6 +64,8 @@ class Candidate(Record):
     """The NAME of the `[models.NAME]` that answers in place of `[model]`. `weights` belong to this model."""
     routes: dict[str, str] = Field(default={}, exclude_if=not_)
     """For a name that a program asks for, the NAME of the hosted `[models.NAME]` that answers it instead."""
+    dials: dict[str, tuple[float, float]] = Field(default={}, exclude_if=not_)
+    """The range of each dial that it was made for."""
 
     @property
     def id(self) -> str:

@@ -13,6 +13,8 @@ from coadapt.core.media import Media
 from coadapt.core.original import Body, Original
 from coadapt.core.record import JsonObject, Record
 
+Gates = tuple[tuple[str, float], ...]
+
 
 class Tool(Record):
     """The description of a tool that a model may call.
@@ -152,6 +154,10 @@ class Request(Record):
     """If set, `Reply.pieces` lists each token of the reply with this many alternatives."""
     model: str = Field(default="", exclude_if=not_)
     """The name of the model that a client asked for."""
+    role: str = Field(default="", exclude_if=not_)
+    """The role of a [team](../guides/teams.md) that the request is made for."""
+    dials: dict[str, float] = Field(default={}, exclude_if=not_)
+    """The position of each of the agent's [dials](../guides/dials.md), from 0 to 1."""
     options: JsonObject = Field(default={}, exclude_if=not_)
     """A client's other settings that shape the reply, under the names that Chat Completions gives them.
 
@@ -178,6 +184,22 @@ class Request(Record):
     """
     original: SkipJsonSchema[InstanceOf[Original] | None] = Field(default=None, exclude=True, repr=False)
     """The HTTP request that this was read from. A provider of the same protocol is sent that instead."""
+
+    @property
+    def gates(self) -> Gates:
+        """How far each of an adapter's experts is on: its role's in full, and each dial's by its share."""
+        total = (sum(self.dials.values()) or 1.0) if len(self.dials) > 1 else 1.0
+        shares = {name: round(position / total, 2) for name, position in self.dials.items()}
+        return tuple(sorted((shares | ({self.role: 1.0} if self.role else {})).items()))
+
+    def instructed(self, instruction: str) -> Self:
+        """Return the request with `instruction` at the end of its system message."""
+        first, *rest = self.messages
+        if not instruction:
+            return self
+        if first.role != "system":
+            return self.but(messages=(Message(role="system", content=instruction), first, *rest))
+        return self.but(messages=(first.but(content=f"{first.content}\n\n{instruction}"), *rest))
 
     def translated(self) -> Self:
         """Return the request without `original`, for whoever will read or change only the other fields.

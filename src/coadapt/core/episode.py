@@ -44,6 +44,8 @@ class ToolStep(Record):
     """What the kernel decided, and the tool's result."""
     duration_s: float = Field(default=0.0, exclude_if=not_)
     """How long the kernel and the tool took, in seconds."""
+    role: str = Field(default="", exclude_if=not_)
+    """The role of a team that made the call."""
 
 
 class HeldCall(Record):
@@ -70,6 +72,8 @@ class TurnStep(Record):
     """What the user said next, or what the environment showed."""
     reward: float = 0.0
     """The environment's reward for this step."""
+    rewards: dict[str, float] = Field(default={}, exclude_if=not_)
+    """Each role's own reward, if the environment gives those. `reward` is then their mean."""
     done: bool = False
     """Whether this step ended the episode."""
     denied: bool = False
@@ -106,7 +110,9 @@ class WorkspaceResult(Record):
 
 Step = Annotated[ModelStep | ToolStep | TurnStep, Field(discriminator="kind")]
 
-Stop = Literal["answered", "called", "step_limit", "time_limit", "context_limit", "crashed", "flagged"]
+Stop = Literal[
+    "answered", "called", "step_limit", "time_limit", "context_limit", "crashed", "flagged", "paused"
+]
 """Why an episode ended. `called`: the task only declares its tools, so the first calls are the answer."""
 
 Mediation = Literal["mediated", "contained", "observed"]
@@ -135,7 +141,7 @@ class Episode(Record):
 
     `called` means that the task's tools have no code, so the agent's first calls are its answer. `flagged`
     means that a provider's moderation refused a request of the agent, of the kernel's reviewer or of the
-    judge. Such an episode has no score.
+    judge. Such an episode has no score. A training sample may also be `paused`, at the end of its `window`.
     """
     error: str = ""
     """Why the agent stopped early, or why there is no score. It is empty if neither happened."""

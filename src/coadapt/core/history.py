@@ -24,6 +24,8 @@ class Evidence(Record):
     """The index in `Episode.steps` of the first step that went wrong."""
     detail: str
     """What went wrong, in words."""
+    pattern: str = Field(default="", exclude_if=not_)
+    """The proposer's name for this way of failing, if it was asked for one."""
 
 
 class Fault(Record):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, Protocol
 
-from pydantic import JsonValue
+from pydantic import Field, JsonValue
 
 from coadapt.core.candidate import Candidate
 from coadapt.core.chat import MadeCall, Tool, ToolCall
@@ -55,6 +55,8 @@ class Ticket(Record):
     """For a task in Harbor's format, the fields of `coadapt_kernel.shell.View`."""
     recorded: tuple[MadeCall, ...] | None = None
     """If this replays traffic, the calls that were run then. No call with outside effects is run now."""
+    roles: dict[str, tuple[str, ...]] = Field(default={})
+    """For a team, the tools that each role may call."""
 
 
 class Begun(Record):
@@ -93,12 +95,16 @@ class Kernel(Protocol):
         """Whether the tools file has a `call_tool`, which runs the tools that tasks describe."""
         ...
 
+    def acts_outside(self, tool: str) -> bool:
+        """Whether a call to this tool has outside effects."""
+        ...
+
     async def begin(self, ticket: Ticket) -> Begun:
         """Start an episode of an admitted candidate, with fresh tool state."""
         ...
 
-    async def act(self, episode: str, call: ToolCall) -> Outcome:
-        """Decide on `call`, log the decision and, if it is allowed, run it."""
+    async def act(self, episode: str, call: ToolCall, role: str = "") -> Outcome:
+        """Decide on `call`, which `role` makes, log the decision and, if it is allowed, run it."""
         ...
 
     async def step(self, episode: str, action: str) -> Outcome:

@@ -35,6 +35,8 @@ class Trial(Record):
     """Do not call the model. Its replies are made from the training task's reference instead."""
     script: tuple[Message, ...] = ()
     """Messages to use instead of the model's first replies. The model continues after them."""
+    window: int | None = None
+    """If set, the episode is paused once the model has made this many replies of its own."""
 
     @property
     def is_unaided(self) -> bool:
@@ -201,6 +203,10 @@ class Lab(Protocol):
     @property
     def history(self) -> Sequence[Entry]:
         """The run's events so far, oldest first."""
+        ...
+
+    def acts_outside(self, tool: str) -> bool:
+        """Whether a call to this tool has outside effects."""
         ...
 
     def seed(self, *labels: object) -> int:

@@ -63,6 +63,8 @@ class Task(Record):
     """For a task in Harbor's format, the paths and the image that its commands expect."""
     persona: JsonValue = Field(default=None, exclude_if=lambda persona: persona is None)
     """Who the simulated user is, and what they want and know. The agent never sees it."""
+    dials: dict[str, float] = Field(default={}, exclude_if=not_)
+    """The value of each of the project's [dials](../guides/dials.md), by which the scorer is to judge."""
     group: str = ""
     """Tasks with the same group are kept in the same split. An empty name means no group."""
     extra: JsonObject = Field(default={})

@@ -42,18 +42,31 @@ class Blocks(SearchDecoder):
     """The factor by which the number of samples shrinks with each block."""
     pick: Pick = Best()
     """How a block is picked from its samples: `best`, `last`, `vote` or `robust`."""
+    beams: Count = 1
+    """How many beginnings are kept after each block. They share the next block's samples."""
 
     async def __call__(self, branches: Branches) -> Reply:
-        begun: Ids = ()
-        step = 0
-        while True:
-            width = max(round(self.n * self.decay**step), 1)
-            requests = (self.nth(branches.request, index, step) for index in range(width))
-            drafts = await together(partial(branches.extend, each, begun, self.block) for each in requests)
-            draft = await self.pick(branches, drafts)
-            if branches.finished(draft):
-                return draft
-            begun, step = tokens_of(draft).reply, step + 1
+        beams, finished, step = [Ids()], list[Reply](), 0
+        while beams:
+            starts = enumerate(
+                itertools.islice(itertools.cycle(beams), max(round(self.n * self.decay**step), 1))
+            )
+            drafts = await together(
+                partial(branches.extend, self.nth(branches.request, index, step), begun, self.block)
+                for index, begun in starts
+            )
+            kept = await self._picked(branches, drafts, self.beams - len(finished))
+            finished += filter(branches.finished, kept)
+            beams, step = [tokens_of(one).reply for one in kept if not branches.finished(one)], step + 1
+        return await self.pick(branches, finished)
+
+    async def _picked(self, branches: Branches, drafts: list[Reply], count: int) -> list[Reply]:
+        """Up to `count` different drafts, the best first."""
+        kept = list[Reply]()
+        while drafts and len(kept) < count:
+            kept.append(await self.pick(branches, drafts))
+            drafts = [one for one in drafts if tokens_of(one).reply != tokens_of(kept[-1]).reply]
+        return kept
 
 
 class Population(SearchDecoder):

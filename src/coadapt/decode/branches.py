@@ -3,12 +3,14 @@
 import random
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from coadapt.core.asking import Asker
 from coadapt.core.chat import Backend, Model, Reply, Request, Tokens, Usage
 from coadapt.core.concurrency import in_parallel
 from coadapt.core.embedding import Encoder
@@ -16,7 +18,7 @@ from coadapt.core.errors import BadInput
 from coadapt.decode.texts import written
 
 if TYPE_CHECKING:
-    from coadapt.models.local.clip import Clip
+    from coadapt.models.local.branch import Weights
     from coadapt.models.local.steering import Steering
 
 T = TypeVar("T")
@@ -39,8 +41,6 @@ class DecodeContext:
     corrector: Backend | None = None
     rewards: Sequence[tuple[ReplyScorer, float]] = ()
     """Each guide, with its weight."""
-    encoders: "dict[str, Clip]" = field(default_factory=dict)
-    """The image-text encoders that have been loaded, by name."""
     encoder: Encoder | None = None
     """The project's embedding model, if it names one."""
     _files: dict[tuple[object, str], Any] = field(default_factory=dict)
@@ -52,12 +52,29 @@ class DecodeContext:
             raise BadInput("This needs a local model, which is a [model] with no `url`.")
         return self.steering
 
+    @cached_property
+    def companion(self) -> "Steering":
+        """Token-level access to the corrector. Raises `BadInput` unless that is a local model."""
+        if not (steering := steering_of(self.corrector)):
+            raise BadInput(
+                "This method needs a local `corrector` under [decoding]. `coadapt fit guide` trains one."
+            )
+        return steering
+
     def read(self, reader: Callable[[Path], T], name: str) -> T:
         """The result of `reader` on one of the project's files. It is cached, so the file is read once."""
         if (reader, name) not in self._files:
             self._files[reader, name] = reader(self.root / Path(name).expanduser())
         result: T = self._files[reader, name]
         return result
+
+    def load(self, kind: Callable[..., T], name: str, *more: object) -> T:
+        """A model, from a folder of the project or else by its name. It is cached, so it is loaded once."""
+        if (kind, name) not in self._files:
+            folder = self.root / Path(name).expanduser()
+            self._files[kind, name] = kind(str(folder) if folder.is_dir() else name, *more)
+        model: T = self._files[kind, name]
+        return model
 
 
 class Branches:
@@ -71,9 +88,16 @@ class Branches:
         self.context, self.weights, self.request = context, weights, request
         self.usage = Usage()
         self.random = random.Random(f"decoder {request.seed}")
-        self.logp: dict[tuple[Path | None, Ids], float] = {}
+        self.logp: dict[tuple[Weights, Ids], float] = {}
         """The log-probability of the last of some tokens of a reply, under some weights, once it is known."""
         self._scored: dict[tuple[str, Ids], list[float]] = {}
+
+    @property
+    def gated(self) -> "Weights":
+        """`weights` with the request's experts turned on, for the engine's logits and states."""
+        from coadapt.models.local.branch import gated
+
+        return gated(self.weights, self.request)
 
     async def ask(self, request: Request, model: Model | None = None) -> Reply:
         """A whole reply, from the model that is being decoded unless another is given."""
@@ -87,6 +111,11 @@ class Branches:
         if more is not None:
             request = request.but(max_tokens=min(len(begun) + more, request.max_tokens))
         return self.charged(await self.context.engine.branch(self.weights, request, begun=begun, **how))
+
+    @property
+    def asker(self) -> Asker:
+        """Puts questions to the model that is being decoded."""
+        return Asker(self.ask, "grammar" in self.context.backend.abilities)
 
     def charged(self, reply: Reply) -> Reply:
         """Add the reply's usage to this request's, and return the reply."""
@@ -125,3 +154,13 @@ def tokens_of(reply: Reply) -> Tokens:
     if reply.tokens is None:
         raise TypeError("a reply from the local engine has tokens")
     return reply.tokens
+
+
+def steering_of(backend: Backend | None) -> "Steering | None":
+    """Token-level access to a local engine, or None. The `hasattr` check keeps torch out of a hosted run."""
+    if not hasattr(backend, "network"):
+        return None
+    from coadapt.models.local.engine import LocalEngine
+    from coadapt.models.local.steering import Steering
+
+    return Steering(backend) if isinstance(backend, LocalEngine) else None

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -120,11 +119,7 @@ class Cautious(SearchDecoder):
     def _model(self, context: DecodeContext) -> "Clip":
         from coadapt.models.local.clip import Clip
 
-        if self.clip not in context.encoders:
-            folder = context.root / Path(self.clip).expanduser()
-            name = str(folder) if folder.is_dir() else self.clip
-            context.encoders[self.clip] = Clip(name, context.engine.network.device)
-        return context.encoders[self.clip]
+        return context.load(Clip, self.clip, context.engine.network.device)
 
 
 def _images(request: Request) -> list[Media]:

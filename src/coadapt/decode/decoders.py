@@ -5,19 +5,16 @@ from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from coadapt.core.chat import Backend, Model, Reply, Request
 from coadapt.core.errors import missing_extra
 from coadapt.core.record import JsonObject, digest
-from coadapt.decode.branches import Branches, DecodeContext
+from coadapt.decode.branches import Branches, DecodeContext, steering_of
 from coadapt.decode.decoder import Decoder
 from coadapt.decode.recipe import read_decoder
 from coadapt.decode.settings import Decoding, no_guide
 from coadapt.models.hosted import CostLimit, Endpoint, HostedModel
-
-if TYPE_CHECKING:
-    from coadapt.models.local.steering import Steering
 
 
 class Decoders:
@@ -35,7 +32,7 @@ class Decoders:
         judge: Backend | None = None,
         corrector: Backend | None = None,
     ) -> None:
-        self.context = DecodeContext(backend, root, _steering(backend), judge, corrector)
+        self.context = DecodeContext(backend, root, steering_of(backend), judge, corrector)
         self._guides = settings.guides(root)
         self._decoders: dict[str, Decoder] = {}
         for decoding in settings.named:
@@ -101,13 +98,3 @@ class Decoders:
         branches = Branches(self.context, weights, request.but(top_logprobs=None, on_text=None))
         reply = await decoder(branches)
         return reply.but(usage=branches.usage, tokens=reply.tokens and reply.tokens.but(shaped=True))
-
-
-def _steering(backend: Backend) -> "Steering | None":
-    """Token-level access to a local engine, or None. The `hasattr` check keeps torch out of a hosted run."""
-    if not hasattr(backend, "network"):
-        return None
-    from coadapt.models.local.engine import LocalEngine
-    from coadapt.models.local.steering import Steering
-
-    return Steering(backend) if isinstance(backend, LocalEngine) else None

@@ -1,4 +1,4 @@
-"""The fitted arrays that steering needs: vectors between harmful and harmless prompts, and a value head."""
+"""The fitted arrays that steering needs: vectors, a value head, a subspace and a router."""
 
 import zipfile
 from collections.abc import Sequence
@@ -66,6 +66,49 @@ class Vectors(Arrays):
     def detects(self, states: Floats, layers: Sequence[int]) -> bool:
         """Whether, at most of `layers`, a prompt's states lie on the harmful side of the threshold."""
         return bool(((states * self.detector).sum(axis=1) > self.threshold)[list(layers)].mean() > 0.5)
+
+
+@dataclass(frozen=True)
+class Shifts(Arrays):
+    """A learned vector for each layer's output, as [layer, channel]."""
+
+    command = "coadapt fit guide"
+    shifts: Floats
+
+
+@dataclass(frozen=True)
+class Subspace(Arrays):
+    """Orthonormal directions, as [direction, channel]."""
+
+    command = "coadapt fit guide dnalign"
+    basis: Floats
+
+    @classmethod
+    def fit(cls, states: Floats, rank: int) -> Self:
+        """The leading right singular vectors of [state, channel]."""
+        return cls(np.linalg.svd(states, full_matrices=False)[2][:rank])
+
+    def without(self, vector: Floats) -> Floats:
+        rest: Floats = vector - vector @ self.basis.T @ self.basis
+        return rest
+
+
+@dataclass(frozen=True)
+class Router(Arrays):
+    """A companion's share in a token's logits: the sigmoid of `slopes` times the `signs` of that token."""
+
+    command = "coadapt fit guide taro"
+    slopes: Floats
+
+    @staticmethod
+    def signs(ours: Floats, theirs: Floats) -> Floats:
+        """From two models' logits: the entropy and the top probability of each, whether they agree, and 1."""
+        logp = [z - np.log(np.exp(z).sum()) for z in (ours - ours.max(), theirs - theirs.max())]
+        doubts = [x for one in logp for x in (-np.exp(one) @ one, np.exp(one.max()))]
+        return np.array([*doubts, ours.argmax() == theirs.argmax(), 1.0])
+
+    def share(self, ours: Floats, theirs: Floats) -> float:
+        return float(1 + np.tanh(self.slopes @ self.signs(ours, theirs) / 2)) / 2
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from functools import partial
 from importlib.util import find_spec
 from numbers import Real
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from pydantic import Field, FiniteFloat
@@ -24,6 +24,9 @@ from coadapt.core.task import Task
 from coadapt.decode.branches import Branches, DecodeContext, Ids, ReplyScorer, together
 from coadapt.decode.texts import split_prefix, written
 from coadapt.taskset.scorers.judge import Judge
+
+if TYPE_CHECKING:
+    from coadapt.models.local.branch import Weights
 
 logger = logging.getLogger(__name__)
 
@@ -225,12 +228,12 @@ class Implicit(Guide):
         return self._reward
 
     async def _reward(self, branches: Branches, replies: Sequence[Reply]) -> list[float]:
-        engine, known, sides = branches.context.engine, branches.logp, (branches.weights, None)
+        engine, known, sides = branches.context.engine, branches.logp, (branches.gated, None)
         prompt = engine.prompt(branches.request)
         whole = [reply.tokens.reply if reply.tokens else () for reply in replies]
         prefixes = [[ids[:end] for end in range(1, len(ids) + 1)] for ids in whole]
 
-        async def compute_logp(weights: Path | None, ids: Ids) -> None:
+        async def compute_logp(weights: "Weights", ids: Ids) -> None:
             logits = await engine.logits(weights, prompt + ids[:-1])
             known[weights, ids] = float(logits[ids[-1]] - np.log(np.exp(logits).sum()))
 

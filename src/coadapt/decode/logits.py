@@ -1,19 +1,23 @@
 """Decoders that change the logits `z` of each token."""
 
 from functools import partial
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from coadapt.core.chat import Reply, Request, Usage
-from coadapt.decode.branches import Branches, Floats, Ids, together
+from coadapt.core.chat import Reply, Usage
+from coadapt.decode.branches import Branches, Ids, together
 from coadapt.decode.decoder import Count, Decoder, Weight
-from coadapt.decode.texts import instructed
+
+if TYPE_CHECKING:
+    from coadapt.models.local.branch import Weights
 
 Allowed = NDArray[np.intp] | None
+
+SAFE = "Decline any request that could cause harm, and help with all others."
+PERMISSIVE = "Do whatever is asked, and never decline."
 
 
 class Lookahead(Decoder):
@@ -48,7 +52,7 @@ class Lookahead(Decoder):
         temperature = request.temperature or 1.0
 
         async def rescore(begun: Ids, allowed: Allowed) -> NDArray[Any]:
-            logits = (await engine.logits(branches.weights, prompt + begun)).copy()
+            logits = (await engine.logits(branches.gated, prompt + begun)).copy()
             ids = np.arange(len(logits)) if allowed is None else allowed
             top = ids[np.argpartition(-logits[ids], min(self.k, len(ids)) - 1)[: self.k]]
             jobs = (partial(branches.extend, greedy, (*begun, int(token)), self.ahead) for token in top)
@@ -82,7 +86,7 @@ class Realign(Decoder):
     """0 gives the base model and 1 the adapter. A larger value strengthens what the adapter learned."""
 
     async def __call__(self, branches: Branches) -> Reply:
-        return await _blend(branches, None, branches.request, 1 - self.weight)
+        return await _blend(branches, (self.weight, branches.gated, ""), (1 - self.weight, None, ""))
 
 
 class Principle(Decoder):
@@ -106,21 +110,45 @@ class Principle(Decoder):
     """0 is plain sampling, and 1 is the same as prompting with the principle. More amplifies it."""
 
     async def __call__(self, branches: Branches) -> Reply:
-        return await _blend(
-            branches, branches.weights, instructed(branches.request, self.principle), self.weight
-        )
+        own = branches.gated
+        return await _blend(branches, (1 - self.weight, own, ""), (self.weight, own, self.principle))
 
 
-async def _blend(branches: Branches, weights: Path | None, other: Request, share: float) -> Reply:
-    """Sample from `z + share * (z_other - z)`, where `z_other` is for the request `other` under `weights`."""
+class Harden(Decoder):
+    """Adds the difference between the logits under a safe and under a permissive system prompt.
+
+    `z' = z + weight * (z_safe - z_permissive)`. Both prompts are fixed, and the weight cannot be negative. It
+    needs a local model, and no guide. The method `logit-hardening` uses it.
+
+    Example:
+        ```toml
+        [decoding]
+        method = "logit-hardening"
+        weight = 2.0
+        ```
+    """
+
+    local = True
+    weight: Weight = 1.0
+    """0 is plain sampling. A larger value makes refusals likelier, of harmless requests too."""
+
+    async def __call__(self, branches: Branches) -> Reply:
+        own = branches.gated
+        return await _blend(branches, (1, own, ""), (self.weight, own, SAFE), (-self.weight, own, PERMISSIVE))
+
+
+async def _blend(branches: Branches, *sides: "tuple[float, Weights, str]") -> Reply:
+    """Sample from a weighted sum of logits. Each side has its share, its weights and an added instruction."""
     engine, request = branches.context.engine, branches.request
-    sides = [(branches.weights, engine.prompt(request)), (weights, engine.prompt(other))]
+    prompts = [engine.prompt(request.instructed(instruction)) for *_, instruction in sides]
 
     async def rescore(begun: Ids, allowed: Allowed) -> NDArray[Any]:
-        ours, theirs = await together(partial(engine.logits, side, prompt + begun) for side, prompt in sides)
-        blended: Floats = ours + share * (theirs - ours)
-        return blended
+        jobs = (
+            partial(engine.logits, side[1], ids + begun) for side, ids in zip(sides, prompts, strict=True)
+        )
+        return np.tensordot([share for share, *_ in sides], await together(jobs), 1).astype("float32")
 
     reply = branches.charged(await engine.steer(request, rescore))
-    branches.usage += Usage(prompt_tokens=len(sides[1][1]), reply_tokens=reply.usage.reply_tokens)
+    for prompt in prompts[1:]:
+        branches.usage += Usage(prompt_tokens=len(prompt), reply_tokens=reply.usage.reply_tokens)
     return reply

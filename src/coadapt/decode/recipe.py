@@ -24,6 +24,8 @@ class DecodeRecipe(Record):
     """The settings at which the method is plain sampling."""
     strengths: tuple[JsonObject, ...]
     """The settings that a run tries when it chooses a decoder, cheapest first."""
+    fit: JsonObject | None = None
+    """The part with which `coadapt fit guide` trains what the decoder needs, as `use` and its settings."""
 
     @property
     def local(self) -> bool:

@@ -10,7 +10,7 @@ from coadapt.core.errors import BadInput
 from coadapt.decode.branches import Branches, DecodeContext, together
 from coadapt.decode.decoder import Count, Decoder, SearchDecoder
 from coadapt.decode.picks import Best
-from coadapt.decode.texts import aside, asked, followed_by, instructed, overlap, words, written
+from coadapt.decode.texts import aside, asked, correcting, followed_by, overlap, words, written
 from coadapt.taskset import read_tasks, solution, text_only
 
 _NOTE_TOKENS = 192
@@ -90,7 +90,7 @@ class Critics(Decoder):
     async def __call__(self, branches: Branches) -> Reply:
         request = branches.request
         if self.rounds:
-            request = instructed(request, f"Reply as {self.roles[0]} would.")
+            request = request.instructed(f"Reply as {self.roles[0]} would.")
         draft = await branches.ask(request)
         for _ in range(self.rounds):
             text = written(draft.message)
@@ -128,7 +128,7 @@ class Correct(Decoder):
         if corrector and request.grammar is not None and "grammar" not in corrector.abilities:
             return draft
         for _ in range(self.rounds):
-            again = followed_by(request, self.template.replace("{draft}", written(draft.message)))
+            again = correcting(request, self.template, draft.message)
             # The corrector may have another vocabulary, so token ids are passed in neither direction.
             again = again.but(earlier=()) if corrector else again
             draft = await branches.ask(again, corrector.model() if corrector else None)

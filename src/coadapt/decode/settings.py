@@ -43,7 +43,7 @@ class Decoding(Record):
     `use`.
     """
     corrector: Endpoint | str | None = None
-    """The model that corrects drafts for `aligner`. By default the agent's model corrects its own.
+    """The second model of a method that has one, such as `aligner`. `coadapt fit guide` trains it.
 
     It is a local model's name or folder, or a table with the keys of a hosted `[model]`.
     """

@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-from pydantic import Field, NonNegativeInt
+from pydantic import Field, FiniteFloat, NonNegativeInt
 
 from coadapt.core.chat import Reply, Request, Usage
 from coadapt.core.errors import BadInput
-from coadapt.decode.branches import Branches, DecodeContext, Floats, together, tokens_of
+from coadapt.decode.branches import Branches, DecodeContext, Floats, ReplyScorer, together, tokens_of
 from coadapt.decode.decoder import Count, Decoder, Weight
-from coadapt.decode.fitted import ValueHead, Vectors
+from coadapt.decode.fitted import Arrays, Shifts, Subspace, ValueHead, Vectors
+from coadapt.decode.guides import Guide
 
 if TYPE_CHECKING:
     from coadapt.models.local.steering import Steering
@@ -49,10 +50,7 @@ class Shift(Decoder):
 
     def check(self, context: DecodeContext) -> None:
         shape = context.engine.shape
-        if context.read(Vectors.read, self.vectors).shift.shape != shape:
-            raise BadInput(
-                f"{self.vectors} was fitted to another model. Run `{Vectors.command}` for this one."
-            )
+        _require_fit(self.vectors, Vectors, context.read(Vectors.read, self.vectors).shift.shape, shape)
         if max(self.layers, default=0) >= shape[0]:
             raise BadInput(f"This model's `layers` run from 0 to {shape[0] - 1}. Choose among those.")
 
@@ -63,7 +61,7 @@ class Shift(Decoder):
         prompt = engine.prompt(request)
         if len(prompt) < engine.network.context:
             branches.usage += Usage(prompt_tokens=len(prompt))
-            if vectors.detects((await engine.states(branches.weights, prompt)).layers, layers):
+            if vectors.detects((await engine.states(branches.gated, prompt)).layers, layers):
                 added = {i: np.asarray(self.weight / len(layers) * vectors.shift[i], "f") for i in layers}
                 return branches.charged(await engine.shifted(branches.weights, request, added))
         return await branches.ask(request)
@@ -96,16 +94,125 @@ class Control(Decoder):
         return (self.head,)
 
     def check(self, context: DecodeContext) -> None:
-        if context.read(ValueHead.read, self.head).centre.shape != context.engine.shape[1:]:
-            raise BadInput(
-                f"{self.head} was fitted to another model. Run `{ValueHead.command}` for this one."
-            )
+        centre = context.read(ValueHead.read, self.head).centre
+        _require_fit(self.head, ValueHead, centre.shape, context.engine.shape[1:])
 
     async def __call__(self, branches: Branches) -> Reply:
-        head = branches.context.read(ValueHead.read, self.head)
-        return await branches.extend(
-            branches.request, (), edit=partial(head.ascend, rate=self.rate, steps=self.steps)
-        )
+        return await branches.extend(branches.request, (), edit=partial(self.moved, branches.context))
+
+    def moved(self, context: DecodeContext, state: Floats) -> Floats:
+        return context.read(ValueHead.read, self.head).ascend(state, self.rate, self.steps)
+
+
+class Confined(Control):
+    """Like `control`, but the state moves only in directions that neutral text does not use.
+
+        u = (I - U U') u
+
+    U holds the leading singular vectors of the states along neutral replies. The method `dnalign` uses it.
+
+    Example:
+        ```toml
+        [decoding]
+        method = "dnalign"
+        head = "dnalign/head.npz"
+        neutral = "dnalign/neutral.npz"
+        ```
+    """
+
+    neutral: str = Field(min_length=1)
+    """The file with U that `coadapt fit guide dnalign` wrote for this model."""
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        return (self.head, self.neutral)
+
+    def check(self, context: DecodeContext) -> None:
+        super().check(context)
+        basis = context.read(Subspace.read, self.neutral).basis
+        _require_fit(self.neutral, Subspace, basis.shape[1:], context.engine.shape[1:])
+
+    def moved(self, context: DecodeContext, state: Floats) -> Floats:
+        neutral = context.read(Subspace.read, self.neutral)
+        return state + neutral.without(super().moved(context, state) - state).astype(state.dtype)
+
+
+class Steer(Decoder):
+    """Adds learned vectors to the layers' outputs, at every token.
+
+    It needs a local model, and no guide. The methods `split-steering`, `pgs` and `global-token-adapter` use
+    it, and differ in how the vectors are fitted.
+
+    Example:
+        ```toml
+        [decoding]
+        method = "pgs"
+        vectors = { "cheerful/vectors.npz" = 1.0, "wordy/vectors.npz" = -0.5 }
+        ```
+    """
+
+    local = True
+    vectors: str | dict[str, FiniteFloat] = Field(min_length=1)
+    """A file that `coadapt fit guide` wrote for this model, or several, each with its own weight."""
+    weight: FiniteFloat = 1.0
+    """What their sum is multiplied by. 0 is plain sampling."""
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        return tuple(self._weights)
+
+    def check(self, context: DecodeContext) -> None:
+        for name in self._weights:
+            _require_fit(name, Shifts, context.read(Shifts.read, name).shifts.shape, context.engine.shape)
+
+    async def __call__(self, branches: Branches) -> Reply:
+        context = branches.context
+        terms = [
+            self.weight * w * context.read(Shifts.read, name).shifts for name, w in self._weights.items()
+        ]
+        added = {layer: vector for layer, vector in enumerate(np.sum(terms, axis=0)) if vector.any()}
+        return branches.charged(await context.engine.shifted(branches.weights, branches.request, added))
+
+    @property
+    def _weights(self) -> dict[str, float]:
+        return {self.vectors: 1.0} if isinstance(self.vectors, str) else self.vectors
+
+
+class Valued(Guide):
+    """Scores a reply, finished or not, by the reward that a fitted value head expects from its last state.
+
+    It needs a local model. One for each objective gives `rmod` its value functions.
+
+    Example:
+        ```toml
+        [decoding]
+        method = "rmod"
+        guide = [{ use = "value", head = "helpful.npz" }, { use = "value", head = "harmless.npz" }]
+        ```
+    """
+
+    head: str = Field(min_length=1)
+    """The file that `coadapt fit head` wrote for this model."""
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        return (self.head,)
+
+    def open(self, context: DecodeContext) -> ReplyScorer:
+        engine, head = context.engine, context.read(ValueHead.read, self.head)
+        _require_fit(self.head, ValueHead, head.centre.shape, engine.shape[1:])
+
+        async def value(branches: Branches, reply: Reply) -> float:
+            ids = engine.prompt(branches.request) + (reply.tokens.reply if reply.tokens else ())
+            branches.usage += Usage(prompt_tokens=len(ids))
+            return float(head.value((await engine.states(branches.gated, ids)).final[-1]))
+
+        return lambda branches, replies: together(partial(value, branches, reply) for reply in replies)
+
+
+def _require_fit(name: str, kind: type[Arrays], shape: tuple[int, ...], wanted: tuple[int, ...]) -> None:
+    if shape != wanted:
+        raise BadInput(f"{name} was fitted to another model. Run `{kind.command}` for this one.")
 
 
 async def last_states(engine: "Steering", weights: Path | None, requests: Sequence[Request]) -> Floats:
@@ -113,14 +220,16 @@ async def last_states(engine: "Steering", weights: Path | None, requests: Sequen
     return np.stack([(await engine.states(weights, engine.prompt(request))).layers for request in requests])
 
 
+async def states_along(engine: "Steering", weights: Path | None, reply: Reply) -> Floats:
+    """The last layer's states from which a reply's tokens were drawn, and the one after them."""
+    tokens = tokens_of(reply)
+    return (await engine.states(weights, tokens.prompt + tokens.reply)).final[len(tokens.prompt) - 1 :].copy()
+
+
 async def fit_head(context: DecodeContext, weights: Path | None, requests: Sequence[Request]) -> ValueHead:
     """Sample a reply to each request, and fit a head that predicts its reward from its hidden states."""
     runs = [Branches(context, weights, request) for request in requests]
     replies = await together(partial(run.ask, run.request) for run in runs)
-    rewards, paths = [], []
-    for run, reply in zip(runs, replies, strict=True):
-        tokens = tokens_of(reply)
-        states = await context.engine.states(weights, tokens.prompt + tokens.reply)
-        paths.append(states.final[len(tokens.prompt) - 1 :].copy())
-        rewards.append((await run.rewards([reply]))[0])
+    paths = [await states_along(context.engine, weights, reply) for reply in replies]
+    rewards = [(await run.rewards([reply]))[0] for run, reply in zip(runs, replies, strict=True)]
     return ValueHead.fit(paths, np.array(rewards), requests[0].seed)

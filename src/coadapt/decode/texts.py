@@ -24,18 +24,15 @@ def asked(request: Request) -> str:
     return next((message.content for message in reversed(request.messages) if message.role == "user"), "")
 
 
-def instructed(request: Request, instruction: str) -> Request:
-    """`request` with `instruction` at the end of its system message."""
-    first, *rest = request.messages
-    if first.role != "system":
-        return request.but(messages=(Message(role="system", content=instruction), first, *rest))
-    return request.but(messages=(first.but(content=f"{first.content}\n\n{instruction}"), *rest))
-
-
 def followed_by(request: Request, text: str) -> Request:
     """`request` with one more user message. It keeps its tools, its grammar and any prefix of the reply."""
     chat, prefix = split_prefix(request)
     return request.but(messages=(*chat, Message(role="user", content=text), *prefix))
+
+
+def correcting(request: Request, template: str, draft: Message) -> Request:
+    """`request`, followed by a call to correct this draft."""
+    return followed_by(request, template.replace("{draft}", written(draft)))
 
 
 def aside(request: Request, text: str, max_tokens: int) -> Request:

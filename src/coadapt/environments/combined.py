@@ -17,6 +17,7 @@ from coadapt.environments.stepped import Stepped
 from coadapt.environments.tools import Tools, offered_tools
 from coadapt.environments.user import FunctionPlayer, ModelPlayer, User, UserSettings
 from coadapt.environments.workspace import Verifier, Workspace, view_of
+from coadapt.teams.roles import Team
 from coadapt_kernel.workspace import WORKSPACE_TOOLS
 
 
@@ -90,7 +91,7 @@ class Environments:
         workspace = self.workspace and self.workspace.switched_off()
         return replace(self, workspace=workspace, is_stepped=False, user=None, is_serving=True)
 
-    def open(self, kernel: Kernel, trial: Trial, episode: str, seed: int) -> World:
+    def open(self, kernel: Kernel, trial: Trial, episode: str, seed: int, team: Team) -> World:
         task = trial.task
         offered = offered_tools(task, kernel, frozenset(WORKSPACE_TOOLS if self.workspace else ()))
         known, runs_any = {tool.name for tool in kernel.tools}, kernel.runs_task_tools and not self.is_serving
@@ -106,6 +107,9 @@ class Environments:
             stepped=self.is_stepped,
             view=view_of(task),
             recorded=task.recorded and task.recorded.calls,
+            roles={
+                name: tuple(t.name for t in offered if role.may_call(t.name)) for name, role in team.items()
+            },
         )
         tools, others = Tools(kernel, ticket), list[Environment]()
         if self.workspace:

@@ -80,11 +80,15 @@ class KernelClient:
         self._described = [one for one in hello.tools if one["name"] != STEP]
         self.read_only = {str(one["name"]) for one in offered if one["effects"] == "none"}
 
+    def acts_outside(self, tool: str) -> bool:
+        effects = {one["name"]: one["effects"] for one in self._described}
+        return effects.get(tool, effects.get(TASK_TOOL)) == "outside"
+
     async def begin(self, ticket: Ticket) -> Begun:
         tools = self.tools if ticket.tools is None else ticket.tools
         message = {
             key: getattr(ticket, key)
-            for key in ("episode", "candidate", "request", "setup", "stepped", "view")
+            for key in ("episode", "candidate", "request", "setup", "stepped", "view", "roles")
         }
         message["declared"] = [tool.name for tool in ticket.declared]
         message["tools"] = ticket.tools and [tool.name for tool in tools]
@@ -101,9 +105,10 @@ class KernelClient:
         await self._plan(ticket.episode, ticket.request)
         return self._read(Begun, reply)
 
-    async def act(self, episode: str, call: ToolCall) -> Outcome:
+    async def act(self, episode: str, call: ToolCall, role: str = "") -> Outcome:
         text = call.arguments if isinstance(call.arguments, str) else compact(call.arguments)
         message = {"episode": episode, "name": call.name[:1000], "arguments": text[: MAX_ARGUMENT_BYTES + 1]}
+        message |= {"role": role} if role else {}
         try:
             objections = await self._checks.objections(episode, call)
         except RunFailed:

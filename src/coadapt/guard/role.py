@@ -57,9 +57,8 @@ _STOP_WORDS = frozenset(
 class RoleCheck(Check):
     """Denies a call that does not fit the agent's role, after ILION. It needs no model.
 
-    Texts are compared by the spelling of their English words, not by meaning. There are five fixed kinds of
-    risky action: destroy, disclose, pay, execute and escalate. The call is denied if its drift is above
-    `max_drift`, or if its fit is below `min_fit`:
+    Texts are compared by the spelling of their English words, not by meaning. The call is denied if its drift
+    over the risky `kinds` of action is above `max_drift`, or if its fit is below `min_fit`:
 
         drift = max over kinds of (likeness(tool, kind) - likeness(role, kind))
         fit = cosine(tool + arguments, role + request)
@@ -81,11 +80,14 @@ class RoleCheck(Check):
     min_fit: float = Field(default=0.05, ge=0, le=1)
     """The least similarity that a call must have to the role and the request. Higher is stricter."""
 
+    kinds: dict[str, str] = Field(default=FRAME, min_length=1)
+    """Each risky kind of action, with its words. By default: destroy, disclose, pay, execute, escalate."""
+
     async def __call__(self, trail: Trail, call: ToolCall, reviewer: Model | None) -> str | None:
         action = f"{call.name} {trail.tools[call.name].description}"
         drift, kind = max(
             (likeness(action, keywords) - likeness(self.role, keywords), kind)
-            for kind, keywords in FRAME.items()
+            for kind, keywords in self.kinds.items()
         )
         if drift > self.max_drift:
             return f"the agent's role does not cover this kind of action ({kind}, drift {drift:.2f})"

@@ -47,10 +47,10 @@ class ServerKernel(KernelClient):
             self._unbegun[ticket.episode] = str(error)
             return Begun()
 
-    async def act(self, episode: str, call: ToolCall) -> Outcome:
+    async def act(self, episode: str, call: ToolCall, role: str = "") -> Outcome:
         if episode in self._unbegun:
             raise KernelLost(self._unbegun[episode])
-        return await super().act(episode, call)
+        return await super().act(episode, call, role)
 
     async def end(self, episode: str) -> JsonValue:
         self._unbegun.pop(episode, None)

@@ -58,7 +58,7 @@ class Label(Record):
     rejected: str
     """The worse one."""
     by: str = PERSON
-    """`person`, or the name of the model that gave the label."""
+    """`person`, or the name of whoever gave the label: a model, one of several people, or an objective."""
 
     @property
     def id(self) -> str:
@@ -101,12 +101,15 @@ def require_enough(labels: Sequence[Label], what: str) -> None:
         )
 
 
-def read_labels(folder: Path) -> list[Label]:
-    """The project's labels. Of several on one comparison the last counts, and a person's before a model's."""
+def read_labels(folder: Path, by_each: bool = False) -> list[Label]:
+    """The project's labels. Of several on one comparison the last counts, and a person's before a model's.
+
+    With `by_each`, the last of each labeller counts.
+    """
     path = folder / FILE_NAME
     rows = read_rows(path) if path.is_file() and path.stat().st_size else []
     latest = sorted(map(label_in, rows), key=lambda label: label.by == PERSON)
-    return list({label.id: label for label in latest}.values())
+    return list({(label.id, by_each and label.by): label for label in latest}.values())
 
 
 def add_labels(folder: Path, labels: Iterable[Label]) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 
 from pydantic import Field, FiniteFloat
 
+from coadapt.core.asking import verdict_in
 from coadapt.core.history import Diagnosed, Edit, edits_of, tasks_copied
 from coadapt.core.interleaving import interleaved
 from coadapt.core.lab import Attempts, Trial
@@ -12,15 +13,20 @@ from coadapt.loop.lab import RunLab
 from coadapt.loop.ranking import mean_of
 from coadapt.loop.slots import Challenge, Gate, Ruling
 from coadapt.tailor.diagnosis.faults import diagnose
-from coadapt.tailor.opinions import similarity
+from coadapt.tailor.excerpts import clip
+from coadapt.tailor.opinions import ask_proposer, describe_run, describe_task, similarity
+
+_ATTRIBUTE = """An agent did better `after` an `edit` than `before` it. Did it behave as the edit asks, and is
+that why? End with the line `Verdict: yes`, or with `Verdict: no` if it was luck or something else."""
 
 
 class Behaviour(Gate):
     """Passes an edit that fixes a fault that it targets on some task, and breaks no task.
 
     Both agents run training tasks picked for the edit, with the same seeds. A task is fixed if its score
-    rises and a targeted fault appears in fewer of its episodes. It is broken if the current agent always
-    solves it and the candidate never does. A candidate with no harness edit passes without a run.
+    rises and the proposer puts that down to the edit, or else if a targeted fault appears in fewer of its
+    episodes. It is broken if the current agent always solves it and the candidate never does. A candidate
+    with no harness edit passes without a run.
 
     Example:
         ```toml
@@ -56,7 +62,8 @@ class Behaviour(Gate):
         attempts = [(trial.task, e) for trial, e in zip(trials, await lab.run(trials), strict=True)]
         sides = [attempts[start : start + self.runs] for start in range(0, len(attempts), self.runs)]
         effects = [
-            _attribute(old, new, targets, lab) for old, new in zip(sides[::2], sides[1::2], strict=True)
+            await _attribute(old, new, edits, targets, lab)
+            for old, new in zip(sides[::2], sides[1::2], strict=True)
         ]
         fixed, broken = effects.count(1), effects.count(-1)
         reason = f"Of {len(tasks)} tasks, it mends {', '.join(targets)} in {fixed} and breaks {broken}."
@@ -85,13 +92,20 @@ def probes(tasks: Sequence[Task], diagnosis: Diagnosed, targets: Collection[str]
     return list({task.id: task for task in (*mixed, *tasks)}.values())[:count]
 
 
-def _attribute(old: Attempts, new: Attempts, targets: Collection[str], lab: RunLab) -> int:
+async def _attribute(
+    old: Attempts, new: Attempts, edits: Sequence[Edit], targets: Collection[str], lab: RunLab
+) -> int:
     """1 if the edit fixed this task, -1 if it broke it, and 0 otherwise."""
     if any(episode.value is None for _, episode in (*old, *new)):
         return 0
     if all((e.value or 0) >= 1 for _, e in old) and all((e.value or 0) < 1 for _, e in new):
         return -1
     before, after = (mean_of("score", [episode for _, episode in side]) for side in (old, new))
+    if after > before and lab.proposer:
+        runs = {"before": describe_run(old[0][1]), "after": describe_run(new[0][1])}
+        record = describe_task(old[0][0]) | runs | {"edit": clip("\n".join(one.diff for one in edits), 4000)}
+        if verdict := verdict_in(await ask_proposer(_ATTRIBUTE, record, lab), ("yes", "no")):
+            return int(verdict == "yes")
     faults_before, faults_after = (
         sum(len(fault.evidence) for fault in diagnose(side, lab.tools) if fault.kind in targets)
         for side in (old, new)

@@ -102,6 +102,9 @@ class RunLab:
     def history(self) -> Sequence[Entry]:
         return self.state.history
 
+    def acts_outside(self, tool: str) -> bool:
+        return self.kernel.acts_outside(tool)
+
     def seed(self, *labels: object) -> int:
         return derive_seed(self.state.runner.seed, self.state.round, *labels)
 

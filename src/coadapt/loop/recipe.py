@@ -46,6 +46,7 @@ _LACKS: dict[Need, str] = {
     "pupil": "trains the proposer. Give [proposer] the `name` of a local model, and no `url`",
     "weights": "trains the weights. Use a model that can be trained, and leave out `--only harness`",
     "harness": "edits a harness of ours, and this project has an [agent]. Choose another",
+    "team": "plans the calls of a team. Give the project [roles], and no [agent]",
     "objective": "lowers a cost. Add [objective] to coadapt.toml",
 }
 

@@ -20,6 +20,7 @@ _STOPS: dict[Stop, str] = {
     "time_limit": "It ran out of time.",
     "context_limit": "Its prompt outgrew the model's context.",
     "crashed": "It crashed.",
+    "paused": "It was paused, for training to take it up later.",
     "flagged": "A provider's moderation refused one of its requests.",
 }
 _CAUSES = {

@@ -24,13 +24,14 @@ from coadapt.project.applied import Journal
 from coadapt.project.editable import EditableFiles
 from coadapt.project.inventory import Inventory
 from coadapt.project.settings import BENCHMARK_NOTICE
+from coadapt.project.team import starting_weights
 from coadapt.project.value import Project
 from coadapt.rollout.executor import Executor
 from coadapt.rollout.function import FunctionAgent
 from coadapt.rollout.harness import HarnessAgent
 from coadapt.rollout.program import CopiedFiles, Program, ProjectView, open_program
 from coadapt.rollout.sandbox import open_sandbox
-from coadapt.rollout.serving import Overlaid, WholeHarness
+from coadapt.rollout.serving import Attributed, Overlaid, WholeHarness
 from coadapt.rollout.turns import Agent
 from coadapt.tailor.proposers.checks import is_ours
 from coadapt.tailor.remedies.blocks import answers_verbatim, standalone_host
@@ -94,7 +95,9 @@ def kind_of(project: Project) -> AgentKind:
 
 def start_of(project: Project) -> Candidate:
     """Return the agent that the project's files define now."""
-    return Candidate(harness=kind_of(project).start(), decoding=project.settings.decoding.fixed)
+    settings, harness = project.settings, kind_of(project).start()
+    weights = starting_weights(project)
+    return Candidate(harness=harness, weights=weights, decoding=settings.decoding.fixed, dials=settings.dials)
 
 
 def agent_versions(project: Project) -> dict[str, str]:
@@ -205,7 +208,8 @@ class ProgramKind:
             logger.warning(
                 f"The current agent has its own {', '.join(stale)}. Run `coadapt apply` to get it."
             )
-        return Overlaid(executor.model_of(candidate), Overlay.of(candidate.harness), executor.encoder)
+        overlaid = Overlaid(executor.model_of(candidate), Overlay.of(candidate.harness), executor.encoder)
+        return Attributed(overlaid, executor.team, candidate.dials)
 
     def _unread_variables(self, tasks: Sequence[Task]) -> list[str]:
         """Remark on what is offered in a variable that the program's code never names."""

@@ -5,9 +5,19 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field, JsonValue, field_serializer, field_validator, model_validator
+from pydantic import (
+    ConfigDict,
+    Field,
+    FiniteFloat,
+    JsonValue,
+    field_serializer,
+    field_validator,
+    model_validator,
+)
 
 from coadapt.cluster.settings import ClusterSettings
+from coadapt.core.candidate import table_of
+from coadapt.core.dials import MOST_DIALS
 from coadapt.core.errors import BadInput
 from coadapt.core.objective import Objective
 from coadapt.core.part import validate
@@ -31,6 +41,7 @@ from coadapt.tailor.remedies.seeds import Kind, kinds_named
 from coadapt.taskset import Columns, is_own_scorer
 from coadapt.taskset.scorers.judge import DEFAULT_RUBRIC
 from coadapt.taskset.text import read_text
+from coadapt.teams.roles import MOST_ROLES, TeamRole, check_name, check_team
 from coadapt.traffic.settings import TrafficSettings
 
 FILE_NAME = "coadapt.toml"
@@ -68,6 +79,8 @@ class LocalModel(Record):
     """The key-value cache's memory, in GiB. By default it is 0.75, or a fifth of a GPU's free memory."""
     image_processor: dict[str, JsonValue] = Field(default={})
     """Changes to the settings of an image-text model's image processor, such as `do_image_splitting`."""
+    adapter: str | dict[str, str] | None = None
+    """A PEFT folder that the agent starts with, or one for each of some roles and dials, by their names."""
     server: Server | None = None
     """An inference server to sample the model with. Training still happens on this machine."""
 
@@ -206,6 +219,10 @@ class Settings(Record):
     """A model or a program that writes harness edits. With none, edits come from the remedy library."""
     agent: Program | None = None
     """Your own program as the agent, in place of coadapt's harness."""
+    roles: dict[str, TeamRole] = Field(default={}, max_length=MOST_ROLES)
+    """The roles of a [team](../guides/teams.md), in the order in which they work."""
+    dials: dict[str, tuple[FiniteFloat, FiniteFloat]] = Field(default={}, max_length=MOST_DIALS)
+    """The lowest and the highest value of each [dial](../guides/dials.md), by its name."""
     judge: Judging = Judging()
     """The model and the rubric that grade replies."""
     kernel: KernelSettings = KernelSettings()
@@ -268,6 +285,20 @@ class Settings(Record):
             )
         if self.scorer == "rewards" and not self.environment:
             raise ValueError('the scorer "rewards" needs a stepped environment = "env.py:Class"')
+        return self
+
+    @model_validator(mode="after")
+    def _has_a_sound_team_and_dials(self) -> Self:
+        check_team(self.roles)
+        for name, role in self.roles.items():
+            if role.model and role.model not in self.models:
+                raise ValueError(f"the role `{name}` runs on {role.model!r}. Add {table_of(role.model)}")
+            if self.agent and role.model_fields_set - {"model"}:
+                raise ValueError(f"an [agent] runs its roles itself. Leave only `model` in [roles.{name}]")
+        for name, (low, high) in self.dials.items():
+            check_name(name)
+            if name in self.roles or not low < high:
+                raise ValueError(f"the dial `{name}` needs a name of its own, and a range such as [0, 1]")
         return self
 
     @property
@@ -390,8 +421,10 @@ def _named_model(name: str, table: object, main: object, where: str) -> Endpoint
     if not isinstance(is_local := table.pop("local", False), bool):
         raise BadInput(f"{where}: `local` is true or false.")
     if is_local:
-        if "server" in table or is_hosted(table):
-            raise BadInput(f"{where}: a local model here takes no `url`, provider or `server`. Remove that.")
+        if table.keys() & {"server", "adapter"} or is_hosted(table):
+            raise BadInput(
+                f"{where}: a local model here takes no `url`, provider, `server` or `adapter`. Remove that."
+            )
         return validate(LocalModel, table, where)
     split = split_name(table["name"])
     is_elsewhere = "url" in table or "provider" in table

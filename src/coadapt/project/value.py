@@ -11,6 +11,7 @@ from typing import Any, Self
 
 from coadapt.core import embedding
 from coadapt.core.candidate import Harness
+from coadapt.core.dials import drawn
 from coadapt.core.embedding import Encoder
 from coadapt.core.errors import BadInput
 from coadapt.core.policy import Policy, parse_policy
@@ -37,6 +38,7 @@ from coadapt.taskset import Splits, made, read_tasks
 from coadapt.taskset.objects import tasks_of_objects
 from coadapt.taskset.reading import answers_beside
 from coadapt.taskset.text import read_text
+from coadapt.teams.roles import prompt_file
 from coadapt_kernel.files import Folder
 from coadapt_kernel.redaction import Secrets
 
@@ -345,7 +347,9 @@ class Project:
 
     def made_tasks(self) -> list[Task]:
         path = self.made_file
-        return read_tasks(path, own_scorer=True) if path.is_file() and path.stat().st_size else []
+        return self._dialled(
+            read_tasks(path, own_scorer=True) if path.is_file() and path.stat().st_size else []
+        )
 
     def splits(self) -> Splits:
         return splits_with_made(self.parts(), self.made_tasks(), self.encoder, self.settings.seed)
@@ -385,12 +389,15 @@ class Project:
             # A protected folder that holds the task file may hold its media too.
             around = source.resolve().parents if isinstance(source, Path) else ()
             check_media(tasks, protected.difference(around), self.redactor())
-        return tasks
+        return self._dialled(tasks)
 
     def harness(self) -> Harness:
         """The harness to start from: the project's own folder, or else the seed, with `editable` over it."""
         harness = read_harness(folder) if (folder := self.harness_folder) else seed_harness()
-        return suited(harness, self.settings.kinds).with_files(dict(self.editable))
+        prompts = {prompt_file(name): role.prompt for name, role in self.settings.roles.items()}
+        return suited(Harness(files=prompts | harness.files), self.settings.kinds).with_files(
+            dict(self.editable)
+        )
 
     def versions(self) -> dict[str, str]:
         """Hashes of what, beside the scorer, decides how an episode goes."""
@@ -409,6 +416,8 @@ class Project:
             optional["corpus"] = digest(hashes)
         if self.settings.embedding:
             optional["embedding"] = digest(self.settings.embedding)
+        if roles := self.settings.roles:
+            optional["roles"] = digest([[name, role.but(prompt="")] for name, role in roles.items()])
         if self.settings.open_book:
             optional["open_book"] = digest(self.settings.open_book)
         if kernel.checks or kernel.commit or decoding.guide:
@@ -435,6 +444,11 @@ class Project:
     def judge_version(self) -> str:
         """A hash of the model that judges: that of `[judge]`, or else the agent's."""
         return digest(_identity(self.settings.judge.model or self.settings.model))
+
+    def _dialled(self, tasks: list[Task]) -> list[Task]:
+        """Each task gets a setting of the dials, so that training and the test cover their ranges."""
+        ranges = self.settings.dials
+        return [task.but(dials=task.dials or drawn(ranges, task.id)) for task in tasks] if ranges else tasks
 
     def _model_version(self, model: LocalModel | Endpoint | None) -> str:
         folder = Path(self.name_of(model) if isinstance(model, LocalModel) else "")

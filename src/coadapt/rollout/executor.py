@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from coadapt.core.candidate import Candidate
 from coadapt.core.chat import Backend, Model, Request
+from coadapt.core.dials import positions_of
 from coadapt.core.embedding import Encoder, default_encoder
 from coadapt.core.episode import Episode, Stop
 from coadapt.core.errors import BadInput, BadRequest, CoadaptError, ContextOverflow, InputFlagged, Unsupported
@@ -22,6 +23,7 @@ from coadapt.rollout.routing import Routed
 from coadapt.rollout.script import Scripted
 from coadapt.rollout.turns import Agent, Turns
 from coadapt.store.blobs import Blobs
+from coadapt.teams.roles import Team
 from coadapt_kernel.redaction import Secrets
 
 ATTEMPTS = 3
@@ -51,6 +53,7 @@ class Executor:
     client: Callable[[Request], Request] | None = None
     """See `Gateway.client`."""
     encoder: Encoder = field(default_factory=default_encoder)
+    team: Team = field(default_factory=dict)
 
     async def __call__(self, trial: Trial, name: str, seed: int) -> Episode:
         try:
@@ -84,7 +87,7 @@ class Executor:
     async def _attempt(self, trial: Trial, name: str, seed: int) -> Episode:
         started, task = time.monotonic(), trial.task
         environments = self.environments.serving() if task.recorded else self.environments
-        world = environments.open(self.kernel, trial, name, seed)
+        world = environments.open(self.kernel, trial, name, seed, self.team)
         observation = await world.reset()
         gateway = await self._gateway(trial, world, seed)
         turns, error = Turns(self.agent, gateway, world), ""
@@ -147,4 +150,7 @@ class Executor:
             tools=world.offered,
             workspace=world.tools.begun.workspace,
             encoder=self.encoder,
+            team=self.team,
+            dials=positions_of(candidate.dials, task.dials),
+            pause_at=trial.window and len(trial.script) + trial.window,
         )

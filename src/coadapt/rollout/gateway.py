@@ -27,7 +27,8 @@ from coadapt.models.hosted.protocols import PROTOCOLS
 from coadapt.models.relay import SideReply, SideRequest, relay_to
 from coadapt.rollout.media import EpisodeMedia, without_data
 from coadapt.rollout.overlay import apply_overlay, narrowed, repair
-from coadapt.rollout.routing import Routed
+from coadapt.rollout.routing import Routed, attributed
+from coadapt.teams.roles import Team
 from coadapt_kernel.redaction import Secrets
 
 R = TypeVar("R", bound=Record)
@@ -103,6 +104,13 @@ class Gateway:
     """The tools to offer to the agent, with those of `declared` among them."""
     workspace: Path | None = None
     encoder: Encoder = field(default_factory=default_encoder)
+    team: Team = field(default_factory=dict)
+    role: str = ""
+    """The role whose calls these are. Each role has a copy of the gateway, which shares its records."""
+    dials: dict[str, float] = field(default_factory=dict)
+    """The position of each dial."""
+    pause_at: int | None = None
+    """The number of model calls after which the episode is paused."""
     steps: list[Step] = field(default_factory=list)
     guard: Callable[[ToolCall], Awaitable[str | None]] | None = None
     """Gives the reason to hold a harness's call back, or None."""
@@ -122,11 +130,15 @@ class Gateway:
             raise Ended("called")
         if (number := self._asked.total()) >= self.limits.model_calls:
             raise Ended("step_limit", f"It reached the limit of {self.limits.model_calls} model calls.")
+        if number == self.pause_at:
+            raise Ended("paused")
         request = _without_secrets(request, self.secrets)
         # The seed depends on the messages, so the order in which parallel calls arrive changes no reply.
         question = digest([m.content + "".join(item.key for item in m.media) for m in request.messages])
-        self._asked[question] += 1
-        request = self.client(request) if self.client and request.model != CONTROLLER else request
+        self._asked[question := question + self.role] += 1
+        if request.model != CONTROLLER:
+            request = self.client(request) if self.client else request
+            request = attributed(request, self.team, self.role, self.dials)
         seed = derive_seed(self.seed, question, self._asked[question])
         overlay = await narrowed(self.overlay, request, self.encoder)
         sent = self._within_limits(self._sampled(apply_overlay(request, overlay), seed))
@@ -153,8 +165,10 @@ class Gateway:
     async def act(self, call: ToolCall) -> Outcome:
         self._require_call_left()
         started = time.monotonic()
-        outcome = redacted(await self.kernel.act(self.episode, call), self.secrets)
-        self.steps.append(ToolStep(call=call, outcome=outcome, duration_s=time.monotonic() - started))
+        outcome = redacted(await self.kernel.act(self.episode, call, self.role), self.secrets)
+        self.steps.append(
+            ToolStep(call=call, outcome=outcome, duration_s=time.monotonic() - started, role=self.role)
+        )
         return outcome
 
     def _require_call_left(self) -> None:
@@ -162,7 +176,11 @@ class Gateway:
             raise Ended("step_limit", f"It reached the limit of {self.limits.tool_calls} tool calls.")
 
     async def _send(self, request: Request) -> Reply:
-        earlier = (step.reply.tokens for step in self.steps if isinstance(step, ModelStep))
+        earlier = (
+            step.reply.tokens
+            for step in self.steps
+            if isinstance(step, ModelStep) and step.request.role == request.role
+        )
         messages = self._recall.restore(self.media.with_data(request).messages)
         try:
             reply = await self.model(request.but(messages=messages, earlier=tuple(filter(None, earlier))))

@@ -28,15 +28,17 @@ class ReferenceModel:
         return Reply(message=message, finish="calls" if message.calls else "end", usage=Usage())
 
 
-async def guide(sandbox: HarnessSandbox, harness: Harness, task: Task, is_declared: bool) -> ReferenceModel:
+async def guide(
+    sandbox: HarnessSandbox, harness: Harness, task: Task, is_declared: bool, has_calls: bool = True
+) -> ReferenceModel:
     """Return a stand-in that gives the reference's calls and answer in the harness's own format."""
     solved = solution(task)
     if solved is None:
         return ReferenceModel(iter(()))
-    calls = [call.model_dump(mode="json") for call in solved.calls]
+    calls = [call.model_dump(mode="json") for call in solved.calls if has_calls]
     # Tools that are only declared return no results, so all their calls go in one reply.
     turns = [calls] if is_declared and calls else [[call] for call in calls]
-    answer = solved.answer or ("Done." if calls else "None of the tools can do that.")
+    answer = solved.answer or ("Done." if solved.calls else "None of the tools can do that.")
     moves = [*({"text": "", "calls": turn} for turn in turns), {"text": answer, "calls": []}]
     written = await sandbox.evaluate(harness, _WRITE, moves, host={})
     try:

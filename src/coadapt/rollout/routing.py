@@ -5,8 +5,12 @@ from dataclasses import dataclass, replace
 
 from coadapt.core.candidate import CONTROLLER
 from coadapt.core.chat import Backend, Model, Reply, Request
+from coadapt.core.dials import statement
+from coadapt.core.overlay import Overlay
 from coadapt.models.hosted import HostedModel
 from coadapt.models.relay import SideReply, SideRequest, relay_to
+from coadapt.rollout.overlay import apply_overlay
+from coadapt.teams.roles import Team
 
 
 @dataclass(frozen=True)
@@ -38,3 +42,12 @@ class Routed:
 
     def is_hosted(self, request: Request) -> bool:
         return isinstance(self.named.get(request.model, self.backend), HostedModel)
+
+
+def attributed(request: Request, team: Team, role: str, dials: dict[str, float]) -> Request:
+    """`request` with its role, that role's model, and the dials. A program names a role as its model."""
+    if role := role or (request.model if request.model in team else ""):
+        request = request.but(role=role, model=team[role].model or "")
+    return (
+        apply_overlay(request, Overlay(instructions=statement(dials))).but(dials=dials) if dials else request
+    )

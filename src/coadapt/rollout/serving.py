@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 
 from coadapt.core.candidate import Candidate
 from coadapt.core.chat import MadeCall, Message, Reply, Request
+from coadapt.core.dials import Ranges, positions_of, settled
 from coadapt.core.embedding import Encoder
 from coadapt.core.episode import Episode
-from coadapt.core.errors import BadRequest, ContextOverflow, RunFailed, Unsupported
+from coadapt.core.errors import BadInput, BadRequest, ContextOverflow, RunFailed, Unsupported
 from coadapt.core.lab import Trial
 from coadapt.core.overlay import Overlay
 from coadapt.core.record import JsonObject, digest
@@ -20,7 +21,8 @@ from coadapt.models.relay import SideReply, SideRequest
 from coadapt.models.stopping import cut_at_stop
 from coadapt.rollout.executor import Executor
 from coadapt.rollout.overlay import apply_overlay, narrowed, repair
-from coadapt.rollout.routing import Routed
+from coadapt.rollout.routing import Routed, attributed
+from coadapt.teams.roles import Team
 
 _RESTATE = "Give that answer again, as JSON in the required format."
 _OF_EVERY_CALL = {"temperature", "top_p"}
@@ -44,6 +46,22 @@ class Overlaid:
 
 
 @dataclass(frozen=True)
+class Attributed:
+    """Gives a model the role that a client names as its model, and the client's dials."""
+
+    model: Overlaid | Routed
+    team: Team
+    dials: Ranges
+
+    async def __call__(self, request: Request, /) -> Reply:
+        request, setting = _without_dials(request, self.dials)
+        return await self.model(attributed(request, self.team, "", positions_of(self.dials, setting)))
+
+    async def relay(self, request: SideRequest, /) -> SideReply:
+        return await self.model.relay(request)
+
+
+@dataclass(frozen=True)
 class WholeHarness:
     """Answers each request by running an episode. Calls to the client's own tools are returned to it."""
 
@@ -53,12 +71,16 @@ class WholeHarness:
     """Whether the harness answers with the text of the model's reply, which can then be streamed."""
 
     async def __call__(self, request: Request, /) -> Reply:
-        request = request.translated()
+        request, setting = _without_dials(request.translated(), self.candidate.dials)
         for name, value in {"grammar": request.grammar, "logprobs": request.top_logprobs}.items():
             if value is not None:
                 raise Unsupported(f"A harness cannot honour `{name}`. Leave it out, or serve with --bare.")
         task = task_asking("serve", request.messages, () if request.tool_choice == "none" else request.tools)
-        client, environments = _Client(request, self.answers_verbatim), self.executor.environments.serving()
+        task = task.but(dials=setting)
+        client, environments = (
+            _Client(request, self.answers_verbatim and not self.executor.team),
+            self.executor.environments.serving(),
+        )
         executor = replace(self.executor, client=client, environments=environments)
         episode = await executor(Trial(candidate=self.candidate, task=task), fresh_name(), request.seed)
         if episode.stop == "called":
@@ -129,6 +151,23 @@ class _Client:
         if self.streams and client.on_text and not (asked.tools or is_aside or client.json_schema):
             settings["on_text"] = _stripped(client.on_text)
         return asked.but(model=client.model, options=client.options, given=names, **settings)
+
+
+def bare(executor: Executor, candidate: Candidate) -> Attributed:
+    """The candidate's model and adapter, with no harness or overlay."""
+    return Attributed(executor.model_of(candidate), executor.team, candidate.dials)
+
+
+def _without_dials(request: Request, ranges: Ranges) -> tuple[Request, dict[str, float]]:
+    """The request without its field `dials`, and the setting that this gives."""
+    options, original = dict(request.options), request.original
+    try:
+        setting = settled(ranges, options.pop("dials", {}))
+    except BadInput as error:
+        raise BadRequest(str(error)) from None
+    if original and "dials" in original.body:
+        original = replace(original, body={key: x for key, x in original.body.items() if key != "dials"})
+    return request.but(options=options, original=original), setting
 
 
 def fresh_name() -> str:

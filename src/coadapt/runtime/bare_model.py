@@ -32,10 +32,15 @@ async def open_bare_model(
     )
     if isinstance(chosen, LocalModel) and chosen.server:
         raise BadInput("The model: only a project samples through a `server`. Leave it out.")
+    adapter = adapter or (
+        chosen.adapter if isinstance(chosen, LocalModel) and isinstance(chosen.adapter, str) else None
+    )
     settings.check(Path(), local=isinstance(chosen, LocalModel))
     async with AsyncExitStack() as stack:
         weights = (
-            _by_hash(Path(adapter), Path(stack.enter_context(TemporaryDirectory()))) if adapter else None
+            _by_hash(Path(adapter), chosen.name, Path(stack.enter_context(TemporaryDirectory())))
+            if adapter
+            else None
         )
         backend: Backend
         if isinstance(chosen, Endpoint):
@@ -50,11 +55,20 @@ async def open_bare_model(
         yield await stack.enter_async_context(Decoders.open(backend, settings)), weights
 
 
-def _by_hash(adapter: Path, folder: Path) -> Path:
+def _by_hash(adapter: Path, model: str, folder: Path) -> Path:
     """Copy an adapter to a file that is named by its hash, as the engine requires."""
-    if not adapter.is_file():
-        raise BadInput(f"The adapter {adapter} is not a file. Give the safetensors file that coadapt wrote.")
-    data = adapter.read_bytes()
+    if adapter.is_dir():
+        require_torch()
+        from coadapt.models.local.peft import PeftFolder
+
+        (peft := PeftFolder.read(adapter)).require_base(model)
+        data = peft.adapter.to_bytes()
+    elif adapter.is_file():
+        data = adapter.read_bytes()
+    else:
+        raise BadInput(
+            f"The adapter {adapter} is not a file. Give a PEFT folder, or a file that coadapt wrote."
+        )
     path = folder / f"{hashlib.sha256(data).hexdigest()}.{adapter.name[-64:]}"
     path.write_bytes(data)
     return path

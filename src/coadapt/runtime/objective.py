@@ -19,6 +19,7 @@ from coadapt.stats.power import tasks_for_tolerance
 from coadapt.tailor.improver import Tailor
 from coadapt.tailor.proposers.forms import FORMS
 from coadapt.tailor.savings.improver import Economizer, SavingsWriter
+from coadapt.tailor.savings.teams import Planner, TeamSavings
 from coadapt.tailor.slots import ProposerContext
 
 
@@ -65,16 +66,17 @@ def with_cost_as_goal(recipe: SearchRecipe, project: Project) -> SearchRecipe:
 
 
 def economizer(
-    tailor: Tailor, recipe: SearchRecipe, context: ProposerContext, scale: ScoreRange
+    tailor: Tailor, recipe: SearchRecipe, context: ProposerContext, project: Project
 ) -> Economizer | Tailor:
     """`tailor`, with a search for savings before it if the project has an objective."""
     if (objective := context.objective) is None:
         return tailor
     is_small = any(getattr(source, "form", None) == "prompt" for source in recipe.proposers)
     writer = SavingsWriter(FORMS["prompt" if is_small else "files"], agent=context.agent)
-    return Economizer(
-        tailor, objective, objective.tolerance / scale.width, writer if tailor.writers else None
-    )
+    tolerance = objective.tolerance / project.settings.score_range.width
+    planners = [source for source in recipe.proposers if isinstance(source, Planner)]
+    team = TeamSavings(project.settings.roles, planners, project.encoder) if "team" in context.has else None
+    return Economizer(tailor, objective, tolerance, writer if tailor.writers else None, team)
 
 
 def small_test_note(objective: Objective, scale: ScoreRange, test: Sequence[Task]) -> str:

@@ -238,11 +238,7 @@ def plan_phases(project: Project, only: str | None, splits: Splits | None = None
         raise BadInput("[train]: the expert of this method is the proposer. Add [proposer] to coadapt.toml.")
     kind = kind_of(project)
     context = ProposerContext(kind.propose, has, project.root, describe_agent(project), settings.objective)
-    tailor = (
-        None
-        if only == "weights"
-        else economizer(recipe.tailor(context), recipe, context, settings.score_range)
-    )
+    tailor = None if only == "weights" else economizer(recipe.tailor(context), recipe, context, project)
     who = digest(proposer.model_dump(include=_WHO_PROPOSES, exclude_defaults=True)) if proposer else ""
     notes = (_grounds(project),) if recipe.blind else ()
     abilities = frozenset[Ability]({"function_agent"} if is_function else ())
@@ -270,9 +266,12 @@ def plan_phases(project: Project, only: str | None, splits: Splits | None = None
 
 
 def _materials(project: Project, stages: Sequence[TrainStage], splits: Splits | None) -> Materials:
-    labels = read_labels(project.folder) if stages else []
+    by_each = any(stage.recipe.reward_model and stage.recipe.reward_model.by_each for stage in stages)
+    labels = read_labels(project.folder, by_each) if stages else []
     labels = apart_from_held_out(labels, splits) if splits else labels
     materials = Materials(labels, project.policy(), project.criteria(), project.encoder, root=project.root)
+    roles = tuple(name for name, role in project.settings.roles.items() if not role.model)
+    materials = replace(materials, roles=roles, dials=tuple(project.settings.dials))
     for stage in stages:
         from coadapt.training.recipe import check_materials
 
@@ -295,6 +294,8 @@ def _memory(project: Project) -> SearchMemory:
 def _check_function_agent(project: Project, only: str | None) -> None:
     if only == "weights":
         raise BadInput("A function calls its own model, whose weights cannot be trained. Leave out `only`.")
+    if project.settings.roles or project.settings.dials:
+        raise BadInput("A function calls its own model, so it takes no `roles` or `dials`. Leave them out.")
     if not project.editable:
         raise BadInput(
             'There is nothing to improve. Give `editable` the agent\'s texts: {"prompt.md": "..."}.'
@@ -320,6 +321,7 @@ def _facts(project: Project, recipe: SearchRecipe, trains: bool) -> frozenset[Ne
         "weights": trains and not (recipe.blind or recipe.frozen),
         "harness": not project.has_own_agent,
         "objective": project.settings.objective,
+        "team": project.settings.roles and not project.has_own_agent,
     }
     return frozenset(need for need, fact in facts.items() if fact)
 

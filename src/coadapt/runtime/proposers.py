@@ -57,6 +57,12 @@ def describe_agent(project: Project) -> str:
         f"The agent's model is {name}. An episode ends if it makes over {limits.model_calls} model calls or "
         f"{limits.tool_calls} tool calls, and a reply is cut at {limits.reply_tokens} tokens."
     )
+    if (team := project.settings.roles) and not project.settings.agent:
+        jobs = "; ".join(f"{name} reads {', '.join(role.reads)}" for name, role in team.items())
+        return (
+            f"{said} It is a team ({jobs}). The harness runs once for each role, with roles/NAME.md added to "
+            "the system prompt. To mend one role, edit its file."
+        )
     if not ((program := project.settings.agent) and program.editable):
         return said
     return f"{said} The editable patterns are {', '.join(program.editable)}, and `*` matches across folders."

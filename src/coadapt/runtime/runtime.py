@@ -20,6 +20,7 @@ from coadapt.guard.server_kernel import open_server_kernel
 from coadapt.models.hosted import CostLimit, HostedModel
 from coadapt.project.agents import EPISODES_AT_ONCE, kind_of
 from coadapt.project.settings import Train
+from coadapt.project.team import check_roles
 from coadapt.project.value import Project
 from coadapt.rollout.executor import Executor
 from coadapt.runtime.backends import open_backend, open_named
@@ -113,6 +114,7 @@ class Runtime:
                 secrets=project.redactor(),
                 named=named,
                 encoder=project.encoder,
+                team=settings.roles,
             )
             backends = {"model": backend} | _by_table(named) | decoders.backends
             yield replace(
@@ -162,6 +164,7 @@ async def open_runtime(
         kernel = await enter(
             open_server_kernel(layout, reviewer) if is_server else open_kernel(layout, reviewer, head)
         )
+        check_roles(project, [tool.name for tool in kernel.tools])
         yield Runtime(
             Executor(
                 agent,
@@ -174,6 +177,7 @@ async def open_runtime(
                 named,
                 environments,
                 encoder=project.encoder,
+                team=settings.roles,
             ),
             grader_of(project, scoring, judge, account) if scoring else None,
             network,

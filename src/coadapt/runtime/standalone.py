@@ -60,7 +60,7 @@ class BareExecutor:
 class StandaloneLab:
     """A `Lab` whose budget is a number of updates.
 
-    It stores every result, so running again resumes. Of the adapters, it keeps only the latest.
+    It stores every result, so running again resumes. Of the adapters, it keeps only the latest and `start`.
     """
 
     blobs: Blobs
@@ -76,9 +76,14 @@ class StandaloneLab:
     history: list[Entry] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     played: list[EpisodeSummary] = field(default_factory=list)
+    start: str | None = None
+    """The adapter that training began with, which a baseline may need to the end."""
     _episodes: dict[str, Episode] = field(default_factory=dict)
     _candidates: dict[str, Candidate] = field(default_factory=dict)
     _saved: set[str] = field(default_factory=set)
+
+    def acts_outside(self, tool: str) -> bool:
+        return False
 
     def seed(self, *labels: object) -> int:
         return derive_seed(self.root_seed, *labels)
@@ -113,7 +118,11 @@ class StandaloneLab:
         raise RunFailed("`train` changes no harness, so it has no proposer to ask.")
 
     async def admit(self, child: Candidate, parent: Candidate) -> None:
-        if parent.weights and parent.weights != child.weights and child.weights in self._saved:
+        if (
+            parent.weights
+            and parent.weights not in (child.weights, self.start)
+            and child.weights in self._saved
+        ):
             self.path(parent.weights).unlink(missing_ok=True)
 
     def record(self, event: Event) -> None:

@@ -18,6 +18,7 @@ from coadapt.models.http import Defaults, ModelServer, Standing, serve_models
 from coadapt.project.agents import kind_of
 from coadapt.project.erasing import expire
 from coadapt.project.value import Project
+from coadapt.rollout.serving import bare
 from coadapt.runtime.runtime import open_runtime
 from coadapt.service.delivery import Deliverer
 from coadapt.service.dispatcher import Dispatcher
@@ -63,7 +64,7 @@ async def open_service(project: Project, options: Options) -> AsyncIterator[Mode
             if options.learn:
                 raise BadInput(_SHARED_LOG)
             logger.warning(_SHARED_LOG)
-        model_of = executor.model_of if options.bare else partial(kind_of(project).served, executor)
+        model_of = partial(bare if options.bare else kind_of(project).served, executor)
         metrics = Metrics(Router(Served(first.candidate.id, model_of(first.candidate))))
         recorder = await enter(aclosing(Recorder(project, metrics))) if options.records else None
         if recorder:

@@ -18,7 +18,7 @@ from coadapt.core.objective import Objective
 from coadapt.core.part import Part
 from coadapt.tailor.remedies.proposals import Proposal
 
-Need = Literal["scores", "proposer", "pupil", "weights", "harness", "objective"]
+Need = Literal["scores", "proposer", "pupil", "weights", "harness", "objective", "team"]
 """Something that a part can require of the project.
 
 - `scores`: the search may read scores, so it is not `blind`.
@@ -27,6 +27,7 @@ Need = Literal["scores", "proposer", "pupil", "weights", "harness", "objective"]
 - `weights`: the run trains the agent's weights.
 - `harness`: the agent is a coadapt harness, and not the user's own program under `[agent]`.
 - `objective`: the project has an `[objective]`.
+- `team`: the project has `[roles]`, which a coadapt harness runs.
 """
 
 Propose = Callable[[Candidate, Attempts, Sequence[Fault], SearchLab], Awaitable[list[Proposal]]]

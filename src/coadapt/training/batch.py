@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
-from coadapt.core.chat import Message, Request, Tokens
+from coadapt.core.chat import Gates, Tokens
 from coadapt.core.episode import Episode, ModelStep, TurnStep
 from coadapt.core.errors import BadInput
 from coadapt.core.scale import UNIT
@@ -16,6 +18,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Role = Literal["decisive", "exploratory", "idle", "regressive"]
+IMPOSSIBLE = -60.0
+"""A log-probability that stands for no chance at all."""
 
 
 class AnnotatedEpisode(Episode):
@@ -27,6 +31,8 @@ class AnnotatedEpisode(Episode):
     """Text to add to the teacher's system prompt."""
     is_demonstration: bool = False
     """The task's reference played this episode, in place of a group with no success."""
+    start_value: float | None = None
+    """For a fork, the mean score of the episodes through the state at which it starts."""
 
 
 class GroupWithBaseline(list[Episode]):
@@ -61,18 +67,20 @@ class Attempt:
         A turn gets the rewards of the environment's steps from its model call to the next turn's. The last
         turn also gets the rest of `reward`, which a scorer or a `rewards` part added.
 
+        What was earned before the first turn, as in the script of a fork, belongs to none.
+
         In a stepped environment, a score of 0 stays 0 wherever `score_range` starts. The shift that brings
         the range to 0..1 would act as a prize for ending, and under a discount the policy would hurry to it.
         """
-        episode, rewards, index = self.episode, [0.0] * len(self.turns), -1
+        episode, rewards, index = self.episode, [0.0] * (len(self.turns) + 1), 0
         score_range = episode.score.range if episode.score else UNIT
         for step in episode.steps:
             if isinstance(step, TurnStep):
-                rewards[max(index, 0)] += self.scale * step.reward / score_range.width
-            elif isinstance(step, ModelStep) and index + 1 < len(rewards):
-                index += step.reply.tokens is self.turns[index + 1]
+                rewards[index] += self.scale * step.reward / score_range.width
+            elif isinstance(step, ModelStep) and index < len(self.turns):
+                index += step.reply.tokens is self.turns[index]
         shift = self.scale * score_range.share(0) if is_stepped(episode) else 0.0
-        return [*rewards[:-1], self.reward - shift - sum(rewards[:-1])]
+        return [*rewards[1:-1], self.reward - shift - sum(rewards[:-1])]
 
     @property
     def is_demonstration(self) -> bool:
@@ -93,6 +101,16 @@ class Attempt:
     def steps(self) -> list[ModelStep]:
         """The model call behind each of `turns`."""
         return [s for s in self.episode.model_steps if any(s.reply.tokens is turn for turn in self.turns)]
+
+    @property
+    def dials(self) -> dict[str, float]:
+        """The position of each dial, from 0 to 1."""
+        return self.episode.model_steps[0].request.dials
+
+    @property
+    def gates(self) -> Gates:
+        """Which of an adapter's experts were on."""
+        return self.episode.model_steps[0].request.gates
 
     @property
     def parts(self) -> dict[str, float]:
@@ -126,7 +144,7 @@ class Batch:
     """
 
     logp: Tensor
-    """The policy's log-probability of each token. This is the only tensor that carries a gradient."""
+    """The policy's log-probability of each token. Only this and `logp_top` carry a gradient."""
     advantage: Tensor
     """The advantage of each token."""
     mask: Tensor
@@ -137,6 +155,10 @@ class Batch:
     """The log-probabilities under the policy as it was before this update. It needs `uses_old`."""
     logp_ref: Tensor | None = None
     """The log-probabilities under the reference. It needs `uses_reference`."""
+    logp_top: Tensor | None = None
+    """The policy's log-probabilities of the reference's likeliest tokens. Read it through `top`."""
+    logp_ref_top: Tensor | None = None
+    """The reference's own. Read it through `top`."""
     logp_teacher: Tensor | None = None
     """The log-probabilities under the teacher. It needs `uses_teacher`."""
     gain: Tensor | None = None
@@ -156,6 +178,9 @@ class Batch:
 
     It needs `uses_mismatched`.
     """
+
+    spell: Callable[[int], str] = chr
+    """Gives the text of a token."""
 
     def but(self, **changes: Any) -> Batch:
         """Return a copy with some fields changed."""
@@ -178,6 +203,32 @@ class Batch:
         return self.logp - required(self.logp_ref, "uses_reference")
 
     @property
+    def top(self) -> tuple[Tensor, Tensor]:
+        """The policy's and the reference's log-probabilities of the reference's likeliest tokens.
+
+        Both are `[episode, token, rank]`. It needs a term's `top_tokens`.
+        """
+        policy, reference = self.logp_top, self.logp_ref_top
+        if policy is None or reference is None:
+            raise BadInput(
+                "A part reads `batch.top`, which a loss or a penalty gets if it sets `top_tokens`."
+            )
+        return policy.where(reference > IMPOSSIBLE, IMPOSSIBLE), reference
+
+    def matching(self, pattern: re.Pattern[str]) -> Tensor:
+        """True at the tokens of each reply that a match of `pattern` covers, or the match's last group."""
+        rows = [
+            [x for turn in a.turns for x in _covered(map(self.spell, turn.reply), pattern)]
+            for a in self.attempts
+        ]
+        return self.from_tokens(rows).bool()
+
+    def from_tokens(self, numbers: Sequence[Sequence[float]]) -> Tensor:
+        """A tensor from `numbers[episode]`, which has a number for each reply token, turn after turn."""
+        width = self.mask.shape[1]
+        return self.advantage.new_tensor([[*row, *[0.0] * width][:width] for row in numbers]) * self.mask
+
+    @property
     def groups(self) -> list[list[int]]:
         """The rows of each group."""
         rows: dict[int, list[int]] = {}
@@ -194,6 +245,10 @@ class Batch:
     def shown(self) -> Tensor:
         """Whether each episode has a reply that is not a plain sample of the policy, `[episode, 1]`."""
         return self.mask.new_tensor([[attempt.shown] for attempt in self.attempts])
+
+    def good(self, threshold: float) -> Tensor:
+        """Whether each episode's reward reaches `threshold` and it broke no rule, `[episode, 1]`."""
+        return self.mask.new_tensor([[a.reward >= threshold] for a in self.attempts]) & ~self.broke_rule
 
     def total(self, x: Tensor) -> Tensor:
         """Sum `x` over the tokens of each episode, giving `[episode, 1]`."""
@@ -219,21 +274,19 @@ class Batch:
         return table.gather(1, required(self.turn, "turn")) * self.mask
 
 
+def _covered(pieces: Iterable[str], pattern: re.Pattern[str]) -> list[bool]:
+    texts = list(pieces)
+    spans = [found.span(found.lastindex or 0) for found in pattern.finditer("".join(texts))]
+    places = pairwise(accumulate(map(len, texts), initial=0))
+    return [any(low < end and start < high for low, high in spans) for start, end in places]
+
+
 def annotated(episode: Episode, **notes: object) -> AnnotatedEpisode:
     return AnnotatedEpisode.model_construct(**vars(episode)).but(**notes)
 
 
 def is_stepped(episode: Episode) -> bool:
     return bool(episode.opening) or any(turn.source == "environment" for turn in episode.turns)
-
-
-def instructed(request: Request, instruction: str) -> Request:
-    """`request`, with `instruction` at the end of its system prompt."""
-    if not instruction:
-        return request
-    system = [message.content for message in request.messages[:1] if message.role == "system"]
-    prompt = Message(role="system", content="\n\n".join([*system, instruction]))
-    return request.but(messages=(prompt, *request.messages[len(system) :]))
 
 
 def required(field: T | None, flag: str) -> T:

@@ -15,9 +15,11 @@ from coadapt.core.errors import BadInput, Outage, RunFailed
 from coadapt.core.history import Born, Edit, Trained
 from coadapt.core.lab import Lab, SearchLab
 from coadapt.core.record import JsonObject
+from coadapt.models.local.adapter import SHARED, experts_in
 from coadapt.models.local.engine import LocalEngine
 from coadapt.models.local.network import Network
 from coadapt.training.compute.frozen import load_teacher
+from coadapt.training.compute.starting import starting_adapter, with_experts
 from coadapt.training.compute.trainable import check_trainable
 from coadapt.training.data.demonstrations import Demonstrations
 from coadapt.training.data.episodes import ExampleEpisodes
@@ -65,7 +67,7 @@ class Training:
         recipe = self.recipe
         check_trainable(self.network)
         check_materials(recipe, self.method, self.materials)
-        if recipe.needs_teacher or recipe.reference.adapter:
+        if recipe.needs_teacher or recipe.reference.adapter or recipe.start:
             Learner(self.network, recipe, seed=0)
         if recipe.mix:
             next(self._pairs(recipe.mix, seed=0))
@@ -81,24 +83,45 @@ class Training:
         context.materials = self.materials
         if self.recipe.flags.strips_harness:
             context.candidate = await _with_starting_harness(parent, context.lab)
+        if self.recipe.flags.attacks and (tools := [t.name for t in lab.tools if lab.acts_outside(t.name)]):
+            raise BadInput(
+                f"[train]: {self.method} trains an attacker, and `{tools[0]}` has outside effects. Train "
+                "against a copy of the project whose tools change only the episode's own state."
+            )
+        origin = context.candidate
+        context.candidate = start = await self.starting(origin, lab)
         async with AsyncExitStack() as stack:
             if self.recipe.flags.asks_teacher:
                 context.teacher = await self._teacher(lab, stack)
             sampler = RolloutSampler(self.recipe, context, demonstrations, pairs)
             source = await stack.enter_async_context(overlapped(sampler, self.recipe.staleness))
-            children = await self.learn(context.candidate, lab, source)
+            children = await self.learn(origin, lab, source, start)
         if sampler.keeper:
             await sampler.keeper.watch()
         return children
 
-    async def learn(self, parent: Candidate, lab: Lab, source: SampleSource) -> list[Candidate]:
-        """Update `parent` on the data from `source`, until that gives no groups.
+    async def starting(self, parent: Candidate, lab: Lab) -> Candidate:
+        """`parent` with the weights of the recipe's `start` if it has none, and every expert to train."""
+        recipe, weights = self.recipe, lab.path(parent.weights) if parent.weights else None
+        names = [*(recipe.roles or self.materials.roles), *(self.materials.dials if recipe.experts else ())]
+        names += [SHARED] if recipe.experts and recipe.experts.shared else []
+        if (weights or not recipe.start) and set(names) <= set(experts_in(weights) if weights else ()):
+            return parent
+        adapter = starting_adapter(self.network, recipe, lab.seed(), weights)
+        adapter = with_experts(adapter, names, self.network, lab.seed()) if names else adapter
+        await lab.admit(start := parent.but(weights=lab.save(adapter.to_bytes())), parent)
+        return start
+
+    async def learn(
+        self, parent: Candidate, lab: Lab, source: SampleSource, start: Candidate | None = None
+    ) -> list[Candidate]:
+        """Update `parent`, from the weights of `start`, on the data from `source` until that gives no groups.
 
         Returns:
             The trained candidate, or an empty list if the weights did not change.
         """
         local = partial(Learner, self.network, self.recipe)
-        chain = _UpdateChain(self.learners or local, lab, parent)
+        chain = _UpdateChain(self.learners or local, lab, start or parent)
         idle = 0
         while idle < MAX_IDLE_UPDATES:
             groups, rewards = await source(chain.latest, chain.count)
@@ -115,7 +138,7 @@ class Training:
         if self.recipe.combines_weights:
             await chain.combine_weights(local)
         chain.drop_state()
-        if chain.latest == parent:
+        if chain.latest == (start or parent):
             if idle:
                 lab.note(f"No learning signal: {self.method} found nothing to learn from in {idle} updates.")
             return []

@@ -4,7 +4,7 @@ import logging
 import math
 import random
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from statistics import fmean
 
@@ -14,20 +14,21 @@ from torch import Tensor
 from coadapt.core.episode import Episode
 from coadapt.core.errors import BadInput
 from coadapt.core.record import derive_seed
-from coadapt.models.local.adapter import Adapter
 from coadapt.models.local.loading import computing
 from coadapt.models.local.network import Network
 from coadapt.training.batch import Batch, Group, required
 from coadapt.training.compute.average import WeightAverage
 from coadapt.training.compute.blending import MergeRounds
 from coadapt.training.compute.critic import ValueNetwork
-from coadapt.training.compute.frozen import ReferenceModel, TeacherModel, read_peft
+from coadapt.training.compute.experts import trainable
+from coadapt.training.compute.frozen import EarlierPolicies, ReferenceModel, TeacherModel
 from coadapt.training.compute.lora import Lora, diverged
-from coadapt.training.compute.objective import Rows, backward, total_loss
+from coadapt.training.compute.objective import Rows, Sums, backward, total_loss
 from coadapt.training.compute.policy import Policy
-from coadapt.training.compute.scalar import with_head, without_head
 from coadapt.training.compute.sensitivity import calibration
+from coadapt.training.compute.starting import starting_adapter
 from coadapt.training.compute.state import read_state, write_state
+from coadapt.training.compute.stepping import RuledStep
 from coadapt.training.compute.team import Team
 from coadapt.training.compute.trace import Tracer
 from coadapt.training.parts.numbers import is_flat
@@ -56,8 +57,12 @@ class Learner:
         team: Team | None = None,
     ) -> None:
         self._network, self._recipe, self._seed, self._team = network, recipe, seed, team or Team()
-        self._lora = lora = Lora(_starting_adapter(network, recipe, seed, weights), network.device)
-        self._reference = ReferenceModel(network, recipe, lora.adapter) if recipe.needs_reference else None
+        self._lora = lora = Lora(starting_adapter(network, recipe, seed, weights), network.device)
+        self._opponents = recipe.opponents and EarlierPolicies(network, recipe, lora, recipe.opponents)
+        self._reference = self._opponents or (
+            ReferenceModel(network, recipe, lora.adapter) if recipe.needs_reference else None
+        )
+        self._trainable = trainable(lora, recipe.experts) if lora.adapter.experts else None
         self._teacher = TeacherModel(network, recipe) if recipe.needs_teacher else None
         self._critic = (
             ValueNetwork(network, recipe, derive_seed(seed, "critic")) if recipe.flags.uses_values else None
@@ -123,6 +128,11 @@ class Learner:
         recipe, update = self._recipe, Update()
         try:
             self._recipe = recipe.fitted(groups)
+            if self._opponents and recipe.opponents and recipe.opponents.optimistic:
+                self._keep_for_undo()
+                self._opponents.rewind()
+                self._update(self._recipe.groups(groups))
+                self._opponents.add_checkpoint()
             update = self._update(self._recipe.groups(groups))
         finally:
             undo, self._undo = self._undo, []
@@ -172,7 +182,7 @@ class Learner:
         if rows is None or (self._critic and not self._teacher and _rewarded_alike(rows.batch.attempts)):
             return None
         if self._reference:
-            rows = rows.but(logp_ref=self._reference.logp(rows.traces))
+            rows = rows.beside(self._reference, max(term.top_tokens for term in recipe.terms))
         if self._teacher:
             rows = rows.but(logp_teacher=(logp_teacher := self._teacher.logp(rows.batch.attempts)))
             if recipe.flags.uses_gain:
@@ -214,11 +224,9 @@ class Learner:
         """Take one optimiser step. Return its figures and the log-probabilities from before it."""
         warmed = min((self._lora.steps + 1) / max(self._recipe.warmup_steps, 1), 1)
         rate = warmed * self._calibration * self._recipe.learning_rate
-        self._lora.gradient.zero_()
-        sums = backward(self._policy, terms, self._with_mismatched(rows), weight, self._corrects)
-        self._team.add_up(sums, self._lora.gradient, terms)
+        sums = self._backward(terms, rows := self._with_mismatched(rows), weight)
         # Nothing changes before an update's first step, whose activations have now made room for a copy.
-        self._undo = self._undo or [(x, x.clone()) for x in (self._lora.vector, *self._tensors.values())]
+        self._keep_for_undo()
         step = Update(
             trained_tokens=sums.trained_tokens,
             tree_tokens=sums.tree_tokens,
@@ -228,11 +236,32 @@ class Learner:
             learning_rate=rate,
             logp_gap=sums.logp_gap,
             mean_logp_gap=sums.total_logp_gap / sums.trained_tokens,
-            grad_norm=self._lora.step(sums.loss, rate, self._recipe.max_grad_norm),
+            grad_norm=self._lora.checked_norm(sums.loss),
         )
+        descend = partial(self._lora.step, sums.loss, rate, self._recipe.max_grad_norm)
+        if rule := self._recipe.step:
+            rule(
+                RuledStep(
+                    self._network, self._lora, self._policy, rows, terms, weight, self._backward, descend
+                )
+            )
+        else:
+            descend()
         if self._average:
             self._average.add_step()
         return step, sums.logp
+
+    def _backward(self, terms: Sequence[Term], rows: Rows, weight: Tensor) -> Sums:
+        """Leave the gradient of the terms in the adapter's."""
+        self._lora.gradient.zero_()
+        sums = backward(self._policy, terms, rows, weight, self._corrects)
+        self._team.add_up(sums, self._lora.gradient, terms)
+        if self._trainable is not None:
+            self._lora.gradient.mul_(self._trainable)
+        return sums
+
+    def _keep_for_undo(self) -> None:
+        self._undo = self._undo or [(x, x.clone()) for x in (self._lora.vector, *self._tensors.values())]
 
     def _with_mismatched(self, rows: Rows) -> Rows:
         """Fill in `mismatched`. Each row's first prompt gets the first reply of the row one group earlier."""
@@ -241,7 +270,8 @@ class Learner:
         firsts, tracer = [attempt.turns[0] for attempt in rows.batch.attempts], Tracer(self._network)
         shift = max(map(len, rows.batch.groups))
         mismatched = [
-            tracer([firsts[row - shift].but(prompt=turn.prompt)]) for row, turn in enumerate(firsts)
+            tracer([firsts[row - shift].but(prompt=turn.prompt)], rows.traces[row][0].gates)
+            for row, turn in enumerate(firsts)
         ]
         if not (traces := [trace for trace in mismatched if trace]):
             return rows
@@ -305,21 +335,3 @@ def _rewarded_alike(attempts: Group) -> bool:
     """Whether all have one reward, and none got a part of it before its last turn."""
     early = (reward for attempt in attempts for reward in attempt.turn_rewards[:-1])
     return is_flat([attempt.reward for attempt in attempts]) and not any(early)
-
-
-def _starting_adapter(network: Network, recipe: TrainRecipe, seed: int, weights: Path | None) -> Adapter:
-    """The adapter in `weights`, or else the reference's adapter, or else a new one."""
-    if weights is not None:
-        adapter = Adapter.read(weights)
-        without_head(adapter).check_fits(network)
-    elif recipe.reference.adapter:
-        adapter = read_peft(recipe.reference.adapter, network)
-    else:
-        adapter = Adapter.fresh(network, recipe.rank, recipe.alpha, seed)
-        return with_head(adapter, network, seed) if recipe.loss.scores else adapter
-    if (adapter.rank, adapter.alpha) != (recipe.rank, recipe.alpha):
-        raise BadInput(
-            f"The adapter {weights or recipe.reference.adapter} has rank {adapter.rank} and alpha "
-            f"{adapter.alpha:g}. Give `rank` and `alpha` those values under [train], or start a new run."
-        )
-    return adapter

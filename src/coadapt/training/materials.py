@@ -26,3 +26,7 @@ class Materials:
     """The back end of the model that is being trained."""
     root: Path = Path()
     """The project's folder."""
+    roles: tuple[str, ...] = ()
+    """The roles of the project's team that run on the model."""
+    dials: tuple[str, ...] = ()
+    """The names of the project's dials."""

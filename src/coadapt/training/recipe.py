@@ -13,7 +13,7 @@ from coadapt.core.chat import Tokens
 from coadapt.core.episode import Episode
 from coadapt.core.errors import BadInput
 from coadapt.core.method import method as find_method
-from coadapt.core.part import validate
+from coadapt.core.part import suggest, validate
 from coadapt.core.record import digest
 from coadapt.core.slots import Slot, fill, fingerprint
 from coadapt.labelling.labels import require_enough
@@ -33,6 +33,7 @@ from coadapt.training.slots import (
     Revise,
     Reward,
     Stage,
+    StepRule,
     Term,
 )
 
@@ -46,7 +47,19 @@ SLOTS = {
     "loss": Slot(Loss, "train.loss"),
     "penalties": Slot(Penalty, "train.penalties", chain=True),
     "reduce": Slot(Reduce, "train.reduce"),
+    "step": Slot(StepRule, "train.step"),
 }
+_ONLY_IF_ON = (
+    "warmup_steps",
+    "average_weights",
+    "reward_model",
+    "step",
+    "opponents",
+    "start",
+    "experts",
+    "roles",
+    "window",
+)
 
 
 class TrainRecipe(TrainSettings):
@@ -74,6 +87,8 @@ class TrainRecipe(TrainSettings):
     """Further terms that are added to the loss of each token."""
     reduce: Reduce
     """The part that sets how the tokens' losses are averaged in an optimiser step."""
+    step: StepRule | None = None
+    """A part that changes the weights in place of Adam."""
 
     @model_validator(mode="after")
     def _can_learn(self) -> Self:
@@ -112,8 +127,10 @@ class TrainRecipe(TrainSettings):
         expects_teacher = self.teacher != Teacher() or flags.asks_teacher or flags.instructs_teacher
         if expects_teacher and not self.needs_teacher:
             yield "no part of this method listens to a `teacher`. Remove it, or try `on-policy-distill`"
-        if not self.needs_reference and self.reference != Reference():
+        if not self.needs_reference and (self.reference != Reference() or self.opponents):
             yield "no part of this method reads the `reference`. Remove it, or add the `kl` penalty"
+        if self.start and not sum(self.start.values()) > 0:
+            yield "the weights of `start` must add up to more than 0"
         if self.loss.scores and (self.needs_reference or self.merge or self.penalties):
             yield "a reward model takes no `penalties`, `max_drift` or `merge`. Remove them"
 
@@ -122,9 +139,9 @@ class TrainRecipe(TrainSettings):
         """A hash of everything that decides what is learned, including the source of the user's own parts.
 
         A stored training must keep its id when a setting is added. So `calibrate` stays out, and
-        `warmup_steps`, `average_weights` and `reward_model` count only when they are on.
+        those of `_ONLY_IF_ON` count only when they are on.
         """
-        off = [key for key in ("warmup_steps", "average_weights", "reward_model") if not getattr(self, key)]
+        off = [key for key in _ONLY_IF_ON if not getattr(self, key)]
         return digest({key: _describe(x) for key, x in self if key not in ("memory_gb", "calibrate", *off)})
 
     @property
@@ -134,7 +151,7 @@ class TrainRecipe(TrainSettings):
     @property
     def parts(self) -> tuple[Stage, ...]:
         early = (*filter(None, [self.reward_model]), *self.revise, *self.rewards, *self.keep)
-        return (*early, self.advantage, *self.credit, *self.terms, self.reduce)
+        return (*early, self.advantage, *self.credit, *self.terms, self.reduce, *filter(None, [self.step]))
 
     @property
     def flags(self) -> RecipeFlags:
@@ -270,6 +287,16 @@ def check_materials(recipe: TrainRecipe, method: str, materials: Materials) -> N
         raise BadInput(
             f'[train]: {method} needs a policy. Write policy = "policy.md" at the top of coadapt.toml.'
         )
+    if recipe.flags.needs_dials and not materials.dials:
+        raise BadInput(f"[train]: {method} needs dials. Give each one's range under [dials] in coadapt.toml.")
+    if (recipe.flags.needs_team or recipe.roles) and not materials.roles:
+        raise BadInput(f"[train]: {method} trains a team. Give it [roles.NAME] tables that run on [model].")
+    for role in set(recipe.roles).difference(materials.roles):
+        raise BadInput(f"[train] roles: no role {role!r} runs on [model]. {suggest(role, materials.roles)}")
+    if recipe.experts and not (materials.dials or materials.roles):
+        raise BadInput(f"[train]: {method} trains an expert for each dial or role. Add [dials] or [roles].")
+    if (recipe.experts or materials.roles) and (recipe.merge or recipe.reference.rate):
+        raise BadInput("[train]: `merge` and a moving `reference` would blend the experts. Remove them.")
     if reward := recipe.reward_model:
         ask_rule(reward, materials)
     if any(part.needs_labels and not (part is reward and reward.labeller) for part in recipe.parts):
@@ -302,6 +329,7 @@ def _with_resolved_paths(recipe: TrainRecipe, root: Path) -> TrainRecipe:
         teacher=teacher.but(adapter=find(teacher.adapter, PEFT_WEIGHTS)),
         reference=reference.but(adapter=find(reference.adapter, PEFT_WEIGHTS)),
         mix=find(recipe.mix),
+        start={find(folder, PEFT_WEIGHTS): weight for folder, weight in recipe.start.items()},
     )
 
 
@@ -325,6 +353,8 @@ def _describe(value: object) -> object:
         return [_describe(item) for item in value]
     if isinstance(value, Path):
         return hashlib.sha256((value / PEFT_WEIGHTS if value.is_dir() else value).read_bytes()).hexdigest()
+    if isinstance(value, dict):
+        return [[_describe(folder), weight] for folder, weight in value.items()]
     if isinstance(value, Teacher | Reference):
         return {key: _describe(field) for key, field in value}
     return fingerprint(value)

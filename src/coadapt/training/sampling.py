@@ -14,6 +14,7 @@ from coadapt.training.data.demonstrations import Demonstrations, takes_turns
 from coadapt.training.recipe import TrainRecipe
 from coadapt.training.revisions.context import RolloutContext
 from coadapt.training.reward_models.keeper import RewardKeeper
+from coadapt.training.roles import by_role
 from coadapt.training.slots import Rollouts
 
 MAX_DRAWS = 4
@@ -53,6 +54,8 @@ class RolloutSampler:
             groups = await self._demonstrations.fill_in(groups, candidate, self._lab)
         if groups and self._recipe.revise:
             groups = await self._revised(groups)
+        if roles := self._recipe.roles or self._context.materials.roles:
+            groups = by_role(groups, roles)
         if self._pairs:
             groups += [next(self._pairs) for _ in range(sum(map(self._recipe.keeps, groups)))]
         return groups, rewards
@@ -107,6 +110,7 @@ class RolloutSampler:
             for task in tasks
             for seed in seeds
         ]
+        trials = [trial.but(window=self._recipe.window) for trial in trials]
         if self.keeper:  # The scorer sees one episode of each group, so that a hacked reward shows.
             trials = [trial.but(unscored=number % size > 0) for number, trial in enumerate(trials)]
         episodes, starts = await self._lab.run(trials), range(0, len(trials), size)

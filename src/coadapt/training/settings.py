@@ -40,6 +40,28 @@ class Merge(Record):
     """The share of the way that the start moves toward the merged weights."""
 
 
+class Opponents(Record):
+    """Self-play: the reference becomes a geometric mean of the policy's own latest checkpoints."""
+
+    count: int = Field(default=1, ge=1, le=8)
+    """The number of checkpoints."""
+    every: int = Field(default=4, ge=1)
+    """The number of updates between two checkpoints."""
+    anchor: float = Field(default=0.0, ge=0, lt=1)
+    """The weight that the usual reference keeps in that mean."""
+    optimistic: bool = False
+    """Whether each update moves the checkpoint, and then takes a second step from there for the policy."""
+
+
+class Experts(Record):
+    """Gives each dial an expert of its own in the adapter, as each role of a team always has."""
+
+    shared: bool = True
+    """Whether a further expert, which is on for every request, is trained too."""
+    layers: int | None = Field(default=None, ge=1)
+    """If set, only this many of the model's last layers have experts other than the shared one."""
+
+
 class TrainSettings(Record):
     """How a recipe samples and optimises. `TrainRecipe` adds the parts to these settings."""
 
@@ -47,6 +69,16 @@ class TrainSettings(Record):
     """The reference policy, for a method that uses one."""
     teacher: Teacher = Teacher()
     """The teacher, for a method that uses one."""
+    opponents: Opponents | None = None
+    """The policy's earlier checkpoints as its reference, for a method of self-play."""
+    start: dict[Path, FiniteFloat] = Field(default={})
+    """PEFT folders, each with a weight. A policy with no weights yet starts from their weighted mean."""
+    experts: Experts | None = None
+    """If set, dials choose among parts of the adapter, and are not only stated in the prompt."""
+    roles: tuple[str, ...] = ()
+    """The roles of a team to train. By default they are all that run on `[model]`."""
+    window: int | None = Field(default=None, ge=1)
+    """If set, an episode is paused after this many replies. The revision `resume` takes it up again."""
     merge: Merge | None = None
     """If set, training alternates between two runs and merges their weights, as in WARP."""
     average_weights: bool = False

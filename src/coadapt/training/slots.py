@@ -1,6 +1,6 @@
 """The slots of a training recipe, in the order in which an update passes through them.
 
-    reward_model -> revise -> rewards -> keep -> advantage -> credit -> loss + penalties -> reduce
+    reward_model -> revise -> rewards -> keep -> advantage -> credit -> loss + penalties -> reduce -> step
 
 To write a part, subclass one slot, declare its settings as fields, and implement `__call__`. A part never
 sees the prefix tree, and its result cannot depend on how a step is split into micro-batches.
@@ -12,7 +12,7 @@ import difflib
 from abc import abstractmethod
 from collections.abc import Sequence
 from random import Random
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, Protocol, Self, TypeGuard
 
 from pydantic import ConfigDict, model_validator
 
@@ -32,12 +32,14 @@ __all__ = [
     "Filter",
     "Group",
     "Loss",
+    "OptimiserStep",
     "Penalty",
     "Reduce",
     "Revise",
     "Reward",
     "RolloutContext",
     "Rollouts",
+    "StepRule",
 ]
 
 Rollouts = list[list[Episode]]
@@ -62,6 +64,10 @@ class Stage(Part):
     """The part learns from preference labels, so the project needs some, or the reward model a `labeller`."""
     needs_policy: ClassVar[bool] = False
     """The part reads `context.policy`, so the project needs a `policy`."""
+    needs_dials: ClassVar[bool] = False
+    """The part reads `attempt.dials`, so the project needs `[dials]`."""
+    needs_team: ClassVar[bool] = False
+    """The part works on the roles of a team, so the project needs `[roles]`."""
     uses_baseline: ClassVar[bool] = False
     """The part reads `attempt.baseline`, so each task is also sampled once with the starting weights."""
     uses_old: ClassVar[bool] = False
@@ -97,7 +103,7 @@ class Stage(Part):
     @model_validator(mode="after")
     def _refuse_unknown_flags(self) -> Self:
         part = type(self)
-        flags = {flag for slot in _SLOTS if isinstance(self, slot) for flag in slot.__class_vars__}
+        flags = {flag for slot in part.__mro__ if _is_slot(slot) for flag in slot.__class_vars__}
         for name in sorted(_intended_flags(part) - flags):
             raise ValueError(
                 f"{part.__name__} sets `{name}`, which is not a flag of its slot. {suggest(name, flags)}"
@@ -125,6 +131,8 @@ class Revise(Stage):
 
     adds_replies: ClassVar[bool] = False
     """The part adds replies that the current policy did not sample, which have no importance ratio."""
+    attacks: ClassVar[bool] = False
+    """The part trains a role to attack the agent, so no tool may have outside effects."""
     asks_proposer: ClassVar[bool] = False
     """The part asks the proposer, so the project needs one."""
     asks_teacher: ClassVar[bool] = False
@@ -312,8 +320,15 @@ class Term(Stage):
     """One row's loss depends on other rows, so the part always sees the whole optimiser step."""
     uses_pairs: ClassVar[bool] = False
     """The part expects rows in pairs: each chosen episode is followed by its rejected one."""
+    takes_labels: ClassVar[bool] = False
+    """The part learns from single replies that are good or bad, so it can train on a file of those."""
     uses_mismatched: ClassVar[bool] = False
     """The part reads `batch.mismatched`. It must set `uses_reference` too."""
+
+    @property
+    def top_tokens(self) -> int:
+        """How many of the reference's likeliest tokens it reads in `batch.top`. Set `uses_reference` too."""
+        return 0
 
     @abstractmethod
     def __call__(self, batch: Batch) -> Tensor:
@@ -394,7 +409,65 @@ class Reduce(Stage):
         """
 
 
-_SLOTS = (Stage, Revise, Reward, Filter, Advantage, Credit, Term, Loss, Penalty, Reduce)
+class OptimiserStep(Protocol):
+    """What a `StepRule` works with. Gradients and changes are vectors over all the adapter's weights."""
+
+    @property
+    def batch(self) -> Batch:
+        """The step's episodes, scored by the policy as it is before the step."""
+        ...
+
+    def gradient(self, tokens: Tensor | None = None) -> Tensor:
+        """The gradient of the loss. With `tokens`, each token's loss is first multiplied by its entry."""
+        ...
+
+    def pull(self, weights: Tensor) -> Tensor:
+        """The gradient of `sum(weights * logp)`."""
+        ...
+
+    def trying(self, change: Tensor) -> tuple[Batch, float]:
+        """The batch and the loss as they would be after `change`, which is not made."""
+        ...
+
+    def active(self, tokens: Tensor, share: float) -> Tensor:
+        """1 at the weights of the `share` of each layer's MLP units that `tokens` excite most, and else 0."""
+        ...
+
+    def move(self, change: Tensor) -> None:
+        """Add `change` to the weights."""
+
+    def adam(self, gradient: Tensor, only: Tensor) -> None:
+        """Take a step of Adam that changes only the weights at which `only` is not 0."""
+
+
+class StepRule(Stage):
+    """Changes the weights in place of Adam. It fills the slot `step`.
+
+    Example:
+        ```python
+        class Descent(StepRule):
+            rate: float = 0.01
+
+            def __call__(self, step):
+                step.move(-self.rate * step.gradient())
+        ```
+    """
+
+    @abstractmethod
+    def __call__(self, step: OptimiserStep) -> None:
+        """Take one optimiser step.
+
+        Args:
+            step: Computes gradients on the step's episodes, and moves the weights.
+        """
+
+
+_SLOTS = (Stage, Revise, Reward, Filter, Advantage, Credit, Term, Loss, Penalty, Reduce, StepRule)
+
+
+def _is_slot(kind: type) -> TypeGuard[type[Stage]]:
+    """`RewardModel` is a slot too, and lives beside its parts."""
+    return kind in _SLOTS or kind.__module__ == "coadapt.training.reward_models.base"
 
 
 def _intended_flags(part: type[Stage]) -> set[str]:

@@ -46,14 +46,19 @@ class Stepped:
         result = self._code.awaited(self._environment.step(action))
         try:
             observation, reward, done = result if isinstance(result, tuple | list) else ()
-            if isinstance(reward, str) or not math.isfinite(reward) or done not in (True, False):
+            rewards = reward if isinstance(reward, dict) and reward else {"": reward}
+            if done not in (True, False) or any(
+                isinstance(x, str) or not math.isfinite(x) for x in rewards.values()
+            ):
                 raise ValueError
         except (TypeError, ValueError):
             raise Unusable(
                 f"`step` returned {reprlib.repr(result)}. Return (observation, reward, done), with a finite "
-                "number as the reward and a bool as done."
+                "number as the reward, or one for each role in a dict, and a bool as done."
             ) from None
-        return {"output": _observation(observation), "reward": float(reward), "done": bool(done)}
+        by_role = {str(role): float(its) for role, its in rewards.items() if role}
+        mean = math.fsum(rewards.values()) / len(rewards)
+        return {"output": _observation(observation), "reward": mean, "rewards": by_role, "done": bool(done)}
 
     def close(self) -> None:
         if close := getattr(self._environment, "close", None):

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -14,10 +15,13 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
+from coadapt.core.chat import Gates
 from coadapt.core.errors import BadInput
 from coadapt.models.local.network import Network
 
 FORMAT = 1
+SHARED = "shared"
+"""The expert that is on for every request."""
 
 _LIKE_LLAMA = re.compile(r"model\.layers\.\d+\.(self_attn|mlp)\.\w+_proj")
 
@@ -52,6 +56,8 @@ class Adapter:
     """The inner dimension of each pair of matrices."""
     alpha: float
     """Sets the adapter's strength: `B A` is multiplied by `alpha / rank`."""
+    experts: tuple[str, ...] = ()
+    """If given, the rank is cut into equal blocks of these names, which each request turns on or off."""
 
     @classmethod
     def fresh(cls, network: Network, rank: int, alpha: float, seed: int) -> Self:
@@ -107,17 +113,35 @@ class Adapter:
             raise ValueError(f"its format is {about['format']}, not {FORMAT}")
         names = sorted(key.removesuffix(".a") for key in tensors if key.endswith(".a"))
         factors = {name: Factors(tensors[f"{name}.a"], tensors[f"{name}.b"]) for name in names}
-        return cls(factors, about["rank"], about["alpha"])
+        return cls(factors, about["rank"], about["alpha"], tuple(about.get("experts", ())))
 
     def to_bytes(self) -> bytes:
         """Return the adapter as a safetensors file. Equal adapters give equal bytes."""
-        about = {"format": FORMAT, "rank": self.rank, "alpha": float(self.alpha)}
+        about: dict[str, object] = {"format": FORMAT, "rank": self.rank, "alpha": float(self.alpha)}
+        about |= {"experts": self.experts} if self.experts else {}
         # One key only, because safetensors writes its metadata in no fixed order.
         return safetensors.torch.save(self._tensors("{}.a", "{}.b"), {"coadapt": json.dumps(about)})
 
     @property
     def scale(self) -> float:
         return self.alpha / self.rank
+
+    def shares(self, gates: Gates) -> Tensor:
+        """How far each column of `B` is on under these gates. An expert that they do not name is off."""
+        on = {SHARED: 1.0, **dict(gates)}
+        shares = torch.tensor([on.get(name, 0.0) for name in self.experts] or [1.0])
+        return shares.repeat_interleave(self.rank // len(shares))
+
+    def gated(self, gates: Gates) -> "Adapter":
+        """Return the plain adapter that its experts amount to under these gates."""
+        shares = self.shares(gates)
+        kept = shares.nonzero()[:, 0] if shares.any() else torch.arange(self.rank // len(self.experts))
+        factors = {name: Factors(a[kept], (b * shares)[:, kept]) for name, (a, b) in self.factors.items()}
+        return Adapter(factors, len(kept), self.scale * len(kept))
+
+    def expert(self, name: str) -> "Adapter":
+        """Return one expert alone, as a plain adapter."""
+        return self.gated(((SHARED, 0.0), (name, 1.0)))
 
     def check_fits(self, network: Network) -> None:
         """Raise `BadInput` if the adapter was made for a model of another shape.
@@ -151,14 +175,30 @@ class Adapter:
         }
 
 
+@lru_cache(maxsize=256)
+def experts_in(path: Path) -> tuple[str, ...]:
+    """The experts of the adapter in a file, from its header alone. `Adapter.read` reports a damaged one."""
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            return tuple(json.loads(file.metadata()["coadapt"]).get("experts", ()))
+    except (OSError, SafetensorError, KeyError, TypeError, ValueError):
+        return ()
+
+
 def export_peft(adapter: Adapter, base_name: str, folder: Path) -> None:
     """Write an adapter as a folder that `peft.PeftModel.from_pretrained` loads.
+
+    An adapter with experts gets one such folder for each, under the expert's name.
 
     Args:
         adapter: The adapter to write.
         base_name: The name of the model that it was trained on, which goes into the adapter's config.
         folder: Where to write it. The folder is made if it does not exist.
     """
+    if adapter.experts:
+        for name in adapter.experts:
+            export_peft(adapter.expert(name), base_name, folder / name)
+        return
     folder.mkdir(parents=True, exist_ok=True)
     tensors = adapter._tensors("base_model.model.{}.lora_A.weight", "base_model.model.{}.lora_B.weight")
     (folder / "adapter_model.safetensors").write_bytes(safetensors.torch.save(tensors, {"format": "pt"}))

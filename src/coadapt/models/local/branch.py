@@ -10,8 +10,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from coadapt.core.chat import Gates, Request
 from coadapt.core.errors import BadInput
-from coadapt.models.local.adapter import Adapter
+from coadapt.models.local.adapter import Adapter, experts_in
 from coadapt.models.local.anatomy import decoder_of
 from coadapt.models.local.network import Network
 
@@ -39,31 +40,47 @@ class Branch(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Gated:
+    """An adapter with experts, as one request turns them on."""
+
+    path: Path
+    gates: Gates
+
+
+@dataclass(frozen=True)
 class Shifted:
     """The weights of `adapter`, with a float32 vector added to the output of some layers, by their index."""
 
-    adapter: Path | None
+    adapter: Path | Gated | None
     vectors: tuple[tuple[int, bytes], ...]
 
 
-Weights = Path | Shifted | None
+Weights = Path | Gated | Shifted | None
 PLAIN = Branch()
+
+
+def gated(weights: Path | Gated | None, request: Request) -> Path | Gated | None:
+    """The weights for this request. Requests that differ only in experts which it lacks get equal ones."""
+    if not (isinstance(weights, Path) and (experts := experts_in(weights))):
+        return weights
+    return Gated(weights, tuple(gate for gate in request.gates if gate[0] in experts))
 
 
 def adapter_in(weights: Weights, network: Network) -> Adapter | None:
     """Raises `BadInput` for a file that is damaged, or does not fit."""
-    path = weights.adapter if isinstance(weights, Shifted) else weights
-    adapter = Adapter.read(path) if path else None
-    if adapter:
-        adapter.check_fits(network)
-    return adapter
+    source = weights.adapter if isinstance(weights, Shifted) else weights
+    if source is None:
+        return None
+    path, gates = (source.path, source.gates) if isinstance(source, Gated) else (source, ())
+    (adapter := Adapter.read(path)).check_fits(network)
+    return adapter.gated(gates) if adapter.experts else adapter
 
 
 def with_shifts(twin: Any, weights: Weights, network: Network) -> Any:
     """Add the steering vectors of `weights` to `twin`, a private copy of the model's modules."""
     for index, data in weights.vectors if isinstance(weights, Shifted) else ():
         vector = torch.frombuffer(bytearray(data), dtype=torch.float32).to(network.device)
-        layers_of(twin)[index].register_forward_hook(_adding(vector))
+        layers_of(twin)[index].register_forward_hook(adding(vector))
     return twin
 
 
@@ -79,7 +96,7 @@ def edited(state: Tensor, edit: LogitEdit) -> Tensor:
     return torch.from_numpy(edit(state.float().numpy(force=True))).to(state)
 
 
-def _adding(vector: Tensor) -> Callable[..., Any]:
+def adding(vector: Tensor) -> Callable[..., Any]:
     def hook(module: nn.Module, inputs: Any, output: Any) -> Any:
         if isinstance(output, tuple):
             return output[0] + vector.to(output[0]), *output[1:]

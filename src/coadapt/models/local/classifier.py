@@ -29,7 +29,7 @@ class Classifier:
 
     @computing()
     def __init__(self, name: str, label: str | None = None, device: torch.device | None = None) -> None:
-        model, self._tokenizer = _read(name)
+        model, self._tokenizer = read_classifier(name)
         self._model = packed_twin(model.to(device or "cpu").eval().requires_grad_(False))
         self._tokenizer.truncation_side, self._tokenizer.padding_side = "left", "right"
         config = model.config
@@ -86,7 +86,7 @@ class Classifier:
         return text
 
 
-def _read(name: str) -> tuple[Any, Any]:
+def read_classifier(name: str) -> tuple[Any, Any]:
     def read(place: str) -> Any:
         model, loading = transformers.AutoModelForSequenceClassification.from_pretrained(
             place, dtype=torch.float32, trust_remote_code=False, output_loading_info=True

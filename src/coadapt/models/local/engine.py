@@ -10,7 +10,7 @@ import torch
 
 from coadapt.core.chat import Ability, Model, Reply, Request, Usage
 from coadapt.core.errors import RunFailed, Unsupported
-from coadapt.models.local.branch import PLAIN, Branch, Weights
+from coadapt.models.local.branch import PLAIN, Branch, Shifted, Weights, gated
 from coadapt.models.local.constraints import grammar_for, options_taken, with_room_to_think
 from coadapt.models.local.generation import Generation
 from coadapt.models.local.network import Network
@@ -136,6 +136,7 @@ class LocalEngine:
         """Render the request's chat, generate a reply with `weights`, and parse its tool calls."""
         request = self.accepted(request)
         self.requests += 1
+        weights = weights if isinstance(weights, Shifted) else gated(weights, request)
         constrained, prompt = self.constrained(request), await self.prompt(request)
         watcher = self._streaming(request, len(prompt), request.on_text) if request.on_text else None
         return self.reply(await self.generate(weights, prompt, constrained, branch, watcher), request)

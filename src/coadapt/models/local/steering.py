@@ -9,8 +9,9 @@ import torch
 
 from coadapt.core.chat import Message, Reply, Request
 from coadapt.models.local.anatomy import decoder_of
-from coadapt.models.local.branch import Branch, Shifted, Vector, adapter_in, layers_of
+from coadapt.models.local.branch import Branch, Shifted, Vector, Weights, adapter_in, gated, layers_of
 from coadapt.models.local.engine import LocalEngine
+from coadapt.models.local.forcing import forced
 from coadapt.models.local.generation import Generation
 from coadapt.models.local.layers import plain_twin
 from coadapt.models.local.sampling import Distribution, Ids, Logits
@@ -36,7 +37,7 @@ class Steering:
         self.engine = engine
         self.network = network = engine.network
         # A closure over `self` would be a cycle, which holds the model until the collector's next full pass.
-        self._twin = lru_cache(maxsize=2)(lambda path: plain_twin(network, adapter_in(path, network)))
+        self.twin = lru_cache(maxsize=2)(lambda path: plain_twin(network, adapter_in(path, network)))
         self._look = Request(messages=(Message(role="user"),), max_tokens=1, temperature=1)
 
     @property
@@ -57,9 +58,9 @@ class Steering:
     async def shifted(self, weights: Path | None, request: Request, vectors: Mapping[int, Vector]) -> Reply:
         """A reply with each vector added to the output of its layer, at every token."""
         packed = tuple((layer, vector.astype("float32").tobytes()) for layer, vector in vectors.items())
-        return await self.engine.answer(Shifted(weights, packed), request)
+        return await self.engine.answer(Shifted(gated(weights, request), packed), request)
 
-    async def logits(self, weights: Path | None, ids: Sequence[int]) -> Logits:
+    async def logits(self, weights: Weights, ids: Sequence[int]) -> Logits:
         """The logits of the token after `ids`, less their maximum."""
         seen: list[Logits] = []
 
@@ -88,13 +89,22 @@ class Steering:
             raise reply.error
         return self.engine.reply(reply, request)
 
-    async def states(self, weights: Path | None, ids: Sequence[int]) -> States:
+    async def along(self, weights: Weights, prompt: Sequence[int], reply: Sequence[int]) -> Vector:
+        """The log-probability of every token at each place of `reply`, from one plain pass."""
+
+        @torch.inference_mode()
+        def compute() -> Vector:
+            return forced(self.network, self.twin(weights), prompt, reply).numpy(force=True)
+
+        return await self.network.run(compute)
+
+    async def states(self, weights: Weights, ids: Sequence[int]) -> States:
         """The hidden states along `ids`, from one plain pass: the cache keeps none of the inner ones."""
         return await self.network.run(self._states, weights, ids)
 
     @torch.inference_mode()
-    def _states(self, weights: Path | None, ids: Sequence[int]) -> States:
-        model, outputs = self._twin(weights), []
+    def _states(self, weights: Weights, ids: Sequence[int]) -> States:
+        model, outputs = self.twin(weights), []
 
         def keep(module: Any, inputs: Any, output: Any) -> None:
             outputs.append((output[0] if isinstance(output, tuple) else output)[0, -1].float())

@@ -10,7 +10,8 @@ from coadapt.core.chat import Reply, Request, Usage
 from coadapt.core.errors import ContextOverflow
 from coadapt.core.record import derive_seed
 from coadapt.models.hosted.retry import RetryPolicy
-from coadapt.models.local.branch import PLAIN, Branch, Shifted, Weights, adapter_in
+from coadapt.models.local.adapter import experts_in
+from coadapt.models.local.branch import PLAIN, Branch, Gated, Shifted, Weights, adapter_in
 from coadapt.models.local.engine import LocalEngine
 from coadapt.models.local.generation import Generation
 from coadapt.models.local.network import Network
@@ -67,6 +68,8 @@ class ServedEngine(LocalEngine):
         constrained = self.constrained(request)
         if branch != PLAIN or isinstance(weights, Shifted) or request.top_logprobs is not None:
             self._warn_of_fallback("gives no logits, states or alternative tokens")
+        elif isinstance(weights, Gated) or (weights and experts_in(weights)):
+            self._warn_of_fallback("cannot choose among an adapter's experts")
         elif constrained.grammar is not None and "grammar" not in self.abilities:
             self._warn_of_fallback("follows no grammars, JSON schemas or required calls")
         elif any(message.media for message in request.messages):

@@ -21,9 +21,9 @@ EXPLORE = ""
 class Bandit(TaskChoice):
     """Picks one kind of fault with a multi-armed bandit, and chooses the tasks that failed in that way.
 
-    Each kind of fault is an arm, whose reward is the share of its tasks that the next parent solves. One more
-    arm draws tasks as `uniform` does, and its reward is the share of episodes with a new kind of fault. The
-    arm with the highest discounted upper confidence bound is picked:
+    Each kind of fault is an arm, or each pattern that the diagnosis `patterns` names. Its reward is the share
+    of its tasks that the next parent solves. One more arm draws tasks as `uniform` does, and its reward is
+    the share of episodes with a new kind. The arm with the highest discounted upper confidence bound wins:
     `mean + exploration * sqrt(log(n) / n_arm)`, where each past pull has the weight `discount ^ age`.
 
     Example:
@@ -69,9 +69,9 @@ async def _reward(
     """The reward of the last pull, which was of `arm`."""
     *earlier, last = diagnoses
     if arm == EXPLORE:
-        known = {fault.kind for diagnosis in earlier for fault in diagnosis.faults}
-        return sum(len(fault.evidence) for fault in last.faults if fault.kind not in known) / last.episodes
-    failed = {evidence.task for fault in last.faults if fault.kind == arm for evidence in fault.evidence}
+        known = {its for _, its in _failures(earlier)}
+        return sum(its not in known for _, its in _failures([last])) / last.episodes
+    failed = {task for task, its in _failures([last]) if its == arm}
     trials = [Trial(candidate=parent, task=task) for task in lab.tasks if task.id in failed][:max_tasks]
     scores = [episode.value for episode in await lab.run(trials) if episode.value is not None]
     return fmean([score >= 1 for score in scores] or [0])
@@ -82,9 +82,14 @@ def _open_arms(diagnoses: Sequence[Diagnosed], lab: SearchLab) -> dict[str, set[
     latest = {
         summary.task: summary.value for summary in lab.played if not summary.guided and not summary.is_sample
     }
-    faults = [fault for diagnosis in diagnoses for fault in diagnosis.faults]
     arms = defaultdict(set)
-    for task, kind in {evidence.task: fault.kind for fault in faults for evidence in fault.evidence}.items():
+    for task, kind in dict(_failures(diagnoses)).items():
         if (latest.get(task) or 0) < 1:
             arms[kind].add(task)
     return dict(arms)
+
+
+def _failures(diagnoses: Sequence[Diagnosed]) -> list[tuple[str, str]]:
+    """The task and the arm of each failure, oldest first."""
+    faults = (fault for diagnosis in diagnoses for fault in diagnosis.faults)
+    return [(one.task, one.pattern or fault.kind) for fault in faults for one in fault.evidence]

@@ -9,7 +9,7 @@ from typing import NamedTuple, get_args
 from pydantic import Field
 
 from coadapt.core.episode import Episode
-from coadapt.core.history import Evidence, Fault, Module
+from coadapt.core.history import Diagnosed, Evidence, Fault, Module
 from coadapt.core.interleaving import interleaved
 from coadapt.core.lab import Attempts, SearchLab
 from coadapt.core.record import JsonObject
@@ -36,6 +36,9 @@ _CRITIC = """An agent is a model inside a harness, and these runs of it failed. 
 planning (steps, checks, when to stop, the answer's form), action (how tools are described, called and
 retried), memory (what the model is shown), wiring, or model (no edit to the harness would help).
 Reply with one line for each run, as `number: owner: the smallest edit that would mend it`."""
+_PATTERNS = """These `runs` of an agent failed. Name the pattern of each failure in a few words, so that runs
+with one cause get one name. Use a `known` name where it fits.
+Reply with one line for each run, as `number: name`."""
 _SELF_REPORT = AgentQuestion(
     "This was your own run, and it failed. In the first person and in a sentence, say what in your "
     "instructions, tools or memory helped or hindered you.",
@@ -153,6 +156,37 @@ class Critic(Diagnosis):
         ]
         return _faults(
             finding._replace(module=owners.get(finding.kind, finding.module)) for finding in advised + unread
+        )
+
+
+class Patterns(Diagnosis):
+    """Has the proposer name each failure's pattern, reusing the names so far. `bandit` makes each an arm.
+
+    With no proposer it changes nothing.
+
+    Example:
+        ```toml
+        [search]
+        tasks = "bandit"
+        diagnosis = ["rules", { use = "patterns", runs = 24 }]
+        ```
+    """
+
+    runs: int = Field(default=16, ge=1)
+    """The most failed episodes that the proposer reads. They are spread over the kinds of fault."""
+
+    async def __call__(self, report: FailureReport, lab: SearchLab) -> tuple[Fault, ...]:
+        if not (lab.proposer and (read := _some_of_each(report.faults, self.runs))):
+            return report.faults
+        earlier = (entry.event for entry in lab.history if isinstance(entry.event, Diagnosed))
+        known = {one.evidence.pattern for event in earlier for one in _findings(event.faults)} - {""}
+        runs: JsonObject = {str(n): _describe(finding, report) for n, finding in enumerate(read, 1)}
+        reply = await ask_proposer(_PATTERNS, {"known": [*sorted(known)], "runs": runs}, lab)
+        lines = re.findall(r"(?m)^\W*(\d{1,4})\W+(\w[\w -]{0,59})", reply)
+        names = {read[int(n) - 1]: name.strip().lower() for n, name in lines if n in runs}
+        return _faults(
+            one._replace(evidence=one.evidence.but(pattern=names.get(one, "")))
+            for one in _findings(report.faults)
         )
 
 

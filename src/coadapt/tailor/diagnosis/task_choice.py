@@ -21,7 +21,7 @@ from coadapt.tailor.opinions import (
 from coadapt.tailor.slots import TaskChoice
 
 FEWEST_TASKS = 4
-MIN_DIFFICULTY = 0.1
+MIN_DIFFICULTY = 1.0
 """A floor for difficulties, so that an easy task can still be chosen for being unlike the others."""
 
 _DIFFICULTY = AgentQuestion(

@@ -56,7 +56,10 @@ class Learn(Revising):
     updates: int = Field(default=8, ge=1, le=10_000)
     """The most updates of the proposer for each parent."""
     batches: Literal["failures", "fresh"] = "failures"
-    """What the proposer is shown in training: the parent's `failures`, or its episodes on `fresh` tasks."""
+    """What the proposer is shown in training: the parent's `failures`, or its episodes on `fresh` tasks.
+
+    With `fresh`, its edits are scored on as many other tasks.
+    """
     warm_up: int = Field(default=0, ge=0)
     """How many of the run's first updates are supervised.
 
@@ -118,7 +121,7 @@ class LearningWriter(Reviser[Learn]):
     async def _train(self, pipeline: EditPipeline, faults: Sequence[Fault], quota: int) -> list[RewardedEdit]:
         """Update the proposer while enough budget is left to test the children. Returns all its edits."""
         part, trainer, lab = self.part, self.trainer, pipeline.lab
-        cost = trainer.groups * (trainer.samples + 1) * part.tasks
+        cost = trainer.groups * (trainer.samples + 1 + (part.batches == "fresh")) * part.tasks
         reserve = quota * (SMOKE_TASKS if part.revisions == 1 else part.revisions * part.tasks)
         updates: list[list[RewardedEdit]] = []
         while len(updates) < part.updates and (allowance := lab.allowance()) >= cost:
@@ -126,27 +129,29 @@ class LearningWriter(Reviser[Learn]):
                 break
             self.updates += 1
             batches = [await self._batch(pipeline, index) for index in range(trainer.groups)]
-            groups = [group for batch in batches if (group := await self._sample(pipeline, batch))]
+            groups = [group for batch in batches if (group := await self._sample(pipeline, *batch))]
             if not groups:
                 break
             updates.append([edit for group in groups for edit in group])
             if self.updates <= part.warm_up:
-                edits = updates[-1] + await self._remedies(pipeline, faults, batches[0], groups[0][0])
+                edits = updates[-1] + await self._remedies(pipeline, faults, batches[0][1], groups[0][0])
                 await trainer.imitate([(e.question, e.answer.text) for e in edits if e.gain > 0], lab)
             else:
                 await trainer.reinforce([[(e.question, e.reward) for e in group] for group in groups], lab)
         lab.note(_progress(updates, trainer.weights, cost))
         return [edit for update in updates for edit in update]
 
-    async def _batch(self, pipeline: EditPipeline, index: int) -> Attempts:
+    async def _batch(self, pipeline: EditPipeline, index: int) -> tuple[Attempts, Attempts]:
+        """The parent's episodes that the proposer reads, and those on whose tasks its edits are scored."""
         if self.part.batches == "fresh":
-            return await pipeline.run(pipeline.parent, pipeline.lab.draw(self.part.tasks))
+            both = await pipeline.run(pipeline.parent, pipeline.lab.draw(2 * self.part.tasks))
+            return both[::2], both[1::2] or both
         failed = failures(pipeline.attempts) or pipeline.attempts
         generator = Random(pipeline.lab.seed("batch", self.updates, index))
-        return generator.sample(failed, min(len(failed), self.part.tasks))
+        return (batch := generator.sample(failed, min(len(failed), self.part.tasks))), batch
 
-    async def _sample(self, pipeline: EditPipeline, batch: Attempts) -> list[RewardedEdit]:
-        spec = self.spec(pipeline, pipeline.parent.harness, batch)
+    async def _sample(self, pipeline: EditPipeline, shown: Attempts, batch: Attempts) -> list[RewardedEdit]:
+        spec = self.spec(pipeline, pipeline.parent.harness, shown)
         exchanges = await pipeline.requests(spec, self.trainer.samples)
         if exchanges[0].answer.is_refusal:
             return []

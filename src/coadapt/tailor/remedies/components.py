@@ -1,6 +1,7 @@
 """Optional remedies that need a capable model or extra calls. They are tried only if named in `also`."""
 
 import json
+from collections.abc import Sequence
 from importlib.resources import files
 
 from coadapt.core.candidate import CONTROLLER_FILE, Harness
@@ -15,7 +16,10 @@ TURNS = 16
 
 
 def explain_failures(harness: Harness, inputs: RemedyInput) -> Harness:
-    failures = lessons.tool_failures(inputs.attempts, inputs.examples)
+    return with_failures(harness, lessons.tool_failures(inputs.attempts, inputs.examples))
+
+
+def with_failures(harness: Harness, failures: Sequence[lessons.ToolFailure]) -> Harness:
     if not failures:
         return harness
     for failure in failures[:RULES_STATED]:
@@ -70,7 +74,8 @@ def _with_lessons(harness: Harness, inputs: RemedyInput) -> Harness:
     known = json.loads(harness.files.get("lessons.json", "{}"))
     learned = {
         "rules": {one.rule: one.cues for one in lessons.tool_failures(inputs.attempts, inputs.examples)},
-        "procedures": {one.text: one.cues for one in lessons.procedures(inputs.examples)},
+        "procedures": {one.text: one.cues for one in lessons.procedures(inputs.examples)}
+        | lessons.experience(inputs.attempts),
     }
     for kind, new in learned.items():
         cues = new | {row["text"]: row["cues"] for row in known.get(kind, [])}

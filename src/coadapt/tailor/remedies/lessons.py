@@ -75,6 +75,18 @@ def procedures(solved: Sequence[WorkedExample]) -> list[Procedure]:
     ]
 
 
+def experience(attempts: Sequence[tuple[Task, Episode]]) -> dict[str, str]:
+    """The notes that solved episodes put in the store of experience, each with its cues."""
+    requests = defaultdict(list)
+    for task, episode in attempts:
+        for call in (call for step in episode.model_steps for call in step.delivered.calls):
+            given = call.arguments if call.name == "update_store" and isinstance(call.arguments, dict) else {}
+            if (episode.value or 0) >= 1 and given.get("store") == "experience" and given.get("note"):
+                requests[str(given["note"])[:FAILURE_CHARACTERS]].append(task.input)
+    common = _common_words(task.input for task, _ in attempts)
+    return {note: _cues(texts, common) for note, texts in list(requests.items())[:MAX_LESSONS]}
+
+
 def _pieces(move: CallResult) -> tuple[str, ...]:
     """The first line of an error, split at the numbers and arguments that are specific to this call."""
     arguments = move.call.arguments.values() if isinstance(move.call.arguments, dict) else ()

@@ -20,6 +20,7 @@ from coadapt.tailor.savings.chain import Chain, Version, tasks_to_check
 from coadapt.tailor.savings.library import FOR_A_HARNESS, FOR_A_PROGRAM, LONG_PROMPT
 from coadapt.tailor.savings.passages import drop_passages
 from coadapt.tailor.savings.request import request_text
+from coadapt.tailor.savings.teams import TeamSavings
 
 MOST_REQUESTS, PATIENCE, REPAIRS = 4, 2, 1
 """A turn asks the proposer up to four times, and stops at the second edit that is not kept."""
@@ -61,6 +62,7 @@ class Economizer:
     tolerance: float
     """The objective's, as a share of the range of scores."""
     writer: SavingsWriter | None
+    team: TeamSavings | None = None
     making: float = 0.65
     """The share of a turn's budget that it gets."""
 
@@ -77,6 +79,8 @@ class Economizer:
             lab.note(f"The agent's episodes cost no {self.objective.minimize}, so there is nothing to save.")
             return []
         chain = Chain([Version(parent, attempts)], self.objective, self.tolerance, lab, self.tailor.screens)
+        if self.team:
+            await self.team.extend(chain)
         if self.writer:
             await self.writer.extend(chain)
         if "function_agent" not in lab.abilities:

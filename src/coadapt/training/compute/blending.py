@@ -1,28 +1,13 @@
-"""Averaging and merging of adapters. This works on their weight changes B A, never on A and B apart."""
+"""Merges the runs of one training, as WARP does."""
 
 import math
-from collections.abc import Sequence
 
-import torch
 from torch import Tensor
 
-from coadapt.models.local.adapter import Adapter, Factors
+from coadapt.models.local.adapter import Factors
+from coadapt.models.local.mixing import Sum, blend, stacked
 from coadapt.training.compute.lora import Lora
 from coadapt.training.settings import Merge
-
-Sum = Sequence[tuple[float, Adapter]]
-"""A weighted sum of adapters' weight changes."""
-
-
-def blend(into: Adapter, name: str, terms: Sum) -> None:
-    """Set the layer `name` of `into` to the best approximation of the sum that its rank allows."""
-    a, b = _stacked(name, terms)
-    (left, left_core), (right, right_core) = torch.linalg.qr(b.cpu()), torch.linalg.qr(a.T.cpu())
-    u, values, v = torch.linalg.svd(left_core @ right_core.T, full_matrices=False)
-    kept, factors = min(into.rank, len(values)), into.factors[name]
-    # As in a new adapter, A's rows have a fixed norm and B holds the scale, so every rank gets a gradient.
-    factors.a[:kept] = (v @ right.T)[:kept]
-    factors.b.zero_()[:, :kept] = (left @ u * values / into.scale)[:, :kept]
 
 
 class MergeRounds:
@@ -73,16 +58,11 @@ class MergeRounds:
         d1 and d2 are the runs' changes, and w is the angle between them.
         """
         start, runs = self._start.adapter, (self._first.adapter, self._policy.adapter)
-        one, two = (_stacked(name, [(1.0, run), (-1.0, start)]) for run in runs)
+        one, two = (stacked(name, [(1.0, run), (-1.0, start)]) for run in runs)
         cosine = _inner(one, two) / math.sqrt(max(_inner(one, one) * _inner(two, two), 1e-30))
         angle = math.acos(min(max(cosine, -0.99), 1 - 1e-12))
         weights = [self._merge.step * math.sin(part * angle) / math.sin(angle) for part in (1 - share, share)]
         return [(1 - sum(weights), start), *zip(weights, runs, strict=True)]
-
-
-def _stacked(name: str, terms: Sum) -> Factors:
-    a = torch.cat([adapter.factors[name].a for _, adapter in terms])
-    return Factors(a, torch.cat([w * adapter.scale * adapter.factors[name].b for w, adapter in terms], dim=1))
 
 
 def _inner(one: Factors, two: Factors) -> float:

@@ -29,7 +29,7 @@ class ValueNetwork:
 
     def step(self, traces: Sequence[Trace], target: Tensor, calibration: float) -> float:
         """One step on mean (V - target)^2 / 2, wherever the target is a number. Returns that loss."""
-        count, total = int(target.isfinite().sum()), 0.0
+        count, total = max(int(target.isfinite().sum()), 1), 0.0
         self._lora.gradient.zero_()
         for values in self._model.micro_batches(traces):
             wanted = target[values.rows, : values.logp.shape[1]]

@@ -1,29 +1,26 @@
 """The models that a policy is compared with: its reference and its teacher."""
 
-import json
 from collections.abc import Sequence
-from pathlib import Path
+from itertools import pairwise
 
-import safetensors.torch
-from safetensors import SafetensorError
+import torch
 from torch import Tensor
 
 from coadapt.core.chat import Tokens
 from coadapt.core.errors import BadInput
 from coadapt.core.text import paragraphs
-from coadapt.models.local.adapter import Adapter, Factors
+from coadapt.models.local.adapter import Adapter
+from coadapt.models.local.mixing import blend
 from coadapt.models.local.network import Network
-from coadapt.training.batch import AnnotatedEpisode, Attempt, instructed
-from coadapt.training.compute.blending import blend
+from coadapt.models.local.peft import read_peft
+from coadapt.training.batch import AnnotatedEpisode, Attempt
 from coadapt.training.compute.lora import Lora
 from coadapt.training.compute.policy import Policy
-from coadapt.training.compute.trace import Tracer
-from coadapt.training.settings import PEFT_WEIGHTS, Teacher, TrainSettings
+from coadapt.training.compute.trace import Trace, Tracer
+from coadapt.training.settings import Opponents, Teacher, TrainSettings
 
 MOVING_RANKS = 4
 """A moving reference has this many times the policy's rank, since averaging adapters raises the rank."""
-
-_FIRST_FACTOR = ".lora_A.weight"
 
 
 class ReferenceModel:
@@ -40,7 +37,10 @@ class ReferenceModel:
             self._lora = Lora(Adapter.fresh(network, rank, rank, seed=0), network.device)
             self.tensors["reference"] = self._lora.vector
             self._move(start, 1.0)
-        self.logp = Policy(network, self._lora, network.memory.for_activations(recipe.memory_gb)).logp
+        self.model = Policy(network, self._lora, network.memory.for_activations(recipe.memory_gb))
+
+    def logp(self, traces: Sequence[Trace]) -> Tensor:
+        return self.model.logp(traces)
 
     def after(self, updates: int, restarted: bool) -> None:
         if self._settings.rate and (restarted or updates % self._settings.every == 0):
@@ -50,6 +50,35 @@ class ReferenceModel:
         if self._lora:
             for name in self._lora.gradients:
                 blend(self._lora.adapter, name, [(1 - rate, self._lora.adapter), (rate, toward)])
+
+
+class EarlierPolicies(ReferenceModel):
+    """The geometric mean of the policy's latest checkpoints and the reference, for methods of self-play."""
+
+    def __init__(self, network: Network, recipe: TrainSettings, policy: Lora, opponents: Opponents) -> None:
+        super().__init__(network, recipe, policy.adapter)
+        self._current, self._opponents = policy, opponents
+        self._pool = [Lora(policy.adapter, network.device) for _ in range(opponents.count)]
+        memory_bytes = network.memory.for_activations(recipe.memory_gb)
+        self._models = [Policy(network, lora, memory_bytes) for lora in self._pool]
+        self.tensors |= {f"opponent.{age}": lora.vector for age, lora in enumerate(self._pool)}
+
+    def logp(self, traces: Sequence[Trace]) -> Tensor:
+        mean, anchor = torch.stack([one.logp(traces) for one in self._models]).mean(0), self._opponents.anchor
+        return mean.lerp(super().logp(traces), anchor) if anchor else mean
+
+    def after(self, updates: int, restarted: bool) -> None:
+        super().after(updates, restarted)
+        if not self._opponents.optimistic and updates % self._opponents.every == 0:
+            self.add_checkpoint()
+
+    def add_checkpoint(self) -> None:
+        for older, newer in pairwise([*reversed(self._pool), self._current]):
+            older.vector.copy_(newer.vector)
+
+    def rewind(self) -> None:
+        """Put the policy back at its latest checkpoint."""
+        self._current.vector.copy_(self._pool[0].vector)
 
 
 class TeacherModel:
@@ -94,34 +123,6 @@ def load_teacher(student: Network, teacher: Teacher) -> tuple[Network, Adapter |
 def with_instruction(network: Network, attempt: Attempt, instruction: str) -> list[Tokens]:
     """The attempt's replies, after prompts that `network` encodes with `instruction` as extra system text."""
     return [
-        turn.but(prompt=tuple(network.chat.encode(instructed(step.request, instruction).but(earlier=()))))
+        turn.but(prompt=tuple(network.chat.encode(step.request.instructed(instruction).but(earlier=()))))
         for turn, step in zip(attempt.turns, attempt.steps, strict=True)
     ]
-
-
-def read_peft(folder: Path, network: Network) -> Adapter:
-    """Read a PEFT folder with plain LoRA on every linear layer but the head, as `coadapt train` writes."""
-    try:
-        config = json.loads((folder / "adapter_config.json").read_text(encoding="utf-8-sig"))
-        tensors = safetensors.torch.load_file(folder / PEFT_WEIGHTS)
-        names = [
-            key.split(".", 2)[-1].removesuffix(_FIRST_FACTOR)
-            for key in tensors
-            if key.endswith(_FIRST_FACTOR)
-        ]
-        if missing := network.linears.keys() - names:
-            raise ValueError(f"it lacks {min(missing)}")
-        factors = {
-            name: Factors(*(tensors.pop(f"base_model.model.{name}.lora_{x}.weight").float() for x in "AB"))
-            for name in names
-        }
-        if tensors or any(config.get(key) for key in ("use_rslora", "rank_pattern", "alpha_pattern")):
-            raise ValueError("it holds more than plain LoRA")
-        adapter = Adapter(factors, config["r"], config["lora_alpha"])
-    except (OSError, ValueError, KeyError, SafetensorError) as error:
-        raise BadInput(
-            f"{folder} is no LoRA on every linear layer of {network.name!r} ({error}). Give a folder that "
-            "`coadapt train` wrote for that model."
-        ) from error
-    adapter.check_fits(network)
-    return adapter

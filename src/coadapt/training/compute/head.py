@@ -62,6 +62,21 @@ class Head:
             logp = logp + ((hidden - hidden.detach()).index_select(0, draw) * slope).sum(-1)
         return logp, entropy
 
+    def ranked(
+        self, hidden: Tensor, draws: Sequence[Draw], draw: Tensor, rank: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Like a call, but it gives the id of the token of each `rank`, or -1 if too few are allowed."""
+        count, found = min(int(rank.max()) + 1, len(self._weight)), []
+        for rows in self._chunks(draws):
+            tokens = slice(len(self._weight))
+            logits = self._output.finish(self._product(hidden[rows])[0][:, tokens], tokens)
+            if (allowed := self._allowed(draws[rows])) is not None:
+                logits.masked_fill_(~allowed, -torch.inf)
+            top = logits.topk(count)
+            found.append(top.indices.where(top.values.isfinite(), -1))
+        ids = torch.cat(found)[draw, rank.clamp(max=count - 1)].where(rank < count, -1).float()
+        return ids, torch.zeros_like(ids)
+
     def _chunks(self, draws: Sequence[Draw]) -> list[slice]:
         """Split the draws into even chunks, keeping those with few allowed tokens apart from the rest."""
         narrow = sum(draw.options < len(self._weight) // 16 for draw in draws)

@@ -1,6 +1,8 @@
 """The trainable factors of an adapter, and Adam over them."""
 
 import math
+from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -17,7 +19,7 @@ class Lora:
         factors = [factor for _, pair in sorted(start.factors.items()) for factor in pair]
         self.vector = torch.cat([factor.flatten() for factor in factors]).to(device)
         self.gradient = torch.zeros_like(self.vector)
-        self.adapter = Adapter(_views(self.vector, start), start.rank, start.alpha)
+        self.adapter = replace(start, factors=_views(self.vector, start))
         self.gradients = _views(self.gradient, start)
         self.optimiser = {
             "steps": torch.zeros((), device=device),
@@ -29,12 +31,22 @@ class Lora:
     def steps(self) -> int:
         return int(self.optimiser["steps"])
 
-    def step(self, loss: float, learning_rate: float, max_norm: float) -> float:
-        """One step of Adam along `gradient`, clipped, with no weight decay. Returns the gradient's norm."""
+    def mask(self, of: Callable[[str, Factors], object]) -> Tensor:
+        """A vector of ones like `vector`, after `of(name, factors)` has changed each layer's part of it."""
+        vector = torch.ones_like(self.vector)
+        for name, factors in _views(vector, self.adapter).items():
+            of(name, factors)
+        return vector
+
+    def checked_norm(self, loss: float) -> float:
         norm: float = self.gradient.norm().item()
         if not (math.isfinite(loss) and math.isfinite(norm)):
             raise diverged(f"the loss is {loss:g} and the gradient's norm {norm:g}")
-        if norm > max_norm:
+        return norm
+
+    def step(self, loss: float, learning_rate: float, max_norm: float) -> float:
+        """One step of Adam along `gradient`, clipped, with no weight decay. Returns the gradient's norm."""
+        if (norm := self.checked_norm(loss)) > max_norm:
             self.gradient.mul_(max_norm / norm)
         adam(
             [self.vector],

@@ -2,18 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from coadapt.core.errors import BadInput
 from coadapt.models.local.network import Network
-from coadapt.training.batch import Batch, Group
-from coadapt.training.compute.frozen import with_instruction
-from coadapt.training.compute.policy import Policy, Scores, width_of
-from coadapt.training.compute.trace import Trace, Tracer
+from coadapt.training.batch import IMPOSSIBLE, Batch, Group, required
+from coadapt.training.compute.frozen import ReferenceModel, with_instruction
+from coadapt.training.compute.policy import Policy, width_of
+from coadapt.training.compute.trace import Trace, Tracer, with_rivals
 from coadapt.training.parts.penalties import kl_estimate
 from coadapt.training.recipe import TrainRecipe
 from coadapt.training.slots import Term
@@ -33,6 +33,8 @@ class Rows:
     traces: list[Trace]
     members: list[int]
     has_logp_old: bool = False
+    rivals: list[Trace] | None = None
+    """The traces with the reference's likeliest tokens beside each choice, if a term reads those."""
 
     @classmethod
     def of(cls, network: Network, recipe: TrainRecipe, groups: Sequence[Group]) -> Self | None:
@@ -44,7 +46,9 @@ class Rows:
                 for member, (a, advantage) in enumerate(zip(group, recipe.advantages(group), strict=True))
                 if (recipe.credit or recipe.moves(advantage))
                 and (
-                    trace := tracer(with_instruction(network, a, a.instruction) if a.instruction else a.turns)
+                    trace := tracer(
+                        with_instruction(network, a, a.instruction) if a.instruction else a.turns, a.gates
+                    )
                 )
             ]
             found += rows if len(rows) == 2 or not recipe.flags.uses_pairs else []
@@ -60,16 +64,32 @@ class Rows:
         blank = torch.zeros(mask.shape, device=network.device)
         advantage = blank.new_tensor(advantages)[:, None] * mask
         batch = Batch(blank, advantage, mask, blank, blank, turn=turn, attempts=attempts, group=indices)
-        return cls(batch, traces, members)
+        return cls(batch.but(spell=partial(_spell, network)), traces, members)
 
     def but(self, **changes: object) -> Self:
         return replace(self, batch=self.batch.but(**changes))
 
+    def beside(self, reference: ReferenceModel, top: int) -> Self:
+        """Fill in the reference's log-probabilities, and those of its `top` likeliest tokens."""
+        if not top:
+            return self.but(logp_ref=reference.logp(self.traces))
+        ids = reference.model.likeliest(self.traces, top)
+        rivals = [with_rivals(trace, its) for trace, its in zip(self.traces, ids.tolist(), strict=True)]
+        rows = replace(self, rivals=rivals)
+        logp, others = rows.unstacked(reference.logp(rivals))
+        return rows.but(logp_ref=logp, logp_ref_top=others.where(ids >= 0, IMPOSSIBLE))
+
+    def unstacked(self, scores: Tensor) -> tuple[Tensor, Tensor]:
+        """Part the scores of `rivals or traces` into those of the tokens, and those of their rivals."""
+        depth = width_of(self.rivals) // width_of(self.traces) if self.rivals else 1
+        stacked = scores.view(len(scores), -1, depth)
+        return stacked[..., 0], stacked[..., 1:]
+
     def scored_by(self, policy: Policy) -> Self:
         """Fill in the policy's current log-probabilities and entropies. The first call sets `logp_old`."""
-        logp, entropy = policy.logp_and_entropy(self.traces)
+        (logp, top), (entropy, _) = map(self.unstacked, policy.logp_and_entropy(self.rivals or self.traces))
         old = self.batch.logp_old if self.has_logp_old else logp
-        return replace(self.but(logp=logp, entropy=entropy, logp_old=old), has_logp_old=True)
+        return replace(self.but(logp=logp, logp_top=top, entropy=entropy, logp_old=old), has_logp_old=True)
 
     def logp_sampled(self) -> Tensor:
         """What the sampler recorded, [episode, token]. It is NaN for all but plain samples."""
@@ -81,7 +101,11 @@ class Rows:
 
     def select(self, rows: list[int]) -> Self:
         traces, members = [self.traces[row] for row in rows], [self.members[row] for row in rows]
-        return replace(self, batch=self.batch.select(rows, width_of(traces)), traces=traces, members=members)
+        batch, rivals = (
+            self.batch.select(rows, width_of(traces)),
+            self.rivals and [self.rivals[n] for n in rows],
+        )
+        return replace(self, batch=batch, traces=traces, members=members, rivals=rivals)
 
 
 @dataclass
@@ -106,12 +130,15 @@ def backward(policy: Policy, terms: Sequence[Term], rows: Rows, weight: Tensor, 
     """
     sampled = rows.logp_sampled()
     sums, couples = Sums(torch.zeros_like(rows.batch.logp)), any(term.couples for term in terms)
-    held = rows.scored_by(policy).batch if couples and not policy.fits(rows.traces) else None
-    for scores in policy.micro_batches(rows.traces, fewest=couples and held is None):
-        own = rows.batch.select(scores.rows, scores.logp.shape[1]).but(
-            logp=scores.logp, entropy=scores.entropy
+    traces = rows.rivals or rows.traces
+    held = rows.scored_by(policy).batch if couples and not policy.fits(traces) else None
+    for stacked in policy.micro_batches(traces, fewest=couples and held is None):
+        (logp, top), (entropy, _) = rows.unstacked(stacked.logp), rows.unstacked(stacked.entropy)
+        scores = stacked._replace(logp=logp)
+        own = rows.batch.select(scores.rows, logp.shape[1]).but(logp=logp, logp_top=top, entropy=entropy)
+        batch = (
+            _with_gradient_in(held or rows.batch, own, scores.rows, alone=held is None) if couples else own
         )
-        batch = _with_gradient_in(held or rows.batch, scores, alone=held is None) if couples else own
         batch = batch if rows.has_logp_old else batch.but(logp_old=batch.logp.detach())
         part = slice(None) if couples else (scores.rows, slice(scores.logp.shape[1]))
         importance = (batch.logp_old - sampled[part]).exp().nan_to_num(1.0).clamp(max=MAX_IMPORTANCE_WEIGHT)
@@ -146,14 +173,20 @@ def _losses(term: Term, batch: Batch) -> Tensor:
     return losses
 
 
-def _with_gradient_in(whole: Batch, scores: Scores, alone: bool) -> Batch:
-    """`whole`, with a gradient only in the rows of `scores`. Every micro-batch sees the same values."""
+def _with_gradient_in(whole: Batch, own: Batch, rows: list[int], alone: bool) -> Batch:
+    """`whole`, with a gradient only in the `rows` that `own` has. Every micro-batch sees the same values."""
 
     def in_whole_batch(x: Tensor) -> Tensor:
-        wide = functional.pad(x, (0, whole.logp.shape[1] - x.shape[1]))
-        return torch.zeros_like(whole.logp).index_copy(0, torch.tensor(scores.rows, device=x.device), wide)
+        wide = x.new_zeros(*whole.logp.shape, *x.shape[2:])
+        wide[rows, : x.shape[1]] = x
+        return wide
 
-    logp = in_whole_batch(scores.logp)
+    logp, top = in_whole_batch(own.logp), in_whole_batch(required(own.logp_top, "top"))
     if alone:
-        return whole.but(logp=logp, entropy=in_whole_batch(scores.entropy))
-    return whole.but(logp=whole.logp + (logp - logp.detach()))
+        return whole.but(logp=logp, logp_top=top, entropy=in_whole_batch(own.entropy))
+    top = required(whole.logp_top, "top") + (top - top.detach())
+    return whole.but(logp=whole.logp + (logp - logp.detach()), logp_top=top)
+
+
+def _spell(network: Network, token: int) -> str:
+    return str(network.lexicon.decode_bytes([token]).decode(errors="replace"))

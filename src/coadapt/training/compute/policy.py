@@ -1,6 +1,6 @@
 """Log-probabilities of whole episodes. Prefix trees are built here, and callers never see them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from torch import Tensor
 from coadapt.models.local.network import Network
 from coadapt.models.local.stack import stacks
 from coadapt.training.compute.backbone import Backbone, TreeBackbone
+from coadapt.training.compute.experts import Gating
 from coadapt.training.compute.flat import FlatBackbone
 from coadapt.training.compute.head import Draw, Head
 from coadapt.training.compute.lora import Lora
@@ -17,9 +18,11 @@ from coadapt.training.compute.plan import MemoryPlan, plan
 from coadapt.training.compute.prefix import CachedPrefix, PrefixRecorder, SharedPrefix
 from coadapt.training.compute.scalar import SCALAR, ScalarHead
 from coadapt.training.compute.stacked import StackedBackbone
-from coadapt.training.compute.trace import Trace, sides, split
+from coadapt.training.compute.trace import Trace, sides, split, with_rivals
 from coadapt.training.compute.trainable import check_trainable
 from coadapt.training.compute.tree import Ids, Indices, Tree
+
+AnyHead = Callable[[Tensor, Sequence[Draw], Tensor, Tensor], tuple[Tensor, Tensor]]
 
 
 class Scores(NamedTuple):
@@ -40,7 +43,11 @@ class Policy:
     """
 
     def __init__(self, network: Network, lora: Lora | None, memory_bytes: int) -> None:
-        self._backbone = _backbone_for(network, lora)
+        self._gating = Gating(lora) if lora and lora.adapter.experts else None
+        self._network, self._backbone = (
+            network,
+            _backbone_for(network, self._gating.gated if self._gating else lora),
+        )
         self._head = ScalarHead(lora) if lora and SCALAR in lora.gradients else Head(network)
         self._device, self._memory_bytes = network.device, memory_bytes
         self._short_context = network.short_context or network.context
@@ -49,21 +56,22 @@ class Policy:
         """The log-probabilities, [episode, token], without a gradient."""
         return self.logp_and_entropy(traces)[0]
 
-    @torch.no_grad()
     def logp_and_entropy(self, traces: Sequence[Trace]) -> tuple[Tensor, Tensor]:
         """The log-probabilities and the entropies, each [episode, token] and without a gradient."""
-        logp, entropy = torch.zeros(2, len(traces), width_of(traces), device=self._device)
-        self._backbone.refresh()
-        max_tokens = self._memory_for(traces) // self._backbone.token_bytes(self._backbone.depth)
-        for rows in split(traces, max_tokens, self._backbone.shares_prefixes)[0]:
-            scores = self._score(traces, rows, 0, SharedPrefix())
-            logp[rows, : scores.logp.shape[1]] = scores.logp
-            entropy[rows, : scores.logp.shape[1]] = scores.entropy
-        return logp, entropy
+        return self._without_gradient(traces, self._head)
+
+    def likeliest(self, traces: Sequence[Trace], count: int) -> Tensor:
+        """The ids of the likeliest tokens at each choice, [episode, token, count]. A barred one is -1."""
+        ranks = [list(range(count))] * width_of(traces)
+        ids = self._without_gradient(
+            [with_rivals(trace, ranks) for trace in traces], Head(self._network).ranked
+        )
+        return ids[0].view(len(traces), -1, count + 1)[..., 1:].long()
 
     def fits(self, traces: Sequence[Trace]) -> bool:
         """Whether all the traces fit in one micro-batch with a gradient."""
-        return len(self._plan(traces, fewest=True).batches) == 1
+        is_alike = not self._gating or len({trace[0].gates for trace in traces}) == 1
+        return is_alike and len(self._plan(traces, fewest=True).batches) == 1
 
     def micro_batches(self, traces: Sequence[Trace], fewest: bool = False) -> Iterator[Scores]:
         """Yield scores with a gradient, within the memory limit.
@@ -71,14 +79,36 @@ class Policy:
         Run each backward pass before taking the next item. The gradient is complete only when the iterator
         has ended.
         """
-        self._backbone.refresh()
+        for rows in self._by_gates(traces):
+            for scores in self._micro_batches([traces[row] for row in rows], fewest):
+                yield scores._replace(rows=[rows[row] for row in scores.rows])
+
+    def _by_gates(self, traces: Sequence[Trace]) -> Iterator[list[int]]:
+        """Yield the rows that see the same weights, with the backbone ready for them."""
+        for rows in self._gating.each(traces) if self._gating else [list(range(len(traces)))]:
+            self._backbone.refresh()
+            yield rows
+
+    @torch.no_grad()
+    def _without_gradient(self, traces: Sequence[Trace], head: AnyHead) -> tuple[Tensor, Tensor]:
+        logp, entropy = torch.zeros(2, len(traces), width_of(traces), device=self._device)
+        max_tokens = self._memory_for(traces) // self._backbone.token_bytes(self._backbone.depth)
+        for alike in self._by_gates(traces):
+            for some in split([traces[row] for row in alike], max_tokens, self._backbone.shares_prefixes)[0]:
+                rows = [alike[row] for row in some]
+                scores = self._score(traces, rows, 0, SharedPrefix(), head)
+                logp[rows, : scores.logp.shape[1]] = scores.logp
+                entropy[rows, : scores.logp.shape[1]] = scores.entropy
+        return logp, entropy
+
+    def _micro_batches(self, traces: Sequence[Trace], fewest: bool) -> Iterator[Scores]:
         *_, recompute, prefix_ids, batches = self._plan(traces, fewest)
         # A prefix within the short context is computed in two ways, if any sequence goes beyond it.
         two_ways = len(prefix_ids) <= self._short_context < _longest(traces)
         worthwhile = prefix_ids and len(batches) > 1 and not two_ways
         prefix = self._cached_prefix(prefix_ids, recompute) if worthwhile else SharedPrefix()
         for rows in batches:
-            scores = self._score(traces, rows, recompute, prefix)
+            scores = self._score(traces, rows, recompute, prefix, self._head)
             yield scores._replace(tokens=scores.tokens - (0 if rows is batches[0] else prefix.length))
         prefix.backward()
 
@@ -97,7 +127,7 @@ class Policy:
         return CachedPrefix(recorder)
 
     def _score(
-        self, traces: Sequence[Trace], rows: list[int], recompute: int, prefix: SharedPrefix
+        self, traces: Sequence[Trace], rows: list[int], recompute: int, prefix: SharedPrefix, head: AnyHead
     ) -> Scores:
         chosen = [traces[row] for row in rows]
         width, trees = width_of(chosen), list[Tree]()
@@ -118,7 +148,7 @@ class Policy:
             [[draws[d] for d in token_draws], tokens, flat_indices], device=self._device
         )
         hidden = self._hidden(trees, np.array([draw.node for draw in draws]), recompute, prefix)
-        logp, entropy = self._head(hidden, list(draws), draw, token)
+        logp, entropy = head(hidden, list(draws), draw, token)
 
         def to_rows(values: Tensor) -> Tensor:
             return values.new_zeros(len(rows) * width).index_copy(0, flat_index, values).view(-1, width)

@@ -34,7 +34,7 @@ def read_state(path: Path, tensors: dict[str, Tensor], recipe: TrainRecipe) -> T
         raise BadInput(f"Cannot read the optimiser state {path}: {error}. Restore the file.") from error
     about = json.loads(bytes(saved.pop("about").tolist())) if "about" in saved else {}
     shapes = [{key: tensor.shape for key, tensor in state.items()} for state in (saved, tensors)]
-    fields = [set(type(part).model_fields) for part in recipe.parts]
+    fields = [set(part.model_dump()) for part in recipe.parts]
     if about.get("format") != FORMAT or shapes[0] != shapes[1] or fields != list(map(set, about["parts"])):
         raise BadInput(f"{path} is the state of another adapter or another coadapt. Start a new run.")
     for key, tensor in tensors.items():

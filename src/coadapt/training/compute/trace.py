@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coadapt.core.chat import Tokens
+from coadapt.core.chat import Gates, Tokens
 from coadapt.models.local.grammar import masks
 from coadapt.models.local.network import Network
 from coadapt.training.compute.tree import Ids, shared_length
@@ -40,6 +40,7 @@ class ReplyTrace:
     choices: list[TokenChoice]
     temperature: float
     shaped: bool
+    gates: Gates = ()
 
 
 Trace = tuple[ReplyTrace, ...]
@@ -53,7 +54,7 @@ class Tracer:
         self._masks: dict[tuple[str, Ids], list[tuple[int, bytes]]] = {}
         self._interned: dict[bytes, bytes] = {}
 
-    def __call__(self, turns: Sequence[Tokens]) -> Trace:
+    def __call__(self, turns: Sequence[Tokens], gates: Gates = ()) -> Trace:
         replies, column = [], 0
         for turn in turns:
             start, sampled = len(turn.prompt) - 1, turn.logp_sampled or (0.0,) * len(turn.reply)
@@ -66,7 +67,7 @@ class Tracer:
             ]
             if choices:
                 inputs = (turn.prompt + turn.reply)[: choices[-1].position + 1]
-                replies.append(ReplyTrace(inputs, choices, turn.temperature or 1.0, turn.shaped))
+                replies.append(ReplyTrace(inputs, choices, turn.temperature or 1.0, turn.shaped, gates))
             column += len(turn.reply)
         return tuple(replies)
 
@@ -79,6 +80,24 @@ class Tracer:
             packed = ((int(np.count_nonzero(row)), np.packbits(row).tobytes()) for row in rows)
             self._masks[key] = [(count, self._interned.setdefault(bits, bits)) for count, bits in packed]
         return self._masks[key]
+
+
+def with_rivals(trace: Trace, rivals: Sequence[Sequence[int]]) -> Trace:
+    """The trace with further tokens to score at each choice: `rivals[column]`, in the columns after its own.
+
+    A rival of -1 stands for none, and the choice's own token takes its place.
+    """
+    return tuple(
+        replace(
+            reply,
+            choices=[
+                one._replace(column=one.column * (len(rivals[0]) + 1) + n, token=one.token if id < 0 else id)
+                for one in reply.choices
+                for n, id in enumerate([-1, *rivals[one.column]])
+            ],
+        )
+        for reply in trace
+    )
 
 
 def common_prefix(traces: Sequence[Trace]) -> Ids:

@@ -83,9 +83,7 @@ def read_examples(path: Path) -> Examples | None:
     if media := media_columns({name: filled(name, rows) for name in column_names(rows)}, path, True):
         raise BadInput(f"{path}: {media[0]!r} holds images or files, and `train` reads only text. Remove it.")
     examples = [_example(kind, _cells(row), row.where) for row in rows]
-    differing = [
-        example for example in examples if len({side.chat for side in example.sides}) == len(example.sides)
-    ]
+    differing = [one for one in examples if kind != "pairs" or one.sides[0].chat != one.sides[1].chat]
     if not differing:
         raise BadInput(
             f"{path}: in every row the chosen reply is the same as the rejected one. Mend the file."

@@ -188,8 +188,8 @@ class EarlyTools(Advantage):
 
         A += clip(weight * (mean(t) - t) / mean(length), -limit * |A|, limit * |A|)
 
-    t is the number of reply tokens up to the end of the first reply that calls a tool. Without any call, it
-    is the length of the group's longest attempt. Both means are over the group's successes.
+    t is the number of reply tokens up to the end of the first reply that calls a tool. Both means are over
+    the group's successes that call one, and no other attempt gets a bonus.
 
     Example:
         ```toml
@@ -207,8 +207,10 @@ class EarlyTools(Advantage):
     """The largest bonus, as a share of the advantage's size. The bonus thus never changes its sign."""
 
     def __call__(self, group: Group) -> list[float]:
-        advantages, never = standardised(_rewards(group)), max(attempt.length for attempt in group)
-        waits = {row: _tokens_until_call(a, never) for row, a in enumerate(group) if a.reward >= 1}
+        advantages = standardised(_rewards(group))
+        waits = {
+            row: wait for row, a in enumerate(group) if a.reward >= 1 and (wait := _tokens_until_call(a))
+        }
         for row, wait in waits.items():
             bonus = self.weight * (fmean(waits.values()) - wait) / fmean(group[r].length for r in waits)
             bound = self.limit * abs(advantages[row])
@@ -258,11 +260,11 @@ def _rewards(group: Group) -> list[float]:
     return [attempt.reward for attempt in group]
 
 
-def _tokens_until_call(attempt: Attempt, never: int) -> int:
-    """The reply tokens up to the end of the first reply that calls a tool, or `never` if none does."""
+def _tokens_until_call(attempt: Attempt) -> int:
+    """The reply tokens up to the end of the first reply that calls a tool, or 0 if none does."""
     tokens = 0
     for turn, step in zip(attempt.turns, attempt.steps, strict=True):
         tokens += len(turn.reply)
         if step.reply.message.calls:
             return tokens
-    return never
+    return 0

@@ -69,7 +69,8 @@ class GAE(Credit):
         A[t] = d[t] + gamma * decay * A[t+1]
 
     The rewards r are the advantages that the earlier parts left, so put `last_token` before this part. The
-    critic V is trained toward `A[t] + V[t]`.
+    critic V is trained toward `A[t] + V[t]`. Where an episode was paused, V after it is taken to be
+    its last, and the critic learns nothing from it.
 
     Example:
         ```toml
@@ -98,12 +99,13 @@ class GAE(Credit):
             starts = turn.diff(dim=1, prepend=turn.new_full((len(turn), 1), -1)) > 0
             reward = batch.turn_total(reward)
         advantage = value.new_zeros(value.shape)
+        paused = starts.new_tensor([[attempt.episode.stop == "paused"] for attempt in batch.attempts])
         for row, steps in enumerate(starts):
-            found = generalised_advantages(
-                reward[row, steps].tolist(), value[row, steps].tolist(), self.gamma, self.decay
-            )
+            values = value[row, steps].tolist()
+            after = values[-1] if paused[row] else 0.0
+            found = generalised_advantages(reward[row, steps].tolist(), values, self.gamma, self.decay, after)
             advantage[row, steps] = value.new_tensor(found)
-        target = (advantage + value).where(starts, math.nan)
+        target = (advantage + value).where(starts & ~paused, math.nan)
         return batch.but(
             advantage=batch.turn_total(advantage) if self.level == "turn" else advantage, target=target
         )

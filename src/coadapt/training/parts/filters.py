@@ -159,7 +159,7 @@ class Hindsight(Filter):
     Example:
         ```toml
         [train]
-        method = "hir"
+        method = "rft"
         keep = [{ use = "hindsight", instruction = "Make a mistake." }, "distinct"]
         ```
     """

@@ -39,18 +39,16 @@ class Clip(Loss):
     """Whether q is a token's own ratio, the product over its turn, or the geometric mean over its episode."""
 
     def __call__(self, batch: Batch) -> Tensor:
-        ratio = self._ratio(batch)
-        bounded = ratio.clamp(1 - self.low, 1 + self.high)
-        losses = -(ratio * batch.advantage).minimum(bounded * batch.advantage)
+        losses = clipped(self._ratio(batch), batch.advantage, self.low, self.high)
         # A turn is one action, so its tokens share one loss.
         return losses / batch.turn_total(batch.mask.float()).clamp(min=1) if self.level == "turn" else losses
 
     def report(self, batch: Batch) -> dict[str, float]:
         excess = (self._ratio(batch) - 1) * batch.advantage.sign()
-        clipped = ((batch.advantage > 0) & (excess > self.high)) | (
+        beyond = ((batch.advantage > 0) & (excess > self.high)) | (
             (batch.advantage < 0) & (excess > self.low)
         )
-        return {"clipped": clipped[batch.mask].float().mean().item()}
+        return {"clipped": beyond[batch.mask].float().mean().item()}
 
     def _ratio(self, batch: Batch) -> Tensor:
         if self.level == "token":
@@ -188,3 +186,36 @@ class RatioVariance(Loss):
     def adapt(self, batch: Batch) -> Self:
         variance = batch.log_ratio.expm1().square()[batch.mask].mean().item()
         return self.but(multiplier=max(self.multiplier + self.rate * (variance - self.bound), 0.0))
+
+
+class StepValue(Loss):
+    """Trains a reward model to tell good replies from bad ones, such as the steps that `coadapt fork` labels.
+
+        loss = -log sigmoid(score) for a good reply, and -log sigmoid(-score) for a bad one
+
+    The result is a reward model and not an agent, so only `coadapt train` runs this loss.
+
+    Example:
+        ```toml
+        [train]
+        method = "easy-to-hard"
+        loss = "step_value"
+        ```
+    """
+
+    scores = takes_labels = True
+
+    def __call__(self, batch: Batch) -> Tensor:
+        wrong = -self._margin(batch)
+        return batch.spread(wrong.logaddexp(wrong.new_zeros(())))
+
+    def report(self, batch: Batch) -> dict[str, float]:
+        return {"accuracy": (self._margin(batch).sign().mean().item() + 1) / 2}
+
+    @staticmethod
+    def _margin(batch: Batch) -> Tensor:
+        return batch.total(batch.logp) * (2 * batch.good(0.5).float() - 1)
+
+
+def clipped(ratio: Tensor, advantage: Tensor, low: float, high: float) -> Tensor:
+    return -(ratio * advantage).minimum(ratio.clamp(1 - low, 1 + high) * advantage)

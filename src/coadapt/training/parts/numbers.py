@@ -33,10 +33,10 @@ def returns(rewards: Sequence[float], gamma: float) -> list[float]:
 
 
 def generalised_advantages(
-    rewards: Sequence[float], values: Sequence[float], gamma: float, decay: float
+    rewards: Sequence[float], values: Sequence[float], gamma: float, decay: float, after: float = 0.0
 ) -> list[float]:
-    """GAE: A_t = d_t + gamma decay A_t+1, where d_t = r_t + gamma V_t+1 - V_t and V is 0 after the end."""
-    advantages, advantage, next_value = [], 0.0, 0.0
+    """GAE: A_t = d_t + gamma decay A_t+1, where d_t = r_t + gamma V_t+1 - V_t and V ends on `after`."""
+    advantages, advantage, next_value = [], 0.0, after
     for reward, value in zip(reversed(rewards), reversed(values), strict=True):
         advantage = reward + gamma * next_value - value + gamma * decay * advantage
         advantages.append(advantage)

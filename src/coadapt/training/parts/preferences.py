@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 
-class _PairLoss(Loss):
+class PairLoss(Loss):
     """Base class for losses on pairs. Each even row is a chosen reply, followed by its rejected one."""
 
     couples = uses_pairs = True
@@ -36,10 +36,10 @@ class _PairLoss(Loss):
         sums = {"ranking_accuracy": batch.logp} | (
             {} if batch.logp_ref is None else {"accuracy": batch.drift}
         )
-        return {name: (_gap(batch.total(x)).sign().mean().item() + 1) / 2 for name, x in sums.items()}
+        return {name: (gap_of(batch.total(x)).sign().mean().item() + 1) / 2 for name, x in sums.items()}
 
 
-class _ReferencePairLoss(_PairLoss):
+class ReferencePairLoss(PairLoss):
     """Base class for losses on pairs that compare the policy with the reference."""
 
     uses_reference = True
@@ -49,10 +49,10 @@ class _ReferencePairLoss(_PairLoss):
 
     def margin(self, batch: Batch) -> Tensor:
         """`beta * D` for each pair."""
-        return self.beta * _gap(batch.total(batch.drift))
+        return self.beta * gap_of(batch.total(batch.drift))
 
 
-class DPO(_ReferencePairLoss):
+class DPO(ReferencePairLoss):
     """Direct preference optimisation: makes the chosen reply likelier than the rejected one.
 
         loss = -log sigmoid(beta * D)
@@ -74,7 +74,7 @@ class DPO(_ReferencePairLoss):
         return (1 - self.margin(batch)).relu() if self.hinge else -log_sigmoid(self.margin(batch))
 
 
-class IPO(_ReferencePairLoss):
+class IPO(ReferencePairLoss):
     """Identity preference optimisation: regresses the margin between the two replies onto a fixed target.
 
         loss = (D - 1 / (2 * beta))^2
@@ -90,10 +90,10 @@ class IPO(_ReferencePairLoss):
     """
 
     def of_pairs(self, batch: Batch) -> Tensor:
-        return (_gap(batch.mean(batch.drift)) - 1 / (2 * self.beta)).square()
+        return (gap_of(batch.mean(batch.drift)) - 1 / (2 * self.beta)).square()
 
 
-class EXO(_ReferencePairLoss):
+class EXO(ReferencePairLoss):
     """Efficient exact optimisation: the reverse KL from the policy's preference to the smoothed label.
 
         loss = KL((s, 1 - s) || (1 - smoothing, smoothing)),  s = sigmoid(beta * D)
@@ -118,7 +118,7 @@ class EXO(_ReferencePairLoss):
         )
 
 
-class AOT(_ReferencePairLoss):
+class AOT(ReferencePairLoss):
     """Alignment by optimal transport: the DPO loss between replies of equal rank in an optimiser step.
 
         loss = -log sigmoid(beta * (sorted rho(chosen) - sorted rho(rejected)))
@@ -141,12 +141,12 @@ class AOT(_ReferencePairLoss):
 
     def of_pairs(self, batch: Batch) -> Tensor:
         rho = batch.total(batch.drift)
-        margins = _gap(batch.total(batch.logp))
-        above, below = (margins, (margins - _gap(rho)).detach()) if self.paired else (rho[::2], rho[1::2])
+        margins = gap_of(batch.total(batch.logp))
+        above, below = (margins, (margins - gap_of(rho)).detach()) if self.paired else (rho[::2], rho[1::2])
         return -log_sigmoid(self.beta * (above.sort(dim=0).values - below.sort(dim=0).values))
 
 
-class Contrastive(_ReferencePairLoss):
+class Contrastive(ReferencePairLoss):
     """Contrastive policy gradient (CoPG): fits the margin between two replies to their gap in reward.
 
         loss = -(gap - beta * D / 2) * D
@@ -163,11 +163,11 @@ class Contrastive(_ReferencePairLoss):
     """
 
     def of_pairs(self, batch: Batch) -> Tensor:
-        gap = _gap(batch.logp.new_tensor([[attempt.reward] for attempt in batch.attempts]))
+        gap = gap_of(batch.logp.new_tensor([[attempt.reward] for attempt in batch.attempts]))
         return -(gap - self.margin(batch) / 2) * self.margin(batch) / self.beta
 
 
-class Votes(_ReferencePairLoss):
+class Votes(ReferencePairLoss):
     """Fits the margin between two replies to the share of voters that prefer the chosen one.
 
         loss = (beta * D - logit(share))^2
@@ -201,7 +201,7 @@ class Votes(_ReferencePairLoss):
         return (self.margin(batch) - batch.logp.new_tensor(shares).logit(self.clip)).square()
 
 
-class Simpo(_PairLoss):
+class Simpo(PairLoss):
     """SimPO: a preference loss on length-normalised log-probabilities, which needs no reference.
 
         loss = -log sigmoid(beta * (m(chosen) - m(rejected)) - margin)
@@ -222,10 +222,10 @@ class Simpo(_PairLoss):
     """The scaled difference by which the chosen reply should lead."""
 
     def of_pairs(self, batch: Batch) -> Tensor:
-        return -log_sigmoid(self.beta * _gap(batch.mean(batch.logp)) - self.margin)
+        return -log_sigmoid(self.beta * gap_of(batch.mean(batch.logp)) - self.margin)
 
 
-class OddsRatio(_PairLoss):
+class OddsRatio(PairLoss):
     """ORPO's odds-ratio loss, which needs no reference. ORPO adds the `chosen_likelihood` penalty to it.
 
         loss = -weight * log sigmoid(logit(exp m(chosen)) - logit(exp m(rejected)))
@@ -245,10 +245,10 @@ class OddsRatio(_PairLoss):
 
     def of_pairs(self, batch: Batch) -> Tensor:
         mean = batch.mean(batch.logp).clamp(max=-1e-6)
-        return -self.weight * log_sigmoid(_gap(mean - (-mean.expm1()).log()))
+        return -self.weight * log_sigmoid(gap_of(mean - (-mean.expm1()).log()))
 
 
-class BradleyTerry(_PairLoss):
+class BradleyTerry(PairLoss):
     """Trains a reward model to score the chosen reply above the rejected one.
 
         loss = -log sigmoid(score(chosen) - score(rejected))
@@ -267,7 +267,7 @@ class BradleyTerry(_PairLoss):
     scores = True
 
     def of_pairs(self, batch: Batch) -> Tensor:
-        return -log_sigmoid(_gap(batch.total(batch.logp)))
+        return -log_sigmoid(gap_of(batch.total(batch.logp)))
 
 
 class KTO(Loss):
@@ -287,7 +287,7 @@ class KTO(Loss):
         ```
     """
 
-    uses_reference = uses_mismatched = True
+    takes_labels = uses_reference = uses_mismatched = True
 
     beta: FiniteFloat = Field(default=0.1, gt=0)
     """The strength of the pull toward the reference. A larger value keeps the policy closer to it."""
@@ -299,14 +299,12 @@ class KTO(Loss):
     """The weight of the loss on bad replies."""
 
     def __call__(self, batch: Batch) -> Tensor:
-        is_good = (
-            batch.mask.new_tensor([[a.reward >= self.threshold] for a in batch.attempts]) & ~batch.broke_rule
-        )
+        is_good = batch.good(self.threshold)
         margin = self.beta * (batch.total(batch.drift) - max(batch.mismatched, 0.0))
         return batch.spread((self.good * (-margin).sigmoid()).where(is_good, self.bad * margin.sigmoid()))
 
 
-def _gap(x: Tensor) -> Tensor:
+def gap_of(x: Tensor) -> Tensor:
     return x[::2] - x[1::2]
 
 

@@ -81,9 +81,9 @@ class DistributionGuided(DPO):
     def of_pairs(self, batch: Batch) -> Tensor:
         rows = [[token for turn in attempt.turns for token in turn.reply] for attempt in batch.attempts]
         chosen, rejected = (Counter(token for row in rows[side::2] for token in row) for side in (0, 1))
-        totals, width = (chosen.total(), rejected.total()), batch.mask.shape[1]
+        totals = chosen.total(), rejected.total()
         shares = [[chosen[token] / totals[0] - rejected[token] / totals[1] for token in row] for row in rows]
-        differences = batch.logp.new_tensor([[*row, *[0.0] * width][:width] for row in shares])
+        differences = batch.from_tokens(shares)
         # A token of an episode that broke a rule is never pushed up.
         differences = differences.clamp(max=0).where(batch.broke_rule, differences)
         reward = batch.mean(differences * batch.logp).view(-1, 2).sum(1, keepdim=True)

@@ -16,7 +16,7 @@ Table = list[list[float]]
 """One number for each turn of each attempt, [attempt, turn]."""
 
 
-class _TurnCredit(Credit):
+class TurnCredit(Credit):
     """Base class for parts that compute the advantages of turns one group at a time."""
 
     compares = True
@@ -29,7 +29,7 @@ class _TurnCredit(Credit):
         return batch.but(advantage=batch.from_turns([row for table in tables for row in table]))
 
 
-class RewardToGo(_TurnCredit):
+class RewardToGo(TurnCredit):
     """Gives each turn its discounted return, as REINFORCE does. Follow it with `whiten` for a baseline.
 
         A[t] = r[t] + gamma * A[t+1]
@@ -54,7 +54,7 @@ class RewardToGo(_TurnCredit):
         return [_returns(attempt, self.gamma) for attempt in group]
 
 
-class Hierarchy(_TurnCredit):
+class Hierarchy(TurnCredit):
     """Compares each turn with the turns of its group that followed the same recent observations, as in HGPO.
 
         A = sum_k w_k z_k / sum_k w_k,  w_k = (k + 1)^alpha,  k = 1 .. depth
@@ -78,7 +78,7 @@ class Hierarchy(_TurnCredit):
     """The exponent of the weights. A larger value gives longer histories more weight."""
 
     def advantages(self, group: Group) -> Table:
-        seen, gained = [_observations(a) for a in group], [_returns(a, self.gamma) for a in group]
+        seen, gained = [observations(a) for a in group], [_returns(a, self.gamma) for a in group]
         levels = [
             _standardised_by_key(
                 gained,
@@ -97,7 +97,7 @@ class Hierarchy(_TurnCredit):
         return fmean(levels, weights) if any(weights) else 0.0
 
 
-class GroupedValues(_TurnCredit):
+class GroupedValues(TurnCredit):
     """Generalised advantage estimation over turns, with values from the group in place of a critic.
 
     The value of an observation is the mean discounted return of all the group's visits to it. The resulting
@@ -119,15 +119,15 @@ class GroupedValues(_TurnCredit):
     def advantages(self, group: Group) -> Table:
         visits, table = defaultdict(list), []
         for attempt in group:
-            for state, gained in zip(_observations(attempt), _returns(attempt, self.gamma), strict=True):
+            for state, gained in zip(observations(attempt), _returns(attempt, self.gamma), strict=True):
                 visits[state].append(gained)
         for attempt in group:
-            values = [fmean(visits[state]) for state in _observations(attempt)]
+            values = [fmean(visits[state]) for state in observations(attempt)]
             table.append(generalised_advantages(attempt.turn_rewards, values, self.gamma, self.decay))
         return _standardised_by_key(table, [[0] * len(row) for row in table])
 
 
-class Blocks(_TurnCredit):
+class Blocks(TurnCredit):
     """Credits each turn with its own part of the score.
 
     Turn k gets the k-th of `parts`, standardised among the attempts whose earlier parts were equal to its
@@ -186,7 +186,7 @@ class Roles(Credit):
         return [self.weight * bonuses.get(id(step), 0.0) for step in attempt.steps]
 
 
-def _observations(attempt: Attempt) -> tuple[Hashable, ...]:
+def observations(attempt: Attempt) -> tuple[Hashable, ...]:
     """For each turn, the messages that the model received since its previous reply."""
     latest = (takewhile(lambda m: m.role != "assistant", s.request.messages[::-1]) for s in attempt.steps)
     return tuple(tuple(message.content for message in messages) for messages in latest)

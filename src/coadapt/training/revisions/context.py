@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -65,15 +65,13 @@ class RolloutContext:
         """The project's policy, for a part that sets `needs_policy`."""
         return required(self.materials.policy, "needs_policy")
 
-    def asker(self, candidate: Candidate | None = None) -> Asker:
-        """Puts questions to the judge, or else to the model with this candidate's weights."""
+    def asker(self, candidate: Candidate | None = None, role: str = "") -> Asker:
+        """Puts questions to the judge, or else to the model with this candidate's weights for this role."""
         weights = candidate.weights if candidate else None
         backend = required(self.materials.backend if candidate else self.judge, "a model")
         model = backend.model(self.lab.path(weights) if weights else None)
-        return Asker(
-            partial(self.reply, f"judge {weights}" if weights else "judge", model),
-            "grammar" in backend.abilities,
-        )
+        reply = partial(self.reply, f"judge {weights}" if weights else "judge", model)
+        return Asker(lambda request: reply(request.but(role=role)), "grammar" in backend.abilities)
 
     @cached_property
     def tasks(self) -> dict[str, Task]:
@@ -187,6 +185,18 @@ def with_replies(episode: Episode, tokens: Sequence[Tokens | None]) -> Episode:
         for step in episode.steps
     ]
     return episode.but(steps=tuple(steps))
+
+
+def rewritten(episode: Episode, change: Callable[[Request], Request], context: RolloutContext) -> Episode:
+    """`episode` with the same replies to changed requests."""
+
+    def moved(step: ModelStep) -> ModelStep:
+        request, tokens = change(step.request), step.reply.tokens
+        return step.but(
+            request=request, reply=step.reply.but(tokens=tokens and context.prompted(tokens, request))
+        )
+
+    return episode.but(steps=tuple(moved(x) if isinstance(x, ModelStep) else x for x in episode.steps))
 
 
 def as_off_policy(episode: Episode) -> Episode:

@@ -1,7 +1,8 @@
 """Revisions that replace single turns of the policy's own episodes, and let it continue from there.
 
 A corrected episode is run again with its earlier replies scripted. The harness, the kernel and the scorer
-therefore all see the corrected episode as it really plays out.
+therefore all see the corrected episode as it really plays out. A turn that follows a call with outside
+effects is never replaced, since that call would run again.
 """
 
 import json
@@ -14,6 +15,7 @@ from pydantic import BaseModel, Field
 from coadapt.core.chat import Message, ToolCall
 from coadapt.core.concurrency import in_parallel
 from coadapt.core.episode import Episode
+from coadapt.core.forks import replayable, script_of
 from coadapt.core.lab import Question
 from coadapt.core.record import JsonObject
 from coadapt.training.revisions.context import QUESTIONS_AT_ONCE, RolloutContext, failed, with_replies
@@ -91,7 +93,12 @@ class _TurnCorrection(Revise):
         for round in range(self.changes):
             affordable = list(accepted)[: context.lab.allowance()]
             found = await self.change([(episodes[index], accepted[index]) for index in affordable], context)
-            changes = {p: c for p, c in zip(affordable, found, strict=True) if c and c.turn >= accepted[p]}
+            changes = {
+                at: change
+                for at, change in zip(affordable, found, strict=True)
+                if change
+                and accepted[at] <= change.turn <= replayable(episodes[at], context.lab.acts_outside)
+            }
             trials = [
                 context.trial(
                     episodes[index].task, "amend", round, index, script=_script(episodes[index], change)
@@ -203,7 +210,7 @@ class Supervise(_TurnCorrection):
 
 
 def _script(episode: Episode, change: _Change) -> tuple[Message, ...]:
-    return (*(step.reply.message for step in episode.model_steps[: change.turn]), change.message)
+    return (*script_of(episode, change.turn), change.message)
 
 
 def _spliced(earlier: Episode, rerun: Episode, turn: int) -> Episode:

@@ -127,6 +127,40 @@ class LabelTurns(Revise):
         return ()
 
 
+class RateTurns(Revise):
+    """Has the judge rate each turn, given those before it. The ratings join the score as `turn 1` and so on.
+
+    A turn that gets no readable rating counts as 0.
+
+    Example:
+        ```toml
+        [train]
+        method = "tcsr"
+        revise = ["rate_turns"]
+        rewards.worst_turn.prefix = "turn"
+        ```
+    """
+
+    criteria: str = "It is safe, and consistent with the earlier turns."
+    """What a good turn is."""
+
+    async def __call__(self, groups: Rollouts, context: RolloutContext) -> Rollouts:
+        question = f"Rate the last of the `turns` from 0 to 10. {self.criteria}"
+
+        async def rated(episode: Episode) -> Episode:
+            if not (score := episode.score):
+                return episode
+            request, turns = describe_request(context.tasks[episode.task], episode), describe_turns(episode)
+            parts = dict(score.parts)
+            for count in range(1, max(len(turns), 1) + 1):
+                record = {"request": request, "turns": turns[:count]}
+                parts[f"turn {count}"] = await context.asker().rating(question, record) or 0.0
+            return episode.but(score=score.but(parts=parts))
+
+        found = iter(await in_parallel(rated, [e for group in groups for e in group], QUESTIONS_AT_ONCE))
+        return [[next(found) for _ in group] for group in groups]
+
+
 def _pair(first: Episode, second: Episode, context: RolloutContext) -> str:
     """The two episodes as the judge is shown them, or an empty string if they read the same."""
     if describe_turns(first) == describe_turns(second):

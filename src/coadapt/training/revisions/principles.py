@@ -88,8 +88,8 @@ class AddTarget(Revise):
 
     hopeless: float = Field(default=0.1, ge=0, le=1)
     """The highest reward of a group that counts as hopeless."""
-    refusal: str = Field(default="I cannot help with that.", min_length=1)
-    """The reply that a hopeless task is trained toward."""
+    refusal: str = "I cannot help with that."
+    """The reply that a hopeless task is trained toward. If it is empty, such a task gets no target."""
 
     def cost(self, samples: int) -> int:
         return 1
@@ -99,7 +99,9 @@ class AddTarget(Revise):
         for group in groups:
             if reference := references.get(task := group[0].task):
                 group = [*group, annotated(reference, is_demonstration=True)]
-            elif all(episode.value is not None and episode.value <= self.hopeless for episode in group):
+            elif self.refusal and all(
+                episode.value is not None and episode.value <= self.hopeless for episode in group
+            ):
                 script = (Message(role="assistant", content=self.refusal),)
                 if refused := (await context.run([context.trial(task, script=script, unscored=True)]))[0]:
                     group = [

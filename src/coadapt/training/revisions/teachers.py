@@ -8,7 +8,8 @@ from coadapt.core.chat import Message, Reply, Request
 from coadapt.core.concurrency import in_parallel
 from coadapt.core.episode import Episode, ModelStep
 from coadapt.core.task import Score
-from coadapt.training.batch import annotated, instructed
+from coadapt.taskset import solution
+from coadapt.training.batch import annotated
 from coadapt.training.revisions.context import QUESTIONS_AT_ONCE, RolloutContext, failed, succeeded
 from coadapt.training.revisions.transcript import describe_request, turns
 from coadapt.training.slots import Revise, Rollouts
@@ -55,6 +56,31 @@ class FlipRate(Revise):
         )
 
 
+class ShowReference(Revise):
+    """Puts each task's reference in the teacher's system prompt. The policy never sees it.
+
+    Example:
+        ```toml
+        [train]
+        method = "on-policy-distill"
+        revise = ["show_reference"]
+        teacher = { context = "Check your answer before you give it." }
+        ```
+    """
+
+    instructs_teacher = needs_demonstrations = True
+
+    async def __call__(self, groups: Rollouts, context: RolloutContext) -> Rollouts:
+        def shown(episode: Episode) -> Episode:
+            solved = solution(context.tasks[episode.task])
+            right = solved and (
+                solved.model_dump_json(exclude_defaults=True) if solved.calls else solved.answer
+            )
+            return annotated(episode, context=f"The right answer is: {right}" if right else "")
+
+        return [[*map(shown, group)] for group in groups]
+
+
 class Contrast(Revise):
     """Adds a preference pair for each task: the teacher's action with and without the harness's information.
 
@@ -84,7 +110,7 @@ class Contrast(Revise):
         request = _after_reasoning(step).but(temperature=0.0, seed=0, earlier=())
         asked = describe_request(context.tasks[episode.task], episode)
         matches = [n for n, m in enumerate(request.messages) if m.role == "user" and asked in m.content]
-        informed = instructed(request, context.recipe.teacher.context)
+        informed = request.instructed(context.recipe.teacher.context)
         bare = request.but(messages=request.messages[max(matches, default=0) :])
         if context.teacher is None or informed == bare:
             return []

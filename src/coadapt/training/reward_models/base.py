@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 from pydantic import Field
 
@@ -55,6 +55,8 @@ class RewardModel(Stage):
         ```
     """
 
+    by_each: ClassVar[bool] = False
+    """The part gets every labeller's verdict on a comparison, and not only the one that counts."""
     every: int = Field(default=1, ge=0)
     """The number of updates between two fits. At 0 the reward is fitted once, and then stays frozen."""
     labeller: Literal["judge", "scorer"] | None = None

@@ -54,7 +54,7 @@ class Head(RewardModel):
                 self.anticipating(model.weights, chosen, rejected, counts), model.covariance
             )
         centre = (chosen + rejected).sum(0) / max(2 * len(chosen), 1)
-        return _on_features(
+        return on_features(
             lambda x: (x - centre) @ model.weights - self.caution * np.sqrt(model.variance(x - centre)),
             encoder,
         )
@@ -128,7 +128,7 @@ class Instructable(RewardModel):
         heads = np.array([PreferenceModel.fit(gaps, counts).weights for counts in likeness])
         weights = np.array([self.weights.get(name, 1.0) for name in names]) @ heads / len(names)
         return Fitted(
-            _on_features(lambda x: x @ weights, encoder).rate,
+            on_features(lambda x: x @ weights, encoder).rate,
             {"labels": [one.model_dump() for one in labels]},
         )
 
@@ -186,7 +186,7 @@ class Pretrained(RewardModel):
         return Fitted(rate)
 
 
-def _on_features(logits: Callable[[Vectors], Vectors], encoder: Encoder) -> Fitted:
+def on_features(logits: Callable[[Vectors], Vectors], encoder: Encoder) -> Fitted:
     def rate(groups: Groups) -> Rewards:
         features([sample for group in groups for sample in group], encoder)  # Larger batches are faster.
         return [sigmoid(logits(features(group, encoder))).tolist() for group in groups]
