@@ -62,7 +62,7 @@ def test_a_task_of_the_sealed_test_is_refused(folder):
     ("arguments", "named"),
     [
         (["--task", "t999"], "there is no task 't999'"),
-        ([".", "Hello", "--task", "t1"], "its own request and setup"),
+        ([".", "Hello", "--task", "t1"], "its own request, setup and dials"),
         (["Hello", "--setup", "{balance: 1}"], "--setup is not JSON"),
         ([], "The request is empty"),
     ],

@@ -127,7 +127,7 @@ async def test_a_guide_sees_the_whole_reply_and_stops_the_run_if_it_gives_no_num
     [
         (
             {"method": "dera"},
-            "choose from: aligner, best-of-n, in-context-alignment, majority-vote, role-critics, tpo.",
+            "With a hosted model, choose from: aligner, best-of-n, bounded-style, ",
         ),
         ({"choose": ["majority-vote", "qalign"]}, "qalign works on tokens"),
         ({"method": "best-of"}, "Did you mean `best-of-n`"),

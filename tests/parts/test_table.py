@@ -20,6 +20,7 @@ from coadapt.decode.decoder import Decoder
 from coadapt.decode.guides import Guide
 from coadapt.decode.picks import Pick
 from coadapt.decode.recipe import read_decoder, recipe
+from coadapt.fitting.job import Fit
 from coadapt.guard.checks import Check
 from coadapt.labelling.rules import AskRule
 from coadapt.loop import recipe as search
@@ -41,6 +42,7 @@ BASES = {
 } | {
     "decoding.decoder": Decoder,
     "decoding.guide": Guide,
+    "decoding.fit": Fit,
     "kernel.checks": Check,
     "labels.ask": AskRule,
     "probes.probe": Probe,
@@ -150,6 +152,8 @@ def test_each_part_ends_with_an_example_that_is_a_valid_project_file_and_uses_it
 
     if inspect.isabstract(kind):
         assert any(isinstance(part, kind) for part in parts)
+    elif issubclass(kind, Fit):
+        assert recipe(tomllib.loads(text)["decoding"]["method"]).fit["use"] == name
     else:
         assert kind in map(type, parts)
         # A project file names a decoder through its method.

@@ -51,7 +51,7 @@ def toml(value: object) -> str:
         return f"{{ {', '.join(pairs)} }}" if pairs else "{}"
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(toml, value))}]"
-    return json.dumps(value, ensure_ascii=False)
+    return json.dumps(value.pattern if isinstance(value, re.Pattern) else value, ensure_ascii=False)
 
 
 def _default(field: FieldInfo) -> str:

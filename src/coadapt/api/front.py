@@ -62,7 +62,19 @@ def front(
 
     Example:
         ```python
-        found = coadapt.front("my-dials", steps=3)
+        def score(task, episode):
+            length = min(len(episode.answer) / 40, 1)
+            return coadapt.Score(value=length, parts={"full": length, "brief": 1 - length})
+
+
+        project = coadapt.Project(
+            tasks=[{"input": f"Describe the number {n}."} for n in range(20)],
+            scorer=score,
+            model={"name": "my-model", "url": "http://127.0.0.1:8000/v1"},
+            dials={"brief": [0, 1]},
+            folder="my-dials",
+        )
+        found = coadapt.front(project, steps=3)
         print(found.hypervolume, [(point.dials, point.parts) for point in found.points])
         ```
     """

@@ -33,8 +33,11 @@ class Corrections(Fit):
     """Trains the companion on `-log p(reference | request, the model's draft)`. It takes tasks.
 
     Example:
-        ```sh
-        coadapt fit guide aligner tasks.jsonl --model big --companion small --to corrector
+        ```toml
+        # coadapt fit guide aligner tasks.jsonl --model big --companion small --to corrector
+        [decoding]
+        method = "aligner"
+        corrector = "corrector"
         ```
     """
 
@@ -55,8 +58,11 @@ class Consistency(Descent):
     No gradient passes through the first side of the KL. It takes tasks, whose references are y*.
 
     Example:
-        ```sh
-        coadapt fit guide diffpo tasks.jsonl --model big --companion small --to denoiser
+        ```toml
+        # coadapt fit guide diffpo tasks.jsonl --model big --companion small --to denoiser
+        [decoding]
+        method = "diffpo"
+        corrector = "denoiser"
         ```
     """
 
@@ -93,8 +99,11 @@ class Rewrites(Fit):
     the model's answer to it, judged against the original prompt. It takes prompts.
 
     Example:
-        ```sh
-        coadapt fit guide p-aligner prompts.txt --model big --companion small --guide judge --to rewriter
+        ```toml
+        # coadapt fit guide p-aligner prompts.txt --model big --companion small --guide judge --to rewriter
+        [decoding]
+        method = "p-aligner"
+        corrector = "rewriter"
         ```
     """
 

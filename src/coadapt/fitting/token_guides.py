@@ -33,8 +33,11 @@ class FlowBalance(Descent):
     p is the large model, and the sign is + for a chosen reply. V is a linear head on the companion's states.
 
     Example:
-        ```sh
-        coadapt fit guide llmdoctor pairs.jsonl --model big --companion small --to doctor
+        ```toml
+        # coadapt fit guide llmdoctor pairs.jsonl --model big --companion small --to doctor
+        [decoding]
+        method = "llmdoctor"
+        corrector = "doctor"
         ```
     """
 
@@ -78,8 +81,12 @@ class Routing(Fit):
     The router maximises their likelihood under `(1 - a) * z + a * z_companion`. It takes tasks.
 
     Example:
-        ```sh
-        coadapt fit guide taro tasks.jsonl --model big --companion small --to tutor
+        ```toml
+        # coadapt fit guide taro tasks.jsonl --model big --companion small --to tutor
+        [decoding]
+        method = "taro"
+        corrector = "tutor"
+        router = "tutor/router.npz"
         ```
     """
 

@@ -63,8 +63,11 @@ class Split(Descent):
     Each L is a reply's mean `-log pi` with the vector added. It takes pairs.
 
     Example:
-        ```sh
-        coadapt fit guide split-steering pairs.jsonl --model big --to cheerful
+        ```toml
+        # coadapt fit guide split-steering pairs.jsonl --model big --to cheerful
+        [decoding]
+        method = "split-steering"
+        vectors = "cheerful/vectors.npz"
         ```
     """
 
@@ -102,8 +105,11 @@ class PolicyGradient(Fit):
     v is then scaled until its mean KL for each token is `budget`.
 
     Example:
-        ```sh
-        coadapt fit guide pgs prompts.txt --model big --guide guide.py:reward --to cheerful
+        ```toml
+        # coadapt fit guide pgs prompts.txt --model big --guide guide.py:reward --to cheerful
+        [decoding]
+        method = "pgs"
+        vectors = "cheerful/vectors.npz"
         ```
     """
 
@@ -154,8 +160,11 @@ class GlobalToken(Descent):
     With one token the attention to it is 1, so it comes to a vector for each layer. The gates start at 0.
 
     Example:
-        ```sh
-        coadapt fit guide global-token-adapter tasks.jsonl --model big --to formal
+        ```toml
+        # coadapt fit guide global-token-adapter tasks.jsonl --model big --to formal
+        [decoding]
+        method = "global-token-adapter"
+        vectors = "formal/vectors.npz"
         ```
     """
 
@@ -192,8 +201,12 @@ class NullSpace(Fit):
     It takes prompts and a guide.
 
     Example:
-        ```sh
-        coadapt fit guide dnalign prompts.txt --model big --guide judge --set neutral=plain.txt --to dnalign
+        ```toml
+        # coadapt fit guide dnalign prompts.txt --model big --guide judge --set neutral=plain.txt --to safe
+        [decoding]
+        method = "dnalign"
+        head = "safe/head.npz"
+        neutral = "safe/neutral.npz"
         ```
     """
 
