@@ -61,7 +61,7 @@ class Skill:
                     "called" if reply.message.calls else "answered",
                 )
                 episode = Episode(id="", candidate="", task=task.id, seed=0, answer=reply.message.content)
-                return (await scorer(task, episode.but(steps=(step,), stop=stop))).value
+                return (await scorer(task, episode.but(steps=(step,), stop=stop, mediation="observed"))).value
 
             return fmean(await together(partial(one, task) for task in self.held_out))
 

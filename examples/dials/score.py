@@ -27,5 +27,6 @@ def score(task: Task, episode: Episode) -> Score:
 
 @functools.cache
 def _classifier() -> Any:
+    transformers.logging.disable_progress_bar()
     name = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
     return transformers.pipeline("text-classification", name, device="cpu")

@@ -38,7 +38,7 @@ def write_example(text, folder):
     )
     for name in re.findall(r'"([\w-]+\.(?:jsonl|csv|npz))"', text):
         (folder / name).touch()
-    for name in re.findall(r'adapter = "([\w/-]+)"', text) + [*table.get("train", {}).get("start", ())]:
+    for name in [*re.findall(r'adapter = "([\w/-]+)"', text), *table.get("train", {}).get("start", ())]:
         (folder / name).mkdir(parents=True, exist_ok=True)
         for file in ("adapter_config.json", "adapter_model.safetensors"):
             (folder / name / file).touch()
