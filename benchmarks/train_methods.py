@@ -49,8 +49,10 @@ from coadapt.training.recipe import load_recipe
 _BOTH = ["rft-averaged", "grpo", "rloo", "dpo", "apa"]
 ARMS = {
     "banking": ["rft-averaged+references", "hpt+references", *_BOTH, "kto", "ppo"],
-    "babyai": [*_BOTH, "hgpo", "turn-ppo"],
+    "babyai": [*_BOTH, "hgpo"],
 }
+FURTHER = """a-grae a3po aapo adora anchored-po bpo constrained-po contrastive-po+references erpo f-grpo figa
+grao+references iopo kldo power-dl ra-dpo uniapl+references"""
 EPISODES = {"banking": 1024, "babyai": 640}
 SHAPE: JsonObject = {"samples": 4, "tasks_per_update": 8}
 INTENTS, TRAINING, HELD_OUT = 20, 1200, 400
@@ -207,6 +209,7 @@ def main() -> None:
     parser.add_argument("--episodes", type=int, help="for each method and seed")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2], help="of training")
     parser.add_argument("--arms", nargs="+", help="methods, each perhaps followed by +references")
+    parser.add_argument("--further", dest="arms", action="store_const", const=FURTHER.split(), help="losses")
     parser.add_argument("--work", type=Path, default=Path(".coadapt/train_methods"))
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()

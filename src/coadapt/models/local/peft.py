@@ -44,7 +44,7 @@ class PeftFolder(NamedTuple):
                 raise ValueError("it holds more than plain LoRA")
             if {len(a) for a, _ in factors.values()} != {config["r"]}:
                 raise ValueError("its matrices do not have the rank `r`")
-            adapter = Adapter(factors, config["r"], float(config["lora_alpha"]))
+            adapter = Adapter(factors, int(config["r"]), float(config["lora_alpha"]))
         except (OSError, ValueError, KeyError, TypeError, AttributeError, SafetensorError) as error:
             raise BadInput(
                 f"{folder} is no LoRA adapter in PEFT's format ({error}). Give a folder such as "
