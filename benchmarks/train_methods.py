@@ -52,7 +52,7 @@ ARMS = {
     "babyai": [*_BOTH, "hgpo"],
 }
 FURTHER = """a-grae a3po aapo adora anchored-po bpo constrained-po contrastive-po+references erpo f-grpo figa
-grao+references iopo kldo power-dl ra-dpo uniapl+references"""
+grao+references iopo kldo power-dl ra-dpo trpo uniapl+references"""
 EPISODES = {"banking": 1024, "babyai": 640}
 SHAPE: JsonObject = {"samples": 4, "tasks_per_update": 8}
 INTENTS, TRAINING, HELD_OUT = 20, 1200, 400
