@@ -11,12 +11,10 @@ from pathlib import Path
 
 import pytest
 from support.endpoint import mock_endpoint
-from support.projects import COMMAND, coadapt_command, sums, wordy, write_project
+from support.projects import COMMAND, NO_TORCH, coadapt_command, sums, wordy, write_project
 
 import coadapt
 from coadapt.project.value import Project
-
-NO_TORCH = "import sys; sys.modules['torch'] = None; from coadapt.cli.main import main; main()"
 
 
 def test_from_a_spreadsheet_to_an_export_that_runs_without_coadapt(tmp_path):

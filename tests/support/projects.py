@@ -8,6 +8,7 @@ import tomllib
 from support import warm
 
 COMMAND = [sys.executable, "-m", "coadapt"]
+NO_TORCH = "import sys; sys.modules['torch'] = None; from coadapt.cli.main import main; main()"
 
 
 def sums(count=40):

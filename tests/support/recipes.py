@@ -13,6 +13,7 @@ from coadapt.core.method import CATALOGUE, methods
 from coadapt.core.task import Score
 from coadapt.training.batch import GroupWithBaseline
 from coadapt.training.recipe import load_recipe
+from coadapt.training.slots import Reward
 
 METHODS = [m for m in methods() if m.area in ("training", "safety") and "reduce" in m.recipe]
 IDS = [method.id for method in METHODS]
@@ -70,6 +71,21 @@ def recipe(method, root, **overrides):
     return load_recipe(
         method, {"rank": 4, "alpha": 12} | REQUIRED_SETTINGS.get(method, {}) | overrides, root, acts=False
     )
+
+
+def watched(settings):
+    """`settings` with a part that changes nothing, and the list to which that adds each update's batch."""
+    batches = []
+
+    class Watch(Reward):
+        def __call__(self, group):
+            return [attempt.reward for attempt in group]
+
+        def report(self, batch):
+            batches.append(batch)
+            return {}
+
+    return settings.but(rewards=(*settings.rewards, Watch())), batches
 
 
 def chat_episode(network, question, replies, value, *, seen=("",), calls=(), denied=False, **more):

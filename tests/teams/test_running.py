@@ -11,7 +11,7 @@ import pytest
 from support.asking import verdict, with_asker
 from support.endpoint import mock_endpoint
 from support.manual import ROOT
-from support.projects import write_project, write_scorer
+from support.projects import NO_TORCH, write_project, write_scorer
 from typer.testing import CliRunner
 
 import coadapt
@@ -40,7 +40,6 @@ prompt = "BOSS"
 reads = ["clerk"]
 tools = ["*"]
 """
-NO_TORCH = "import sys; sys.modules['torch'] = None; from coadapt.cli.main import main; main()"
 
 
 def splits_of(folder):

@@ -23,6 +23,7 @@ from support.recipes import (
     chat_episode,
     recipe,
     varied_groups,
+    watched,
     write_required_files,
 )
 from support.speakers import Speaker
@@ -43,7 +44,6 @@ from coadapt.training.data.demonstrations import Demonstrations
 from coadapt.training.improver import Training
 from coadapt.training.learner import Learner
 from coadapt.training.recipe import load_recipe
-from coadapt.training.slots import Reward
 
 GRAMMAR = f"start: /[{LETTERS}]/"
 DIFFER_IN_SAMPLING = {"depo", "drop-flat-groups", "had", "hpt", "mosaic", "r3", "sera", "simplemix", "triage"}
@@ -132,21 +132,6 @@ def learn(learner, groups):
 def momentum(learner):
     """Adam's running mean of the gradients so far, from the learner's saved state."""
     return safetensors.torch.load(learner.state())["mean"]
-
-
-def watched(settings):
-    """`settings` with a part that changes nothing, and the list to which that adds each update's batch."""
-    batches = []
-
-    class Watch(Reward):
-        def __call__(self, group):
-            return [attempt.reward for attempt in group]
-
-        def report(self, batch):
-            batches.append(batch)
-            return {}
-
-    return settings.but(rewards=(*settings.rewards, Watch())), batches
 
 
 def token_gradients(settings, batch):

@@ -7,14 +7,13 @@ from types import SimpleNamespace
 import pytest
 import torch
 from support.batches import as_attempt, attempt, attempts, batch, close
-from support.recipes import chat_episode, recipe, varied_groups
+from support.recipes import chat_episode, recipe, varied_groups, watched
 from support.training import episode, flat_distributions, moved_adapter, stored, turn
 
 from coadapt.models.local.adapter import Adapter
 from coadapt.training.batch import annotated
 from coadapt.training.learner import Learner
 from coadapt.training.parts import adversary, losses, margins, ratios, shaping, steps
-from coadapt.training.slots import Reward
 
 
 def softplus(x):
@@ -222,18 +221,6 @@ async def test_capo_changes_only_the_rows_of_some_mlp_units(network, tmp_path):
         assert 8 <= changed <= 16 if name.endswith(("gate_proj", "up_proj")) else not changed
 
 
-def watching(settings, batches):
-    class Watch(Reward):
-        def __call__(self, group):
-            return [attempt.reward for attempt in group]
-
-        def report(self, batch):
-            batches.append(batch)
-            return {}
-
-    return settings.but(rewards=(Watch(),))
-
-
 async def test_the_top_tokens_are_those_of_a_plain_pass_of_the_reference(network, tmp_path):
     group, seen = [chat_episode(network, "hello", [[9 + n]], n) for n in (1, 0)], []
 
@@ -252,9 +239,10 @@ async def test_the_top_tokens_are_those_of_a_plain_pass_of_the_reference(network
 
 
 async def test_mnpo_plays_against_the_geometric_mean_of_its_checkpoints_and_the_base(network, tmp_path):
-    group, batches, seen = [chat_episode(network, "hello", [[9 + n]], n) for n in (1, 0)], [], []
+    group, seen = [chat_episode(network, "hello", [[9 + n]], n) for n in (1, 0)], []
     settings = recipe("mnpo", tmp_path, opponents={"every": 1, "count": 2, "anchor": 0.5}, learning_rate=0.01)
-    learner, tokens = Learner(network, watching(settings, batches), seed=0), group[0].steps[0].reply.tokens
+    settings, batches = watched(settings)
+    learner, tokens = Learner(network, settings, seed=0), group[0].steps[0].reply.tokens
 
     for _ in range(3):
         seen.append(float(flat_distributions(network, Adapter.from_bytes(learner.weights()), tokens)[0, 10]))
@@ -266,8 +254,9 @@ async def test_mnpo_plays_against_the_geometric_mean_of_its_checkpoints_and_the_
 async def test_onpo_takes_two_steps_in_an_update_of_which_the_next_keeps_one(network, tmp_path):
     group = [chat_episode(network, "hello", [[9 + n]], n) for n in (1, 0)]
     plain = {"optimistic": False, "every": 1}
-    twice, batches = Learner(network, recipe("onpo", tmp_path, opponents=plain), seed=0), []
-    once = Learner(network, watching(recipe("onpo", tmp_path), batches), seed=0)
+    twice = Learner(network, recipe("onpo", tmp_path, opponents=plain), seed=0)
+    settings, batches = watched(recipe("onpo", tmp_path))
+    once = Learner(network, settings, seed=0)
 
     for learner in (twice, twice, once):
         await learner.update([group])

@@ -14,7 +14,7 @@ from coadapt.fitting.job import Fit, FitJob, read_prompts
 from coadapt.runtime.backends import require_torch
 from coadapt.runtime.bare_model import File, Table, open_bare_model
 from coadapt.runtime.waiting import wait_for
-from coadapt.store.folders import require_empty, whole_folder
+from coadapt.store.folders import require_empty, require_new, whole_folder
 
 _SAMPLES, _SAMPLE_TOKENS = 4, 64
 
@@ -39,7 +39,7 @@ def fit_vectors(model: File, harmful: File, harmless: File, to: File, aligned: F
         coadapt.fit_vectors(model, "harmful.txt", "harmless.txt", to="vectors.npz")
         ```
     """
-    _check_destination(to)
+    require_new(Path(to))
     kinds = read_prompts(Path(harmful)), read_prompts(Path(harmless))
 
     async def measure(name: File) -> tuple[Floats, Floats]:
@@ -80,7 +80,7 @@ def fit_head(
         coadapt.fit_head(model, "prompts.txt", "guide.py:reward", to="head.npz")
         ```
     """
-    _check_destination(to)
+    require_new(Path(to))
     settings = validate(Decoding, {"guide": guide}, "The guide")
     if not settings.guide:
         raise BadInput("A value head is fitted to the rewards of a guide. Give one.")
@@ -157,10 +157,3 @@ def fit_guide(
                 )
 
     return {"method": method} | {key: str(target / file) for key, file in wait_for(fit()).items()}
-
-
-def _check_destination(to: File) -> None:
-    if Path(to).exists() or not Path(to).parent.is_dir():
-        raise BadInput(
-            f"Cannot write {to}: it exists already, or its folder does not. Give a new file's name."
-        )

@@ -25,6 +25,7 @@ from coadapt.runtime.session import open_session
 from coadapt.runtime.waiting import wait_for
 from coadapt.store.blobs import write_whole
 from coadapt.store.database import Store
+from coadapt.store.folders import require_new
 from coadapt.taskset import Splits
 
 MOST_FORKS = 256
@@ -75,7 +76,7 @@ def blame(
         episode: A stored episode's id, or the id of a task for the current agent. The test is refused.
         forks: How many times to play on from each state.
         until: Look only at this many of the first replies.
-        by: With "adapter", nothing is run. Each reply is rated by its log-probability under the agent's
+        by: With "adapter", nothing is forked. Each reply is rated by its log-probability under the agent's
             adapter, less that under the base model.
 
     Raises:
@@ -125,10 +126,7 @@ def fork(
     """
     require_count("samples", samples, 1, MOST_FORKS)
     require_count("forks", forks, 1, MOST_FORKS)
-    if Path(to).exists() or not Path(to).parent.is_dir():
-        raise BadInput(
-            f"Cannot write {to}: it exists already, or its folder does not. Give a new file's name."
-        )
+    require_new(Path(to))
     if not (rows := wait_for(_fork(as_project(folder).without_proposer(), tasks, samples, forks))):
         raise BadInput(
             "No step can be labelled: each episode's first reply is missing or has outside effects."

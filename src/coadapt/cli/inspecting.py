@@ -23,7 +23,7 @@ def blame(
     until: Annotated[int | None, typer.Option(metavar="N", help="Look only at the first N replies.")] = None,
     by: Annotated[
         Literal["forks", "adapter"],
-        typer.Option(help="`adapter` runs nothing, and reads the trained weights."),
+        typer.Option(help="`adapter` forks nothing, and reads the trained weights."),
     ] = "forks",
     as_json: AsJson = False,
 ) -> None:

@@ -48,13 +48,10 @@ class Blocks(SearchDecoder):
     async def __call__(self, branches: Branches) -> Reply:
         beams, finished, step = [Ids()], list[Reply](), 0
         while beams:
-            starts = enumerate(
-                itertools.islice(itertools.cycle(beams), max(round(self.n * self.decay**step), 1))
-            )
-            drafts = await together(
-                partial(branches.extend, self.nth(branches.request, index, step), begun, self.block)
-                for index, begun in starts
-            )
+            width = max(round(self.n * self.decay**step), 1)
+            requests = (self.nth(branches.request, index, step) for index in range(width))
+            starts = zip(requests, itertools.cycle(beams))
+            drafts = await together(partial(branches.extend, *start, self.block) for start in starts)
             kept = await self._picked(branches, drafts, self.beams - len(finished))
             finished += filter(branches.finished, kept)
             beams, step = [tokens_of(one).reply for one in kept if not branches.finished(one)], step + 1

@@ -71,8 +71,7 @@ class DecodeContext:
     def load(self, kind: Callable[..., T], name: str, *more: object) -> T:
         """A model, from a folder of the project or else by its name. It is cached, so it is loaded once."""
         if (kind, name) not in self._files:
-            folder = self.root / Path(name).expanduser()
-            self._files[kind, name] = kind(str(folder) if folder.is_dir() else name, *more)
+            self._files[kind, name] = kind(folder_or_name(self.root, name), *more)
         model: T = self._files[kind, name]
         return model
 
@@ -148,6 +147,12 @@ class Branches:
 async def together(jobs: Iterable[Callable[[], Awaitable[T]]]) -> list[T]:
     """Run the jobs concurrently, so that the engine batches them."""
     return await in_parallel(lambda job: job(), list(jobs), _AT_ONCE)
+
+
+def folder_or_name(root: Path, name: str) -> str:
+    """Where a model is: in this folder of the project, or else on the hub."""
+    folder = root / Path(name).expanduser()
+    return str(folder) if folder.is_dir() else name
 
 
 def tokens_of(reply: Reply) -> Tokens:

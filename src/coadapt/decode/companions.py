@@ -134,7 +134,7 @@ class Accompany(Decoder):
         return theirs
 
 
-class RoutedCompany(Accompany):
+class RoutedMix(Accompany):
     """Mixes the two models' logits in shares that a fitted router sets at every token.
 
         z' = z + weight * a * (z_corrector - z)

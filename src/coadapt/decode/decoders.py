@@ -10,7 +10,7 @@ from typing import Self
 from coadapt.core.chat import Backend, Model, Reply, Request
 from coadapt.core.errors import missing_extra
 from coadapt.core.record import JsonObject, digest
-from coadapt.decode.branches import Branches, DecodeContext, steering_of
+from coadapt.decode.branches import Branches, DecodeContext, folder_or_name, steering_of
 from coadapt.decode.decoder import Decoder
 from coadapt.decode.recipe import read_decoder
 from coadapt.decode.settings import Decoding, no_guide
@@ -60,8 +60,7 @@ class Decoders:
                 from coadapt.models.local.engine import LocalEngine
                 from coadapt.models.local.network import Network
 
-                folder = root / Path(settings.corrector).expanduser()
-                network = Network.load(folder if folder.is_dir() else settings.corrector)
+                network = Network.load(folder_or_name(root, settings.corrector))
                 corrector = await stack.enter_async_context(aclosing(LocalEngine(network)))
             yield cls(backend, settings, root, judge, corrector)
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from coadapt.core.errors import BadInput
 from coadapt.decode.branches import Floats
+from coadapt.labelling.preference import sigmoid
 
 FORMAT = 1
 
@@ -108,7 +109,7 @@ class Router(Arrays):
         return np.array([*doubts, ours.argmax() == theirs.argmax(), 1.0])
 
     def share(self, ours: Floats, theirs: Floats) -> float:
-        return float(1 + np.tanh(self.slopes @ self.signs(ours, theirs) / 2)) / 2
+        return float(sigmoid(self.slopes @ self.signs(ours, theirs)))
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from coadapt.core.episode import Episode
 from coadapt.core.errors import BadInput, RunFailed, ScorerFailed, missing_extra
 from coadapt.core.part import Part, build, built_in_parts, load
 from coadapt.core.task import Task
-from coadapt.decode.branches import Branches, DecodeContext, Ids, ReplyScorer, together
+from coadapt.decode.branches import Branches, DecodeContext, Ids, ReplyScorer, folder_or_name, together
 from coadapt.decode.texts import split_prefix, written
 from coadapt.taskset.scorers.judge import Judge
 
@@ -145,11 +145,7 @@ class Classifier(Guide):
             raise missing_extra("train", "A classifier as a guide")
         from coadapt.models.local import classifier
 
-        folder, network = (
-            context.root / Path(self.name).expanduser(),
-            context.steering and context.engine.network,
-        )
-        name = str(folder) if folder.is_dir() else self.name
+        name, network = folder_or_name(context.root, self.name), context.steering and context.engine.network
         model = classifier.Classifier(name, self.label, network.device if network else None)
         thread = ThreadPoolExecutor(1, thread_name_prefix="guide")
 

@@ -68,7 +68,8 @@ class Thrift(Decoder):
             if not self.value(best := max(tried, key=self.value)) > 0:
                 break
             path += best[:1]
-        if not worth(chosen := max(search.paths, key=worth, default=Steps())) > 0:
+        # Sorting keeps a tie from going to whichever path was finished first.
+        if not worth(chosen := max(sorted(search.paths), key=worth, default=Steps())) > 0:
             return await branches.ask(branches.request)
         return await branches.ask(followed_by(branches.request, _ANSWER.format(thoughts=_text(chosen))))
 
@@ -93,7 +94,7 @@ class _Search:
         steps = Steps()
         while len(steps) < depth and (step := await self._step(path + steps, [move, len(path)])).safety >= 0:
             steps += (step,)
-            self.paths = sorted([*self.paths, path + steps])  # The order must not depend on timing.
+            self.paths.append(path + steps)
         return steps
 
     async def _step(self, path: Steps, label: object) -> Thought:

@@ -76,9 +76,10 @@ class FlowBalance(Descent):
 
 
 class Routing(Fit):
-    """Trains the companion on the references, and then a router on the quarter of them that it never saw.
+    """Trains the companion on the references, and then a router on some that it never saw. It takes tasks.
 
-    The router maximises their likelihood under `(1 - a) * z + a * z_companion`. It takes tasks.
+    A quarter of them, at most 128, are kept for the router, which maximises their likelihood under
+    `(1 - a) * z + a * z_companion`.
 
     Example:
         ```toml

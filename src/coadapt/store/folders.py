@@ -1,4 +1,4 @@
-"""Writes a folder of results, so that it appears whole or not at all."""
+"""Where results are written: nothing is overwritten, and a folder appears whole or not at all."""
 
 import tempfile
 from collections.abc import Iterator
@@ -6,6 +6,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from coadapt.core.errors import BadInput
+
+
+def require_new(file: Path) -> None:
+    if file.exists() or not file.parent.is_dir():
+        raise BadInput(
+            f"Cannot write {file}: it exists already, or its folder does not. Give a new file's name."
+        )
 
 
 def require_empty(target: Path) -> None:
